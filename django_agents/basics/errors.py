@@ -21,6 +21,10 @@ class UnreadableValue(AgentsError, ValueError):
     """Stored text is not something that this app wrote."""
 
 
+class UnknownWork(AgentsError, LookupError):
+    """Stored work names a class or method that this process does not have."""
+
+
 class NonRetryableError(AgentsError):
     """Raise this in a callback, step or fiber to fail without further attempts."""
 
