@@ -1,0 +1,99 @@
+from pathlib import Path
+
+import pytest
+from django.conf import settings
+from django.db import connection
+
+from tests.support.browser import chromium
+from tests.support.gates import DIRECTORY_VARIABLE, Gates
+from tests.support.processes import Processes
+from tests.support.workers import Workers
+
+DATABASE_MARKERS = {"sqlite", "postgresql", "mysql"}
+PROCESSES = pytest.StashKey[Processes]()
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the markers
+def pytest_collection_modifyitems(config, items):
+    """Mark whatever uses the browser, and leave out the tests of other databases."""
+    selected, deselected = [], []
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
+        databases = DATABASE_MARKERS & {marker.name for marker in item.iter_markers()}
+        applies = not databases or settings.TEST_DATABASE in databases
+        (selected if applies else deselected).append(item)
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = selected
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show a failed test's processes."""
+    report = yield
+    if report.failed and PROCESSES in item.stash:
+        for process in item.stash[PROCESSES].started:
+            title = f"Process {process.pid}: {' '.join(process.command[1:])}"
+            report.sections.append((title, process.output[-20_000:]))
+    return report
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup, django_db_blocker):
+    """Let the test database be dropped whole, even if a thread has left a connection open."""
+    yield
+    name = connection.settings_dict["NAME"]
+    if "test_agents_" not in name:  # no selected test asked for a database
+        return
+    if connection.vendor == "postgresql":
+        with django_db_blocker.unblock(), connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+                " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+            )
+    elif connection.vendor == "sqlite":
+        connection.close()
+        for suffix in ("-wal", "-shm"):
+            Path(name + suffix).unlink(missing_ok=True)
+
+
+@pytest.fixture
+def gates(tmp_path_factory, monkeypatch):
+    gates = Gates(tmp_path_factory.mktemp("gates"))
+    monkeypatch.setenv(DIRECTORY_VARIABLE, str(gates.directory))
+    yield gates
+    gates.open_all()
+
+
+@pytest.fixture
+def processes(request, tmp_path_factory, gates):
+    """Starts any command. Each is killed, with its children, when the test ends."""
+    processes = Processes(tmp_path_factory.mktemp("processes"))
+    request.node.stash[PROCESSES] = processes
+    yield processes
+    processes.kill_all()
+
+
+@pytest.fixture
+def workers(transactional_db, processes):
+    yield Workers(processes)
+    processes.kill_all()  # before the tables are flushed, whatever the order of the fixtures
+
+
+@pytest.fixture
+def browser(monkeypatch):
+    # Playwright runs an event loop on this thread, which Django takes for async code. That loop
+    # would also break other tests' `asyncio.run`, so the browser lasts for one test only.
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """A Chromium tab; `page.context.new_page()` opens another. A script error fails the test."""
+    context = browser.new_context()
+    errors = []
+    context.on("weberror", lambda event: errors.append(event.error))
+    yield context.new_page()
+    assert not errors, f"Uncaught in the browser: {errors}"
