@@ -17,8 +17,8 @@ Note.objects.write("child")
 
 
 def test_a_wait_that_runs_out_shows_its_condition_and_what_was_there():
-    with pytest.raises(AssertionError, match=r"(?s)Still \[\] after.*lambda: \[\].*only crumbs"):
-        wait_until(list, 0, describe=lambda: "only crumbs")
+    with pytest.raises(AssertionError, match=r"(?s)Still False after.*lambda: 1 > 2.*only crumbs"):
+        wait_until(lambda: 1 > 2, 0, describe=lambda: "only crumbs")
 
 
 def test_a_child_shares_the_database_and_stops_at_a_gate(workers, gates):

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= auto
+PORT ?= 8000
+
+BIN := $(VENV)/bin
+INTEGRATION := browser or redis or node
+PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
+DATABASE := $(or $(TEST_DATABASE),sqlite)
+
+# $(call groups,a b) names the files that say "these groups of pyproject.toml are installed".
+groups = $(patsubst %,$(VENV)/.group-%,$(filter-out sqlite,$(1)))
+
+.PHONY: help demo test test-integration lint format bench ci
+.NOTPARALLEL:
+
+help: ## List these commands
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
+
+demo: $(call groups,demo) ## Run the example shop on SQLite (PORT=8000)
+	@exec $(BIN)/python example_project/manage.py demo --port $(PORT)
+
+test: $(call groups,test $(DATABASE)) ## Run the tests on SQLite, or on TEST_DATABASE=postgresql or mysql
+	$(PYTEST) -m "not ($(INTEGRATION))" $(ARGS)
+
+test-integration: $(call groups,test integration $(DATABASE)) ## Run the tests that need Chromium, Redis or Node
+	$(PYTEST) -m "$(INTEGRATION)" $(ARGS)
+
+lint: $(call groups,lint) ## Check style and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	cd example_project && $(abspath $(BIN))/mypy
+
+format: $(call groups,lint) ## Fix what can be fixed of the style
+	$(BIN)/ruff check --fix --exit-zero
+	$(BIN)/ruff format
+
+bench: $(call groups,test postgresql $(DATABASE)) ## Measure speed and memory
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+ci: ## Run all that CI runs; needs PostgreSQL, MariaDB and Redis on this machine
+	bash .ci/run
+
+$(VENV)/.package: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check "pip>=25.1"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.group-%: $(VENV)/.package
+	$(BIN)/pip install --quiet --disable-pip-version-check --group $*
+	@touch $@
