@@ -89,15 +89,15 @@ def _tidy(pattern: Pattern) -> Pattern:
         day, weekday = Field.every(DAY), Field.every(WEEKDAY)
     second, month = _with_star(pattern.second), _with_star(pattern.month)
     tidied = Pattern(second, minute, hour, day, month, weekday)
-    # "*/60" is a single value, but its star may be the only one.
+    # "*/45" reads better as a list, but its star may be the only one.
     if tidied.is_fixed_time != pattern.is_fixed_time:
         return replace(tidied, minute=pattern.minute, hour=pattern.hour)
     return tidied
 
 
 def _with_star(field: Field) -> Field:
-    """The field, starred if and only if it is `*` or an even step through several values."""
-    whole = field.unit.values
-    even = field.step is not None and field.values == tuple(whole[:: field.step])
-    fits = field.starred or field.is_full or len(whole) % (field.step or 1) == 0
-    return replace(field, starred=even and fits and not field.specials)
+    """The field, starred if that reads better: "*/15" and "*/7", but "0,45"."""
+    whole, step = field.unit.values, field.step
+    if step is None or field.specials or field.values != tuple(whole[::step]):
+        return replace(field, starred=False)
+    return replace(field, starred=len(whole) % step == 0 or len(field.values) > 4)

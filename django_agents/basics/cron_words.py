@@ -1,5 +1,6 @@
 """Common cron patterns in words. A pattern that words would not state exactly gets none."""
 
+from collections.abc import Iterable
 from itertools import product
 
 from django.utils.dates import MONTHS, WEEKDAYS
@@ -49,7 +50,7 @@ def _repeating_times(pattern: Pattern) -> str | None:
             "At minutes %(minutes)s of every hour",
             len(minutes),
         )
-        return phrase % {"minutes": _list(list(minutes))}
+        return phrase % {"minutes": _list(minutes)}
     elif len(minutes) == 1 and (step := pattern.hour.step):
         pace = _("Every hour") if step == 1 else _("Every %(num)d hours") % {"num": step}
         return pace if _period(pattern.hour) and minutes == (0,) else _between(pace, pattern)
@@ -91,7 +92,7 @@ def _days_of_month(field: Field) -> str | None:
     phrase = ngettext(
         "on day %(days)s of the month", "on days %(days)s of the month", len(field.values)
     )
-    return phrase % {"days": _list(list(field.values))}
+    return phrase % {"days": _list(field.values)}
 
 
 def _weekdays(field: Field) -> str | None:
@@ -101,12 +102,12 @@ def _weekdays(field: Field) -> str | None:
     names = [WEEKDAYS[number] for number in numbers]
     if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
         return _("on %(first)s to %(last)s") % {"first": names[0], "last": names[-1]}
-    return _("on %(weekdays)s") % {"weekdays": _list(list(names))}
+    return _("on %(weekdays)s") % {"weekdays": _list(names)}
 
 
 def _clock(hour: int, minute: int, second: int) -> str:
     return f"{hour:02}:{minute:02}" + (f":{second:02}" if second else "")
 
 
-def _list(items: list[object]) -> str:
+def _list(items: Iterable[object]) -> str:
     return str(get_text_list([str(item) for item in items], _("and")))

@@ -40,7 +40,7 @@ _TERM = re.compile(rf"({_NUMBER}|an?(?= )) ?([^\W\d_]+)(?:\.(?!\d))?(?:,? and |,
 _CLOCK = re.compile(r"(?:(\d+) (?:days?,? )?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _ISO = re.compile(rf"p(?=.)((?:{_NUMBER}[ymwd])*)(?:t((?:{_NUMBER}[hms])+))?")
 _OPENING = re.compile(
-    rf"(?:in |every )?[+-]? ?(?:{_NUMBER}(?:$|:| \d+:| ?[^\W\d_])|an? \w|pt?-?[\d.])"
+    r"(?:in |every )?[+-]? ?(?:\.?\d[\d,]*(?:\.\d+)?(?:$|:| \d+:| ?[^\W\d_])|an? \w|pt?-?[\d.])"
 )
 
 

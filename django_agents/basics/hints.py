@@ -28,6 +28,7 @@ _HINTS: list[tuple[type | UnionType, str]] = [
     (bytes | bytearray | memoryview, "Convert it with bytes(), or to base64 text for plain JSON."),
     (int, "Convert it with int()."),
     (float, "Convert it with float()."),
+    (tuple, "Convert it with tuple()."),
     (Mapping, "Convert it with dict()."),
 ]
 

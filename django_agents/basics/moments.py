@@ -47,13 +47,12 @@ def _zone_keys() -> dict[str, str]:
 
 
 def _advice(spelling: str) -> str:
-    keys = _zone_keys()
-    of_that_city = [key for lowered, key in keys.items() if lowered.endswith(f"/{spelling}")]
-    if of_that_city:
-        return f' Did you mean "{min(of_that_city)}"?'
-    # The sign in "Etc/GMT+2" is the reverse of what "GMT+2" means, so never suggest one.
-    places = [key for key in keys.values() if "GMT" not in key]
-    guess = "" if re.search(r"\d", spelling) else suggest(spelling, places)
+    guess = ""
+    # Guess nothing for an offset: the sign in "Etc/GMT+2" is the reverse of what "GMT+2" means.
+    if not re.search(r"\d", spelling):
+        keys = _zone_keys().values()
+        of_that_city = [key for key in keys if key.lower().endswith(f"/{spelling}")]
+        guess = suggest(min(of_that_city, default=spelling), keys)
     return guess or f" Use {_ZONE_EXAMPLE}."
 
 

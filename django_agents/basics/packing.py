@@ -128,9 +128,8 @@ class Packer(ABC):
             raise
         return pairs
 
-    @abstractmethod
     def pack_key(self, key: Any, depth: int) -> Any:
-        """The tree for a key of a dict."""
+        return self.pack(key, depth)
 
 
 def merged_keys() -> Refusal:

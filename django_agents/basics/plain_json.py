@@ -1,8 +1,9 @@
 """Plain JSON, for what browsers and database filters read: state, metadata, progress, frames."""
 
 import json
+from collections.abc import Callable
 from math import isfinite
-from typing import Any, NoReturn
+from typing import Any
 
 from django.utils.datastructures import MultiValueDict
 
@@ -19,7 +20,11 @@ MAX_STATE_BYTES = MAX_FRAME_BYTES - 4 * 1024
 
 
 def encode(value: object, what: str, limit: int = MAX_FRAME_BYTES) -> str:
-    """Compact ASCII text. Tuples become lists, and subclasses of JSON's types become those."""
+    """Compact ASCII text.
+
+    Tuples become lists, and subclasses of JSON's types become those. As in a browser, a high
+    surrogate followed by a low one is one character.
+    """
     return _PlainPacker(limit).encode(value, what)
 
 
@@ -47,16 +52,19 @@ def read_json(decoder: json.JSONDecoder, text: str) -> Any:
         raise UnreadableValue(f"Cannot read the JSON text {quoted(text)}: {cause}") from error
 
 
-def refuse_number(text: str) -> NoReturn:
-    raise ValueError(f"{text} is not a JSON number")
+def strict_decoder(object_hook: Callable[[dict[str, Any]], Any] | None = None) -> json.JSONDecoder:
+    """A decoder without Python's leniency for NaN, Infinity and 1e999."""
+    return json.JSONDecoder(object_hook=object_hook, parse_constant=_finite, parse_float=_finite)
 
 
-def _finite_float(text: str) -> float:
+def _finite(text: str) -> float:
     number = float(text)
-    return number if isfinite(number) else refuse_number(text)
+    if not isfinite(number):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
 
 
-_DECODER = json.JSONDecoder(parse_constant=refuse_number, parse_float=_finite_float)
+_DECODER = strict_decoder()
 
 
 class _PlainPacker(Packer):

@@ -1,6 +1,5 @@
 """Values as ASCII JSON text that gives back an equal value of the same type on any database."""
 
-import json
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from math import isfinite
@@ -11,7 +10,7 @@ from django_agents.basics.hints import hint_for
 from django_agents.basics.names import type_name
 from django_agents.basics.packing import MAX_PLAIN_INT_BITS, Packer, Refusal, dump, merged_keys
 from django_agents.basics.plain_forms import plain_form
-from django_agents.basics.plain_json import read_json, refuse_number
+from django_agents.basics.plain_json import read_json, strict_decoder
 from django_agents.basics.value_tags import (
     COLLECTIONS,
     SCALARS,
@@ -21,8 +20,8 @@ from django_agents.basics.value_tags import (
 )
 from django_agents.conf import conf
 
-_UNTAGGED = json.JSONDecoder(parse_constant=refuse_number)
-_TAGGED = json.JSONDecoder(parse_constant=refuse_number, object_hook=revive)
+_UNTAGGED = strict_decoder()
+_TAGGED = strict_decoder(revive)
 
 
 def encode(value: object, what: str = "value") -> str:
@@ -92,8 +91,6 @@ class _ValuePacker(Packer):
         elif kind not in SCALARS:
             return self.pack(self._unwrap(value), depth)
         return self._pack_tagged(value)
-
-    pack_key = pack
 
     def _pack_dict(self, value: dict[Any, Any], depth: int) -> Any:
         pairs = self.pack_pairs(value, depth)
