@@ -33,7 +33,7 @@ class Conf:
     @cached_property
     def max_value_bytes(self) -> int:
         size = self._read("MAX_VALUE_BYTES", int)
-        if size < 1:
+        if size < 1 or size is True:
             raise InvalidArgument('DJANGO_AGENTS["MAX_VALUE_BYTES"] must be at least 1.')
         return size
 

@@ -1,5 +1,7 @@
 """Every exception that the app raises on purpose."""
 
+from django.core.exceptions import PermissionDenied, ValidationError
+
 
 class AgentsError(Exception):
     """The base of this app's errors."""
@@ -84,7 +86,7 @@ class WorkflowRejectedError(AgentsError):
         self.workflow_id = workflow_id
 
     def __str__(self) -> str:
-        return f"Rejected: {self.reason}" if self.reason else "Rejected"
+        return self.reason or "No reason was given."
 
 
 class ApprovalCancelled(AgentsError):
@@ -93,6 +95,14 @@ class ApprovalCancelled(AgentsError):
 
 class ApprovalNotPending(AgentsError):
     """The approval is already settled, or has not been asked for yet."""
+
+
+class NotAnApprover(AgentsError, PermissionDenied):
+    """This user may not decide this approval."""
+
+
+class InvalidDecision(AgentsError, ValidationError, ValueError):
+    """An approval's form refused the metadata. `message_dict` has the errors by field."""
 
 
 class RpcError(AgentsError):

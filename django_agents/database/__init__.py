@@ -1,0 +1,1 @@
+"""The app's connection, its clock and transactions, and what differs between databases."""

@@ -1,0 +1,198 @@
+"""Everything that differs between SQLite, PostgreSQL and MySQL."""
+
+import os
+import socket
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NoReturn
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import Error, InterfaceError, OperationalError
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from django_agents.basics.errors import ClaimLost
+
+# How long the server lets one of the engine's transactions stand idle. It frees the locks
+# of a worker that froze in the middle of one.
+IDLE_SECONDS = 10
+
+
+class Dialect:
+    epoch_sql: str
+    poll_seconds = 0.2
+    has_one_writer = False
+    has_notify = False
+
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
+        self.connection = connection
+
+    def epoch(self) -> float:
+        """The database's time, in seconds since 1970."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(self.epoch_sql)
+            return float(cursor.fetchone()[0])
+
+    def begin_writing(self) -> None:
+        """Called first in every transaction that will write."""
+
+    def limit_waiting(self) -> None:
+        """Called first in the engine's transactions, which must give way and not queue up."""
+
+    def is_contention(self, error: Error) -> bool:
+        """Whether a deadlock or a lock timeout caused `error`, so that trying again can work."""
+        raise NotImplementedError
+
+    def is_outage(self, error: Error) -> bool:
+        """Whether `error` is about the server or the connection, and not about the statement."""
+        raise NotImplementedError
+
+    def cut_off(self) -> None:
+        """From another thread: stop the running statement, and end an open transaction."""
+        raise NotImplementedError
+
+    def open_unmanaged(self) -> Any:
+        """A driver connection that neither Django nor its pool knows about."""
+        driver = self.connection.Database  # type: ignore[attr-defined]
+        return driver.connect(**self.connection.get_connection_params())
+
+    def _execute(self, sql: str) -> None:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql)
+
+
+class SQLite(Dialect):
+    epoch_sql = "SELECT (julianday('now') - 2440587.5) * 86400.0"
+    has_one_writer = True
+
+    def begin_writing(self) -> None:
+        # A transaction that reads first fails at once, without waiting, when it meets a writer.
+        self._execute("DELETE FROM django_agents_lanelock WHERE 0")
+
+    def is_contention(self, error: Error) -> bool:
+        return self._code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+    def is_outage(self, error: Error) -> bool:
+        return self._code(error) in (
+            sqlite3.SQLITE_FULL,
+            sqlite3.SQLITE_IOERR,
+            sqlite3.SQLITE_CANTOPEN,
+        )
+
+    def cut_off(self) -> None:
+        raw = self.connection.connection
+        raw.interrupt()
+        if self.connection.in_atomic_block:
+            # After the rollback, the rest of the block would commit statement by statement.
+            self.connection.execute_wrappers.insert(0, _refuse_statement)
+            self.connection.needs_rollback = True
+            while raw.in_transaction:
+                with suppress(sqlite3.OperationalError):  # The interrupt may still be pending.
+                    raw.rollback()
+
+    @staticmethod
+    def _code(error: Error) -> int:
+        return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF
+
+
+class PostgreSQL(Dialect):
+    epoch_sql = "SELECT extract(epoch FROM clock_timestamp())"
+    poll_seconds = 1.0
+    has_notify = True
+
+    def limit_waiting(self) -> None:
+        # Local to the transaction, for PgBouncer. The lock timeout is below the server's
+        # deadlock timeout, so in a deadlock with a request it is the engine that gives way.
+        self._execute(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 250;"
+            f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000}"
+        )
+
+    def is_contention(self, error: Error) -> bool:
+        return self._state(error) in ("40001", "40P01", "55P03")
+
+    def is_outage(self, error: Error) -> bool:
+        state = self._state(error)
+        if not state:
+            return isinstance(error, OperationalError | InterfaceError)
+        # Connection, resources, shutdown; a standby after a failover; an idle transaction.
+        return state.startswith(("08", "53", "57P")) or state in ("25006", "25P03")
+
+    def cut_off(self) -> None:
+        raw = self.connection.connection
+        in_transaction = self.connection.in_atomic_block
+        raw.cancel()
+        if in_transaction:
+            with socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+    def notify(self, channel: str) -> None:
+        self._execute(f"NOTIFY {channel}")
+
+    @contextmanager
+    def listening(self, channel: str) -> Iterator[Any]:
+        """A connection of its own that receives `channel`."""
+        with closing(self.open_unmanaged()) as raw:
+            raw.autocommit = True
+            raw.execute(f"LISTEN {channel}")
+            yield raw
+
+    @staticmethod
+    def _state(error: Error) -> str:
+        return getattr(error.__cause__, "sqlstate", None) or ""
+
+
+class MySQL(Dialect):
+    epoch_sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+
+    def limit_waiting(self) -> None:
+        # These last for the session, and the engine's threads keep their connections to themselves.
+        raw = self.connection.connection
+        if not getattr(raw, "has_engine_limits", False):
+            is_mariadb = self.connection.mysql_is_mariadb  # type: ignore[attr-defined]
+            idle = "idle_transaction_timeout" if is_mariadb else "wait_timeout"
+            self._execute(f"SET SESSION innodb_lock_wait_timeout = 1, {idle} = {IDLE_SECONDS}")
+            raw.has_engine_limits = True
+
+    def is_contention(self, error: Error) -> bool:
+        return self._code(error) in (1020, 1205, 1213)
+
+    def is_outage(self, error: Error) -> bool:
+        # 2000 and up are the client's own errors, all about reaching the server.
+        code = self._code(error)
+        server_codes = (1021, 1040, 1053, 1114, 1290, 1927, 4031)
+        return isinstance(error, InterfaceError) or 2000 <= code < 3000 or code in server_codes
+
+    def cut_off(self) -> None:
+        target = "CONNECTION" if self.connection.in_atomic_block else "QUERY"
+        thread_id = int(self.connection.connection.thread_id())
+        with closing(self.open_unmanaged()) as raw:
+            raw.cursor().execute(f"KILL {target} {thread_id}")
+
+    @staticmethod
+    def _code(error: Error) -> int:
+        return error.args[0] if error.args and isinstance(error.args[0], int) else 0
+
+
+DIALECTS: dict[str, type[Dialect]] = {"sqlite": SQLite, "postgresql": PostgreSQL, "mysql": MySQL}
+
+
+def dialect_of(connection: BaseDatabaseWrapper) -> Dialect:
+    if connection.vendor not in DIALECTS:
+        raise ImproperlyConfigured(
+            f"django_agents needs SQLite, PostgreSQL, MariaDB or MySQL, not {connection.vendor}."
+        )
+    return DIALECTS[connection.vendor](connection)
+
+
+def exact_text_type(connection: BaseDatabaseWrapper, length: int) -> str:
+    """A column type that tells letter case, accents and trailing spaces apart."""
+    if connection.vendor != "mysql":
+        return f"varchar({length})"
+    is_mariadb = connection.mysql_is_mariadb  # type: ignore[attr-defined]
+    collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
+    return f"varchar({length}) CHARACTER SET utf8mb4 COLLATE {collation}"
+
+
+def _refuse_statement(*_: object) -> NoReturn:
+    raise ClaimLost("This transaction ran past its timeout and was rolled back.")

@@ -1,0 +1,77 @@
+"""Transactions on the app's database that ride out contention."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
+
+from django.db import Error, transaction
+
+from django_agents.database.dialects import dialect_of
+from django_agents.database.routing import connection
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 60
+
+# SQLite polls for its write lock, with ever longer sleeps. The engine's threads queue here instead.
+_engine_writer = threading.Lock()
+
+
+def in_transaction() -> bool:
+    current = connection()
+    return current.in_atomic_block or (current.connection is not None and not current.autocommit)
+
+
+def is_contention(error: BaseException) -> bool:
+    return isinstance(error, Error) and dialect_of(connection()).is_contention(error)
+
+
+def is_outage(error: BaseException) -> bool:
+    return isinstance(error, Error) and dialect_of(connection()).is_outage(error)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same statements can succeed later."""
+    return is_contention(error) or is_outage(error)
+
+
+@contextmanager
+def write_transaction() -> Iterator[None]:
+    """A transaction, or a savepoint in the caller's, that is going to write."""
+    current = connection()
+    with transaction.atomic(using=current.alias):
+        dialect_of(current).begin_writing()
+        yield
+
+
+@contextmanager
+def engine_transaction() -> Iterator[None]:
+    """A short transaction of a worker's own. It fails soon on a lock that someone else holds."""
+    current = connection()
+    dialect = dialect_of(current)
+    queue: AbstractContextManager[object] = nullcontext()
+    if dialect.has_one_writer:
+        queue = _engine_writer
+    # Under the test kit the connection is the test's, whose settings are not ours to change.
+    is_workers_own = threading.current_thread().name.startswith("agents-")
+    with queue, write_transaction():
+        if is_workers_own:
+            dialect.limit_waiting()
+        yield
+
+
+def with_patience(action: Callable[[], T]) -> T:
+    """Repeat `action` while it loses to other writers. Only a whole transaction can repeat."""
+    if in_transaction():
+        return action()
+    give_up_at = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return action()
+        except Error as error:
+            if not is_contention(error) or time.monotonic() > give_up_at:
+                raise
+        time.sleep(random.uniform(0.001, 0.05))

@@ -1,0 +1,86 @@
+"""What all of the app's tables share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from django.db import connections, models
+
+from django_agents.basics.address import Address
+from django_agents.database.routing import alias
+from django_agents.models.fields import ExactTextField
+
+M = TypeVar("M", bound=models.Model)
+
+
+class Rows(models.QuerySet[M]):
+    @property
+    def db(self) -> str:
+        return self._db or alias()  # type: ignore[attr-defined]
+
+    def locked(self, *, skip: bool = False) -> "Rows[M]":
+        return self.select_for_update(skip_locked=skip)
+
+    def erase(self) -> int:
+        """Delete in one statement, without loading the rows or following their relations."""
+        count: int = self._raw_delete(self.db)
+        return count
+
+    def insert(self, row: M) -> None:
+        row.pk = None  # An earlier try may have been rolled back.
+        row.save(using=self.db, force_insert=True)
+
+    def id_pages(self, size: int = 500) -> Iterator[list[int]]:
+        """The primary keys, a page at a time, in constant memory. Rows may be deleted meanwhile."""
+        ids = self.order_by("pk").values_list("pk", flat=True)
+        page = list(ids[:size])
+        while page:
+            yield page
+            page = list(ids.filter(pk__gt=page[-1])[:size]) if len(page) == size else []
+
+    def upsert(self, rows: Iterable[M], *, unique: Sequence[str], update: Sequence[str]) -> None:
+        """Insert `rows`, or update those that exist. Either way they end up locked."""
+        names_target = connections[self.db].features.supports_update_conflicts_with_target
+        self.bulk_create(
+            rows,
+            update_conflicts=True,
+            update_fields=update,
+            unique_fields=unique if names_target else None,
+        )
+
+
+class Table(models.Model):
+    objects = Rows.as_manager()
+
+    class Meta:
+        abstract = True
+        base_manager_name = "objects"
+
+
+class AgentsWork(Table):
+    """A row that may belong to an agent instance."""
+
+    agent_label = ExactTextField(max_length=100, default="")
+    agent_name = ExactTextField(max_length=200, default="")
+
+    class Meta(Table.Meta):
+        abstract = True
+
+    @property
+    def address(self) -> Address | None:
+        return Address(self.agent_label, self.agent_name) if self.agent_label else None
+
+
+def owned_by(address: Address | None) -> dict[str, Any]:
+    """The columns of `AgentsWork`, to filter or create with."""
+    label, name = address or ("", "")
+    return {"agent_label": label, "agent_name": name}
+
+
+def link(to: str, related_name: str, **options: Any) -> Any:
+    """A foreign key with no constraint, whose check would lock the row that it points to.
+
+    The layers delete dependent rows themselves, and each table names the indexes it needs.
+    """
+    return models.ForeignKey(
+        to, models.DO_NOTHING, related_name, db_constraint=False, db_index=False, **options
+    )

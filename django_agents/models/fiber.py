@@ -1,0 +1,96 @@
+from typing import Any
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.basics import values
+from django_agents.basics.address import Address, lane_for
+from django_agents.basics.names import printable
+from django_agents.basics.twins import twin
+from django_agents.models import layers
+from django_agents.models.base import Rows, owned_by
+from django_agents.models.fields import ExactTextField
+from django_agents.models.job import Job
+
+
+class FiberRows(Rows["Fiber"]):
+    def of(self, address: Address) -> "FiberRows":
+        return self.filter(**owned_by(address))
+
+    def unfinished(self) -> "FiberRows":
+        return self.filter(status__in=[Fiber.Status.QUEUED, Fiber.Status.RUNNING])
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        """Delete those of these fibers that have finished."""
+        count = layers.fiber_controls.delete_finished(self)
+        return count, {self.model._meta.label: count}
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+class Fiber(Job):
+    """Long work that checkpoints itself with `stash`."""
+
+    class Status(models.TextChoices):
+        QUEUED = "queued", _("Queued")
+        RUNNING = "running", _("Running")
+        COMPLETE = "complete", _("Complete")
+        ERRORED = "errored", _("Errored")
+        CANCELLED = "cancelled", _("Cancelled")
+
+    status = models.CharField(_("status"), max_length=12, choices=Status, default="queued")
+    callback = ExactTextField(_("method"), max_length=200)
+    key = ExactTextField(_("key"), max_length=200, null=True)
+    encoded_retry = models.TextField(default="null")
+    encoded_snapshot = models.TextField(default="null")
+    recoveries = models.IntegerField(_("recoveries"), default=0)
+
+    # Set on the object that the fiber's own code is given.
+    execution: Any = None
+
+    objects = FiberRows.as_manager()  # type: ignore[misc]
+
+    class Meta(Job.Meta):
+        verbose_name = _("fiber")
+        verbose_name_plural = _("fibers")
+        indexes = [
+            models.Index(
+                name="agents_fiber_of_agent", fields=["agent_label", "agent_name", "status"]
+            ),
+            models.Index(name="agents_fiber_by_status", fields=["status", "id"]),
+            models.Index(name="agents_fiber_by_end", fields=["status", "finished_at"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.address}.{printable(self.callback)} #{self.pk}"
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        """Delete this fiber, if it has finished."""
+        return Fiber.objects.filter(pk=self.pk).delete()
+
+    @property
+    def snapshot(self) -> Any:
+        """What was last stashed, or None."""
+        return values.decode(self.encoded_snapshot)
+
+    @property
+    def lane(self) -> int:
+        return lane_for("fiber", self.pk)
+
+    def stash(self, snapshot: Any) -> None:
+        """Save a checkpoint, in the caller's transaction. Then raise `FiberStopped` if told to."""
+        layers.fiber_controls.stash(self, snapshot)
+
+    def report_progress(self, progress: Any) -> None:
+        """Show plain JSON to the agent's clients and in the admin."""
+        layers.fiber_controls.report_progress(self, progress)
+
+    def retry(self) -> None:
+        """Start an errored fiber again from its snapshot, with fresh attempts."""
+        layers.fiber_controls.retry(self)
+
+    astash = twin(stash)
+    areport_progress = twin(report_progress)
+    aretry = twin(retry)
+
+    retry.alters_data = True  # type: ignore[attr-defined]

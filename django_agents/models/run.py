@@ -1,0 +1,158 @@
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.basics import plain_json
+from django_agents.basics.address import Address, lane_for
+from django_agents.basics.durations import Duration
+from django_agents.basics.names import printable
+from django_agents.basics.twins import twin
+from django_agents.models import layers
+from django_agents.models.base import Rows, link, owned_by
+from django_agents.models.fields import ExactTextField
+from django_agents.models.job import Job
+
+if TYPE_CHECKING:
+    from django_agents.models.approval import Approval
+
+UNFINISHED = ["queued", "running", "waiting", "paused"]
+FINISHED = ["complete", "errored", "terminated"]
+
+
+class RunRows(Rows["WorkflowRun"]):
+    def of(self, address: Address) -> "RunRows":
+        return self.filter(**owned_by(address))
+
+    def unfinished(self) -> "RunRows":
+        return self.filter(status__in=UNFINISHED)
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        """Delete those of these runs that have finished and that nothing still needs."""
+        count = layers.run_deleting.delete_finished(self)
+        return count, {self.model._meta.label: count}
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+class WorkflowRun(Job):
+    """One execution of a workflow, from its start to its end."""
+
+    class Status(models.TextChoices):
+        QUEUED = "queued", _("Queued")
+        RUNNING = "running", _("Running")
+        WAITING = "waiting", _("Waiting")
+        PAUSED = "paused", _("Paused")
+        COMPLETE = "complete", _("Complete")
+        ERRORED = "errored", _("Errored")
+        TERMINATED = "terminated", _("Terminated")
+
+    workflow_id = ExactTextField(_("workflow id"), max_length=200)
+    workflow = ExactTextField(_("workflow"), max_length=100)
+    version = models.IntegerField(_("version"), default=1)
+    status = models.CharField(_("status"), max_length=12, choices=Status, default="queued")
+    waiting_for = models.TextField(_("waiting for"), default="")
+    wakes_at = models.DateTimeField(_("waiting until"), null=True)
+    encoded_metadata = models.TextField(default="{}")
+    started_at = models.DateTimeField(_("started"), null=True)
+    unread_events = models.IntegerField(default=0)
+    parent = link("self", "children", null=True)
+    # Part of every idempotency key. `restart()` draws a new one.
+    salt = models.CharField(max_length=32)
+    # The position of the step whose failure ended the run.
+    failed_step = models.IntegerField(null=True)
+    # The run is past going forward, and its `undo` functions have yet to finish.
+    undoing = models.BooleanField(default=False)
+
+    concurrency_key = ExactTextField(_("concurrency key"), max_length=200, null=True)
+    # The slots that it competes for, until it finishes; and whether it has one.
+    slot_group = models.BigIntegerField(null=True)
+    admitted = models.BooleanField(default=True)
+
+    objects = RunRows.as_manager()  # type: ignore[misc]
+
+    class Meta(Job.Meta):
+        verbose_name = _("workflow run")
+        verbose_name_plural = _("workflow runs")
+        constraints = [models.UniqueConstraint(name="agents_run_id", fields=["workflow_id"])]
+        indexes = [
+            models.Index(name="agents_run_of_agent", fields=["agent_label", "agent_name", "id"]),
+            models.Index(
+                name="agents_run_of_agent_by_status",
+                fields=["agent_label", "agent_name", "status", "id"],
+            ),
+            models.Index(name="agents_run_by_status", fields=["status", "id"]),
+            models.Index(name="agents_run_by_class", fields=["workflow", "id"]),
+            models.Index(name="agents_run_by_end", fields=["status", "finished_at"]),
+            models.Index(name="agents_run_by_parent", fields=["parent"]),
+            models.Index(name="agents_run_by_slot", fields=["slot_group", "admitted", "id"]),
+        ]
+
+    def __str__(self) -> str:
+        return printable(f"{self.workflow} {self.workflow_id}")
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        """Delete this run, which must have finished. Its approvals stay on record."""
+        count = layers.run_deleting.delete(self)
+        return count, {self._meta.label: count}
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        metadata: dict[str, Any] = plain_json.decode(self.encoded_metadata)
+        return metadata
+
+    @property
+    def pending_approval(self) -> "Approval | None":
+        return self.approvals.filter(status="pending").first()
+
+    @property
+    def lane(self) -> int:
+        return lane_for("run", self.pk)
+
+    def wait(self, timeout: Duration | None = None) -> Any:
+        """Return the result once there is one.
+
+        Raises `WorkflowFailedError` if the run ends without, and `WorkflowTimeoutError` if
+        `timeout` passes first.
+        """
+        return layers.run_results.wait(self, timeout)
+
+    async def await_result(self, timeout: Duration | None = None) -> Any:
+        """The async form of `wait`. It holds no thread while it waits."""
+        return await layers.run_results.wait_async(self, timeout)
+
+    def deliver_event(self, type: str, payload: Any = None, *, key: str | None = None) -> bool:
+        """Send an event. Returns False if the run has finished or has seen this `key`."""
+        return layers.run_events.deliver(self, type, payload, key)
+
+    def pause(self) -> None:
+        """Hold the run before its next step."""
+        layers.run_controls.pause(self)
+
+    def resume(self) -> None:
+        """Let a paused run go on."""
+        layers.run_controls.resume(self)
+
+    def terminate(self, undo: bool = False) -> None:
+        """End the run and its children now. With `undo`, their undo functions then run."""
+        layers.run_controls.terminate(self, undo)
+
+    def retry(self) -> None:
+        """Go on from the step that failed, with fresh attempts."""
+        layers.run_controls.retry(self)
+
+    def restart(self, from_step: str | None = None) -> None:
+        """Forget `from_step` and the later steps, or all of them, and run again."""
+        layers.run_controls.restart(self, from_step)
+
+    adeliver_event = twin(deliver_event)
+    apause = twin(pause)
+    aresume = twin(resume)
+    aterminate = twin(terminate)
+    aretry = twin(retry)
+    arestart = twin(restart)
+
+    # A template calls what it is given: `{{ run.terminate }}` must not end the run.
+    for _control in (wait, pause, resume, terminate, retry, restart):
+        _control.alters_data = True  # type: ignore[union-attr]
+    del _control

@@ -1,0 +1,95 @@
+import json
+from datetime import datetime
+from typing import Any
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.basics import values
+from django_agents.basics.address import Address
+from django_agents.basics.names import printable
+from django_agents.models import layers
+from django_agents.models.alarm import Alarm, Signal, Stage
+from django_agents.models.base import Rows, owned_by
+
+ONE_TIME_TYPES = ["scheduled", "delayed"]
+RECURRING_TYPES = ["cron", "interval"]
+SCHEDULE_TYPES = ONE_TIME_TYPES + RECURRING_TYPES
+HOOK_TYPE = "hook"
+
+STATUSES = {Stage.CLAIMED: "running", Stage.PAUSED: "paused", Stage.FAILED: "failed"}
+
+
+class ScheduleRows(Rows["Schedule"]):
+    def of(self, address: Address) -> "ScheduleRows":
+        return self.filter(lane=address.lane, **owned_by(address))
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        """Cancel these schedules."""
+        count = layers.schedule_controls.cancel(self)
+        return count, {self.model._meta.label: count}
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+class ScheduleManager(models.Manager["Schedule"]):
+    def __init__(self, types: list[str]) -> None:
+        super().__init__()
+        self.types = types
+
+    def get_queryset(self) -> ScheduleRows:
+        return ScheduleRows(self.model).filter(type__in=self.types, signal__lt=Signal.CANCEL)
+
+    def of(self, address: Address) -> ScheduleRows:
+        return self.get_queryset().of(address)
+
+
+class Schedule(Alarm):
+    """A callback and when it runs. It is its own alarm, so it costs one insert and one delete."""
+
+    objects = ScheduleManager(SCHEDULE_TYPES)  # type: ignore[misc]
+    with_hooks = ScheduleManager([*SCHEDULE_TYPES, HOOK_TYPE])
+
+    class Meta:
+        proxy = True
+        base_manager_name = "with_hooks"
+        verbose_name = _("schedule")
+        verbose_name_plural = _("schedules")
+        default_permissions = ("view", "change", "delete")
+
+    def __str__(self) -> str:
+        return f"{self.address}.{printable(self.callback)}"
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        """Cancel this schedule."""
+        return Schedule.with_hooks.filter(pk=self.pk).delete()
+
+    @property
+    def payload(self) -> Any:
+        return values.decode(self.encoded_payload)
+
+    @property
+    def next_run_at(self) -> datetime | None:
+        """When it is due, or None if it is paused or has failed."""
+        return None if self.stage in (Stage.PAUSED, Stage.FAILED) else self.due_at
+
+    @property
+    def status(self) -> str:
+        """`"pending"`, `"running"`, `"paused"` or `"failed"`."""
+        return STATUSES.get(Stage(self.stage), "pending")
+
+    @property
+    def is_recurring(self) -> bool:
+        return self.type in RECURRING_TYPES
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What the caller asked for: the timing, and any `retry` or `timeout` of its own."""
+        options: dict[str, Any] = json.loads(self.encoded_options)
+        return options
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What has happened: the `last` outcome, and the counts of `skipped` and `missed` ticks."""
+        record: dict[str, Any] = json.loads(self.encoded_record)
+        return record
