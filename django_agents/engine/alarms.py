@@ -1,0 +1,99 @@
+"""Setting and withdrawing alarms. Callers bring the transaction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from django.db import transaction
+
+from django_agents.database.clock import clock
+from django_agents.database.routing import alias
+from django_agents.engine import waking
+from django_agents.engine.claim import Claim
+from django_agents.engine.context import active
+from django_agents.engine.writing import check_claim_early
+from django_agents.models.alarm import Alarm, Signal, Stage
+from django_agents.models.base import Rows
+
+T = TypeVar("T")
+
+CHUNK = 500
+
+
+def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
+    """Pieces that stay below every database's limit on parameters."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def due(at: datetime | None = None) -> dict[str, Any]:
+    """The columns of an alarm that rings at `at`, or now."""
+    now = clock.now()
+    at = at or now
+    return {"due_at": at, "stage": Stage.READY if at <= now else Stage.SLEEPING}
+
+
+def new(at: datetime | None = None) -> dict[str, Any]:
+    """The columns of a new alarm that rings at `at`, or now."""
+    columns = due(at)
+    return {**columns, "scheduled_for": columns["due_at"], "created_at": clock.now()}
+
+
+def add(alarm: Alarm) -> None:
+    Alarm.objects.insert(alarm)
+    waking.wake_after_commit()
+
+
+def add_all(alarms: Sequence[Alarm]) -> None:
+    if not alarms:
+        return
+    batch: list[Alarm] = []
+    size = 0
+    for alarm in alarms:
+        # MySQL refuses a statement above its packet size.
+        if batch and (len(batch) == CHUNK or size + len(alarm.encoded_payload) > 1_000_000):
+            Alarm.objects.bulk_create(batch)
+            batch, size = [], 0
+        batch.append(alarm)
+        size += len(alarm.encoded_payload)
+    Alarm.objects.bulk_create(batch)
+    waking.wake_after_commit()
+
+
+def withdraw(alarms: Rows[Any], signal: Signal) -> int:
+    """Delete these alarms, and signal the claimed ones, which hold their lane until they end."""
+    count = 0
+    # Locked by primary key: on MySQL, a search locks the rows that it merely passes.
+    for ids in chunks(list(alarms.order_by("pk").values_list("pk", flat=True))):
+        rows = Alarm.objects.filter(pk__in=ids, signal__lt=signal).order_by("pk").locked()
+        stages = dict(rows.values_list("pk", "stage"))
+        claimed = [pk for pk, stage in stages.items() if stage == Stage.CLAIMED]
+        Alarm.objects.filter(pk__in=stages.keys() - claimed).erase()
+        send_signal(claimed, signal, key=None, lookup=None)
+        count += len(stages)
+    return count
+
+
+def send_signal(claimed_ids: list[int], signal: Signal, **changes: Any) -> None:
+    """Signal claimed alarms that the caller has locked."""
+    if not claimed_ids:
+        return
+    execution = active()
+    own = execution and execution.claim
+    if own and own.alarm.pk in claimed_ids:
+        check_claim_early()
+    Alarm.objects.filter(pk__in=claimed_ids).update(signal=signal, **changes)
+    waking.signal_after_commit(claimed_ids, signal)
+
+
+def note_progress(claims: Iterable[Claim]) -> None:
+    """Forgive the crashes and outages of work that has since recorded something."""
+    troubled = [claim.alarm for claim in claims if claim.alarm.losses or claim.alarm.outages]
+    if troubled:
+        Alarm.objects.filter(pk__in=[alarm.pk for alarm in troubled]).update(losses=0, outages=0)
+        transaction.on_commit(partial(_forgive, troubled), using=alias())
+
+
+def _forgive(alarms: list[Alarm]) -> None:
+    for alarm in alarms:
+        alarm.losses = alarm.outages = 0

@@ -1,0 +1,66 @@
+"""Runs a crash suspect in a process of its own, so that a death there has only one cause."""
+
+import logging
+import subprocess
+from contextlib import suppress
+from typing import NamedTuple
+
+from django.db import Error
+
+from django_agents.database.transactions import engine_transaction, with_patience
+from django_agents.engine.claim import Claim
+from django_agents.engine.handlers import describe
+from django_agents.engine.heartbeat import mark_stopped
+from django_agents.engine.line import new_id
+from django_agents.engine.processes import spawn_runagents
+from django_agents.engine.writes import HandBack, Outcome, PutOff
+from django_agents.models import Alarm
+
+logger = logging.getLogger("django_agents")
+
+
+class Handover(NamedTuple):
+    """What the new process is told: who it is, and which claim to take over."""
+
+    worker_id: int
+    alarm_id: int
+    token: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Handover":
+        return cls(*map(int, text.split(":")))
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
+
+    def accept(self) -> Alarm | None:
+        with engine_transaction():
+            offered = Alarm.objects.filter(pk=self.alarm_id, token=self.token)
+            if not offered.update(worker_id=self.worker_id, token=new_id()):
+                return None
+            return Alarm.objects.get(pk=self.alarm_id)
+
+
+def run_apart(claim: Claim, grace: float) -> Outcome:
+    """Wait for the process to end. The outcome counts only if it never took the claim over."""
+    subject = describe(claim.alarm)
+    logger.warning("%s has lost %d workers, so it runs apart", subject, claim.alarm.losses)
+    handover = Handover(new_id(), claim.alarm.pk, claim.alarm.token or 0)
+    try:
+        process = spawn_runagents(f"--apart={handover}", f"--grace={grace}")
+    except OSError as error:
+        return PutOff(claim, subject, f"No process could be started to run it apart: {error}")
+    was_told_to_stop = False
+    while process.returncode is None:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.1)
+        if claim.host.stopping and not was_told_to_stop:
+            was_told_to_stop = True
+            process.terminate()
+    with suppress(Error):  # Then its heartbeat runs out instead.
+        with_patience(lambda: mark_stopped(handover.worker_id))
+    if was_told_to_stop:
+        return HandBack(claim)
+    return PutOff(
+        claim, subject, f"Its process ended with status {process.returncode} at start-up."
+    )

@@ -1,0 +1,80 @@
+"""One group commit: the writes of many claims, fenced and applied in a single transaction."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from django_agents.database.transactions import engine_transaction
+from django_agents.engine import alarms, lanes, waking
+from django_agents.engine.writes import Outcome, Write
+from django_agents.models.alarm import Alarm, Signal, Stage
+
+UNCLAIMED = {
+    "worker_id": None,
+    "token": None,
+    "claimed_at": None,
+    "signal": Signal.NONE,
+    "put_off_because": "",
+}
+
+
+def commit_batch(writes: Sequence[Write]) -> None:
+    by_class: dict[type[Write], list[Write]] = defaultdict(list)
+    for write in writes:
+        by_class[type(write)].append(write)
+    classes = sorted(by_class, key=lambda cls: (cls.order, cls.__name__))
+
+    with engine_transaction():
+        for cls in classes:
+            cls.lock(by_class[cls])
+        held = _fence(writes)
+        allowed = {write for write in held if write.claim.signal != Signal.REVOKE}
+        for cls in classes:
+            if group := [write for write in by_class[cls] if write in allowed]:
+                cls.apply(group)
+        alarms.note_progress(write.claim for write in allowed if write.is_progress)
+        release(
+            [(w.claim.alarm, w.claim.signal, w.changes) for w in held if isinstance(w, Outcome)]
+        )
+    for write in allowed:
+        write.was_applied = True
+
+
+def _fence(writes: Sequence[Write]) -> list[Write]:
+    """Lock the alarms, pass on their signals, and return the writes whose claims still stand."""
+    rows = Alarm.objects.filter(pk__in={write.claim.alarm.pk for write in writes})
+    signals = {
+        (pk, token): signal
+        for pk, token, signal in rows.order_by("pk").locked().values_list("pk", "token", "signal")
+    }
+    held = []
+    for write in writes:
+        claim = write.claim
+        signal = signals.get((claim.alarm.pk, claim.alarm.token))
+        if signal is None:
+            claim.is_lost = True
+        else:
+            claim.signal = signal
+            held.append(write)
+    return held
+
+
+def release(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> None:
+    """End the claims on locked alarms. Each comes with its signal, and its changes or None."""
+    lanes.pass_on([alarm for alarm, _, _ in endings])
+    finished = []
+    alike = defaultdict(list)
+    for alarm, signal, changes in endings:
+        if changes is None or signal >= Signal.CANCEL:
+            finished.append(alarm.pk)
+            continue
+        changes = UNCLAIMED | changes
+        if signal == Signal.PAUSE and changes["stage"] != Stage.FAILED:
+            changes["stage"] = Stage.PAUSED
+        alike[tuple(changes.items())].append(alarm.pk)
+    if finished:
+        Alarm.objects.filter(pk__in=finished).erase()
+    for items, ids in alike.items():
+        Alarm.objects.filter(pk__in=ids).update(**dict(items))
+    if alike:
+        waking.wake_after_commit()

@@ -1,0 +1,96 @@
+"""A worker's hold on one alarm."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from django_agents.basics.errors import ClaimLost
+from django_agents.engine.deadline import Deadline
+from django_agents.models.alarm import Alarm, Signal
+
+if TYPE_CHECKING:
+    from django_agents.engine.writes import Outcome, Write
+
+
+class Host(Protocol):
+    """What running work needs of a worker, or of the test kit that stands in for one."""
+
+    stopping: bool
+    has_threads: bool
+
+    def submit(self, write: "Write") -> None:
+        """Queue `write` for the next group commit."""
+
+    def passed(self, claim: "Claim", checkpoint: str) -> None:
+        """Hear that a step or a stash was recorded. The test kit crashes here."""
+
+
+class Watch(NamedTuple):
+    deadline: Deadline
+    on_timeout: Callable[[], "Outcome"]
+
+
+class Claim:
+    def __init__(self, alarm: Alarm, host: Host) -> None:
+        self.alarm = alarm
+        self.host = host
+        self.signal: int = alarm.signal
+        self.taken_at = time.monotonic()
+        self.is_lost = False
+        self._is_concluded = False
+        self._watch: Watch | None = None
+        self._last_write: Write | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def stopping(self) -> bool:
+        return self.host.stopping or self.is_lost or self.signal >= Signal.CANCEL
+
+    def check(self) -> None:
+        """Refuse to go on with a claim that is known to be lost. Only the database is sure."""
+        if self.is_lost or self.signal == Signal.REVOKE:
+            raise ClaimLost(
+                "This work was ended, timed out or passed to another worker, so it cannot write."
+            )
+
+    def submit(self, write: "Write") -> None:
+        """Have `write` committed soon, and go on."""
+        self.check()
+        self._last_write = write
+        self.host.submit(write)
+
+    def commit(self, write: "Write") -> None:
+        """Have `write` committed, together with whatever other threads are waiting for."""
+        self.submit(write)
+        write.settled.wait()
+        if write.error is not None:
+            raise write.error
+        self.check()
+
+    def flush(self) -> None:
+        """Wait for what was submitted, so that the next write comes after it."""
+        if self._last_write is not None:
+            self._last_write.settled.wait()
+
+    def watch(self, deadline: Deadline | None, on_timeout: Callable[[], "Outcome"]) -> None:
+        """Replace the time limit. If the last one has struck, this is where the code finds out."""
+        with self._lock:
+            self.check()
+            self._watch = None if deadline is None else Watch(deadline, on_timeout)
+
+    def time_out(self) -> "Outcome | None":
+        """If the time limit has passed, take the claim from its thread and give the outcome."""
+        with self._lock:
+            watch = self._watch
+            if watch is None or self._is_concluded or not watch.deadline.has_passed:
+                return None
+            self._is_concluded = self.is_lost = True
+        return watch.on_timeout()
+
+    def conclude(self) -> bool:
+        """Whether the caller is the first to end this claim, and so the one to give its outcome."""
+        with self._lock:
+            was_concluded, self._is_concluded = self._is_concluded, True
+            self.is_lost = True  # Threads that the work left behind write no more.
+            return not was_concluded

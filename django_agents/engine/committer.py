@@ -1,0 +1,159 @@
+"""The group commit. It flushes at once when idle, and batches what arrives meanwhile."""
+
+import logging
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Sequence
+
+from django.db import Error
+
+from django_agents.database.dialects import dialect_of
+from django_agents.database.routing import connection
+from django_agents.database.transactions import is_contention, is_outage
+from django_agents.engine import alarms
+from django_agents.engine.batches import commit_batch
+from django_agents.engine.claim import Claim
+from django_agents.engine.handlers import after_error, describe
+from django_agents.engine.service import Service
+from django_agents.engine.writes import Outcome, PutOff, Write
+
+logger = logging.getLogger("django_agents")
+
+# A write that breaks its connection this often, with the database up, is itself the cause.
+MOST_BREAKS = 5
+
+
+class CommitService(Service):
+    def __init__(self, name: str, on_settled: Callable[[Sequence[Write]], None]) -> None:
+        super().__init__(name)
+        self._on_settled = on_settled
+        self._lock = threading.Lock()
+
+    def settle(self, writes: Sequence[Write]) -> None:
+        for write in writes:
+            write.settled.set()
+        self._on_settled(writes)
+
+    def await_database(self, error: Exception) -> None:
+        while not self.is_dismissed:
+            self.back_off(error)
+            try:
+                dialect_of(connection()).epoch()
+            except Error as still:
+                error = still
+            else:
+                return
+
+
+class Committer(CommitService):
+    def __init__(self, on_settled: Callable[[Sequence[Write]], None]) -> None:
+        super().__init__("committer", on_settled)
+        self.stragglers = Stragglers(on_settled)
+        self._waiting: dict[Hashable, Write] = {}
+
+    def submit(self, write: Write) -> None:
+        with self._lock:
+            replaced = self._waiting.get(write.slot)
+            self._waiting[write.slot] = write
+        if replaced is not None:
+            replaced.settled.set()
+        self.nudge()
+
+    def serve(self) -> None:
+        self.rest(None)
+        with self._lock:
+            waiting, self._waiting = list(self._waiting.values()), {}
+        for chunk in alarms.chunks(waiting):
+            if batch := self.stragglers.take_followers(chunk):
+                self._commit(batch)
+        self.connections.tidy()
+
+    def _commit(self, batch: list[Write]) -> None:
+        breaks = 0
+        while not self.is_dismissed:
+            try:
+                commit_batch(batch)
+            except Exception as error:
+                if is_contention(error) and dialect_of(connection()).has_one_writer:
+                    self.back_off(error, longest=0.05)
+                elif is_outage(error) and breaks < MOST_BREAKS:
+                    breaks += 1
+                    self.await_database(error)
+                else:
+                    return self.stragglers.take(batch)
+            else:
+                self.recovered()
+                return self.settle(batch)
+        return None
+
+
+class Stragglers(CommitService):
+    """Retries a failed batch write by write, so that one locked row holds up only its own work."""
+
+    IDLE_SECONDS = 5
+
+    def __init__(self, on_settled: Callable[[Sequence[Write]], None]) -> None:
+        super().__init__("stragglers", on_settled)
+        self._queues: dict[Claim, deque[Write]] = {}
+        self._breaks: Counter[Write] = Counter()
+        self._replacements: set[Write] = set()
+
+    def take(self, writes: Sequence[Write]) -> None:
+        with self._lock:
+            for write in writes:
+                queue = self._queues.setdefault(write.claim, deque())
+                # The first in a queue may be under way.
+                if len(queue) > 1 and queue[-1].slot == write.slot:
+                    queue.pop().settled.set()
+                queue.append(write)
+        self.nudge()
+
+    def take_followers(self, writes: Sequence[Write]) -> list[Write]:
+        """Take the writes that must wait behind a straggler of their claim. Return the others."""
+        behind = set(self._queues)
+        if followers := [write for write in writes if write.claim in behind]:
+            self.take(followers)
+        return [write for write in writes if write.claim not in behind]
+
+    def serve(self) -> None:
+        if not self._queues and not self.rest(self.IDLE_SECONDS):
+            self.connections.close()
+        for claim, queue in self._queues.copy().items():
+            write = queue[0]
+            if self._is_over(write):
+                with self._lock:
+                    queue.popleft()
+                    if not queue:
+                        del self._queues[claim]
+                self._breaks.pop(write, None)
+                self._replacements.discard(write)
+
+    def _is_over(self, write: Write) -> bool:
+        try:
+            commit_batch([write])
+        except Exception as error:
+            if is_contention(error):
+                return False
+            if is_outage(error) and self._breaks[write] < MOST_BREAKS:
+                self._breaks[write] += 1
+                self.await_database(error)
+                return False
+            subject = describe(write.claim.alarm)
+            logger.error("%s could not be recorded", subject, exc_info=error)
+            if isinstance(write, Outcome) and not isinstance(write, PutOff):
+                self._replace(write, error)
+                return True
+            write.error = error
+        self.recovered()
+        self.settle([write])
+        return True
+
+    def _replace(self, outcome: Outcome, error: Exception) -> None:
+        """Record the failure to record. If that fails too, put the work off."""
+        claim = outcome.claim
+        if outcome in self._replacements:
+            replacement: Outcome = PutOff(claim, describe(claim.alarm), repr(error))
+        else:
+            replacement = after_error(claim, error)
+        self._replacements.add(replacement)
+        self.take([replacement])

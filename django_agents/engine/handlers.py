@@ -1,0 +1,112 @@
+"""How a layer gives the engine its meaning for a type of alarm."""
+
+import logging
+from abc import ABC, abstractmethod
+
+from django_agents.basics.errors import ClaimLost, UnknownWork, WorkerCrashedError
+from django_agents.basics.failures import Failure
+from django_agents.basics.names import printable
+from django_agents.database.transactions import is_outage, is_passing
+from django_agents.engine.claim import Claim
+from django_agents.engine.writes import HandBack, Outcome, PutOff
+from django_agents.models.alarm import Alarm, Signal
+
+logger = logging.getLogger("django_agents")
+
+# Work that has lost this many workers is a suspect, and runs in a process of its own.
+SHARED_LOSSES = 2
+CRASHES_APART = 3
+# Past this, a broken connection is taken to be the work's own doing.
+FREE_OUTAGES = 5
+
+
+class Handler(ABC):
+    # Whether the due alarms of one lane are all the same wake-up, which one claim serves.
+    merges = False
+
+    @abstractmethod
+    def execute(self, claim: Claim) -> Outcome:
+        """Do the work, on one of the worker's threads."""
+
+    @abstractmethod
+    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+        """Fail the work without running it."""
+
+    def hand_back(self, claim: Claim, **changes: int) -> Outcome:
+        """Return work that has begun."""
+        return HandBack(claim, **changes)
+
+    def describe(self, alarm: Alarm) -> str:
+        return str(alarm)
+
+    def declares(self) -> list[str]:
+        """What this process's code stands for. Other workers see it in its heartbeat."""
+        return []
+
+    def attend(self, is_starting: bool) -> None:  # noqa: B027
+        """Do a short chore: when a worker starts, and then about once a heartbeat."""
+
+
+handlers: dict[str, Handler] = {}
+
+
+def register(handler: Handler, *alarm_types: str) -> None:
+    handlers.update(dict.fromkeys(alarm_types, handler))
+
+
+def all_handlers() -> list[Handler]:
+    return list(dict.fromkeys(handlers.values()))
+
+
+def describe(alarm: Alarm) -> str:
+    handler = handlers.get(alarm.type)
+    return str(alarm) if handler is None else handler.describe(alarm)
+
+
+def is_suspect(alarm: Alarm) -> bool:
+    return SHARED_LOSSES <= alarm.losses < SHARED_LOSSES + CRASHES_APART
+
+
+def execute(claim: Claim) -> Outcome:
+    """Run a claim's work. Whatever happens, there is an outcome."""
+    alarm = claim.alarm
+    handler = handlers.get(alarm.type)
+    if claim.signal != Signal.NONE or claim.is_lost:
+        return HandBack(claim)
+    try:
+        if handler is None:
+            raise UnknownWork(f'This worker has no handler for "{alarm.type}".')
+        if alarm.losses >= SHARED_LOSSES + CRASHES_APART:
+            cause = f"It crashed {CRASHES_APART} times: the process died while running only this."
+            return handler.give_up(claim, WorkerCrashedError(cause))
+        return handler.execute(claim)
+    except ClaimLost:
+        logger.info("%s stopped: it no longer has its claim", describe(alarm))
+        return HandBack(claim)
+    except Exception as error:
+        return after_error(claim, error)
+
+
+def after_error(claim: Claim, error: Exception) -> Outcome:
+    """The outcome when something other than the user's code has failed."""
+    alarm = claim.alarm
+    handler = handlers.get(alarm.type)
+    if handler is None or isinstance(error, UnknownWork):
+        return PutOff(claim, describe(alarm), str(error))
+    cause = Failure.of(error).text
+    if is_passing(error) and alarm.outages < FREE_OUTAGES:
+        logger.warning("%s will start again after %s", describe(alarm), printable(cause))
+        return handler.hand_back(claim, outages=alarm.outages + 1)
+    if not is_passing(error):
+        try:
+            return handler.give_up(claim, error)
+        except Exception:
+            logger.exception("%s could not be marked as failed", describe(alarm))
+    return PutOff(claim, describe(alarm), cause)
+
+
+def is_blameless(claim: Claim, error: BaseException) -> bool:
+    """Whether an exception from users' code should pass on, and not cost them an attempt."""
+    if isinstance(error, KeyboardInterrupt):
+        return not claim.host.has_threads  # Someone pressed Ctrl-C in a test run.
+    return isinstance(error, ClaimLost) or (is_outage(error) and claim.alarm.outages < FREE_OUTAGES)

@@ -1,0 +1,61 @@
+"""The engine without its threads: one claim at a time, on the caller's own connection."""
+
+import contextvars
+import threading
+
+from django_agents.engine import handlers, rescue
+from django_agents.engine.batches import commit_batch
+from django_agents.engine.claim import Claim
+from django_agents.engine.line import Line, Room, new_id
+from django_agents.engine.writes import Outcome, Write
+
+
+class InlineWorker:
+    stopping = False
+    has_threads = False
+
+    def __init__(self) -> None:
+        self.id = new_id()
+        self.line = Line()
+        self._thread = threading.current_thread()
+        self._waiting: list[Write] = []
+
+    def submit(self, write: Write) -> None:
+        self._waiting.append(write)
+        # Async code runs on another thread, which cannot use the caller's connection.
+        if threading.current_thread() is self._thread:
+            batch, self._waiting = self._waiting, []
+            # In a context of its own, as on a real worker, where the committer is another thread.
+            contextvars.Context().run(commit_batch, batch)
+        write.settled.set()
+
+    def passed(self, claim: Claim, checkpoint: str) -> None:
+        pass
+
+    def rescue_the_dead(self) -> None:
+        for worker_id in rescue.silent_among(rescue.holders()):
+            rescue.rescue(worker_id, lambda: True)
+
+    def claim_next(self) -> Claim | None:
+        """Claim the next alarm that is due."""
+        while True:
+            while self.line.promote():
+                pass
+            chains = self.line.claim(self.id, Room(short=1, long_lived=0))
+            if chains is None:
+                chains = self.line.claim(self.id, Room(short=0, long_lived=1))
+            if chains is None:
+                return None
+            if chains:
+                return Claim(chains[0][0], self)
+
+    def run(self, claim: Claim) -> Outcome | None:
+        """Returns the outcome, if it was committed."""
+        outcome = handlers.execute(claim)
+        if not claim.conclude():
+            return None
+        self.submit(outcome)
+        if not outcome.was_applied:
+            return None
+        outcome.log()
+        return outcome

@@ -1,0 +1,124 @@
+"""The threads that run users' code."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from django_agents.engine.claim import Claim
+from django_agents.engine.pace import Pace
+from django_agents.engine.service import Service
+
+Chain = deque[Claim]
+
+# A claim that has not begun by now goes back to the line, for a worker that has room.
+STALE_SECONDS = 0.25
+IDLE_SECONDS = 60
+
+
+class Pool:
+    """Up to `size` threads, started as they are needed."""
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        *,
+        run: Callable[[Claim], None],
+        hand_back: Callable[[Iterable[Claim]], None],
+        on_room: Callable[[], None],
+    ) -> None:
+        self.name = name
+        self.size = size
+        self.run = run
+        self.pace = Pace()
+        self.runners: list[Runner] = []
+        self._hand_back = hand_back
+        self._on_room = on_room
+        self._waiting: deque[Chain] = deque()
+        self._idle: list[Runner] = []
+        self._lock = threading.Lock()
+
+    def room(self, ahead: int = 0) -> int:
+        with self._lock:
+            free = self.size - len(self.runners) + len(self._idle)
+            waiting = sum(map(len, self._waiting))
+        # Topping up a little at a time would make for small batches.
+        return free + ahead - waiting if waiting <= ahead // 2 else 0
+
+    def add(self, chains: Iterable[Chain]) -> None:
+        with self._lock:
+            self._waiting.extend(chains)
+            self._staff()
+
+    def return_stale(self, older_than: float = STALE_SECONDS) -> None:
+        """Hand back what has waited too long, in the queue or behind a slow member of its chain."""
+        limit = time.monotonic() - older_than
+        stale: list[Claim] = []
+        with self._lock:
+            for chain in (*self._waiting, *(runner.chain for runner in self.runners)):
+                if chain and chain[0].taken_at <= limit:
+                    stale += chain
+                    chain.clear()
+            self._waiting = deque(chain for chain in self._waiting if chain)
+        if stale:
+            self.pace.forget()
+            self._hand_back(stale)
+
+    def abandon(self, runner: "Runner") -> None:
+        """Replace a thread that is stuck. Python cannot kill it."""
+        with self._lock:
+            runner.dismiss()
+            self.runners.remove(runner)
+            if runner in self._idle:
+                self._idle.remove(runner)
+            rest, runner.chain = runner.chain, deque()
+            self._staff()
+        self._hand_back(rest)
+        self._on_room()
+
+    def next_claim(self, runner: "Runner") -> Claim | None:
+        """The next claim for `runner`, or None, in which case it counts as idle."""
+        with self._lock:
+            if runner.is_dismissed:
+                return None
+            if not runner.chain and self._waiting:
+                runner.chain = self._waiting.popleft()
+            if runner.chain:
+                if runner in self._idle:
+                    self._idle.remove(runner)
+                return runner.chain.popleft()
+            if runner not in self._idle:
+                self._idle.append(runner)
+        self._on_room()
+        return None
+
+    def _staff(self) -> None:
+        while self._waiting and (self._idle or len(self.runners) < self.size):
+            if self._idle:
+                runner = self._idle.pop()  # The last to work, so that spare connections can close.
+            else:
+                runner = Runner(self)
+                runner.start()
+                self.runners.append(runner)
+            runner.chain = self._waiting.popleft()
+            runner.nudge()
+
+
+class Runner(Service):
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool.name)
+        self.pool = pool
+        self.chain: Chain = deque()
+        self.claim: Claim | None = None
+
+    def serve(self) -> None:
+        self.claim = self.pool.next_claim(self)
+        if self.claim is None:
+            if not self.rest(IDLE_SECONDS):
+                self.connections.close()
+            return
+        started = time.monotonic()
+        self.pool.run(self.claim)
+        self.pool.pace.note(started, time.monotonic())
+        self.connections.tidy()

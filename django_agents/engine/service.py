@@ -1,0 +1,66 @@
+"""A thread of the worker's own."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+
+from django_agents.basics.failures import Failure
+from django_agents.basics.names import printable
+from django_agents.database.upkeep import ThreadConnections
+
+logger = logging.getLogger("django_agents")
+
+
+class Service(threading.Thread, ABC):
+    """If one ends before it is told to, the worker exits rather than limp on."""
+
+    connections: ThreadConnections
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=f"agents-{name}", daemon=True)
+        self.is_dismissed = False
+        self._attention = threading.Event()
+        self._backoff = 0.0
+        self._complained_at = 0.0
+
+    @abstractmethod
+    def serve(self) -> None:
+        """Do one round of work, or wait for some."""
+
+    def run(self) -> None:
+        self.connections = ThreadConnections()
+        try:
+            while not self.is_dismissed:
+                self.serve()
+        except BaseException:
+            logger.critical("The thread %s has died", self.name, exc_info=True)
+        finally:
+            self.connections.close()
+
+    def dismiss(self) -> None:
+        self.is_dismissed = True
+        self.nudge()
+
+    def nudge(self) -> None:
+        self._attention.set()
+
+    def rest(self, seconds: float | None) -> bool:
+        """Wait for a nudge. One that came since the last rest counts."""
+        was_nudged = self._attention.wait(seconds)
+        if was_nudged:
+            self._attention.clear()
+        return was_nudged
+
+    def back_off(self, error: Exception, longest: float = 1.0) -> None:
+        """Wait out trouble with the database, and start afresh on a new connection."""
+        if time.monotonic() - self._complained_at > 10:
+            self._complained_at = time.monotonic()
+            cause = printable(Failure.of(error).text)
+            logger.warning("%s is waiting for the database: %s", self.name, cause)
+        self.connections.close()
+        self._backoff = min(max(self._backoff * 2, 0.01), longest)
+        time.sleep(self._backoff)
+
+    def recovered(self) -> None:
+        self._backoff = 0.0

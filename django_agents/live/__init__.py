@@ -1,0 +1,1 @@
+"""Frames, and their way from any process to an agent's clients."""

@@ -1,0 +1,22 @@
+"""What the commands check before they begin."""
+
+from django.core.management import CommandError
+from django.db import DEFAULT_DB_ALIAS, Error
+from django.db.migrations.executor import MigrationExecutor
+
+from django_agents.database.routing import connection
+
+
+def require_tables() -> None:
+    current = connection()
+    try:
+        executor = MigrationExecutor(current)
+        plan = executor.migration_plan(executor.loader.graph.leaf_nodes("django_agents"))
+    except Error as error:
+        raise CommandError(f'The database "{current.alias}" cannot be reached: {error}') from error
+    if any(migration.app_label == "django_agents" for migration, _ in plan):
+        option = "" if current.alias == DEFAULT_DB_ALIAS else f" --database {current.alias}"
+        raise CommandError(
+            "The tables of django_agents are missing or out of date. "
+            f"Run `manage.py migrate{option}` first."
+        )
