@@ -1,0 +1,342 @@
+"""The agent: a named, stateful owner of schedules, workflow runs and fibers."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+from django.db.models import QuerySet
+
+from django_agents import destroying, registry
+from django_agents import state as stored_state
+from django_agents.agent_hooks import AgentHooks
+from django_agents.approvals import deciding
+from django_agents.basics import plain_json
+from django_agents.basics.address import Address
+from django_agents.basics.durations import Duration
+from django_agents.basics.errors import InvalidArgument
+from django_agents.basics.moments import to_utc
+from django_agents.basics.names import check_name
+from django_agents.basics.options import (
+    INHERIT,
+    Timeout,
+    check_choices,
+    check_id,
+    check_timeout,
+    check_work_defaults,
+)
+from django_agents.basics.retry import Retry
+from django_agents.basics.twins import twin
+from django_agents.database.clock import clock
+from django_agents.engine.context import keep_alive
+from django_agents.engine.deadline import KeepAlive
+from django_agents.engine.writing import write
+from django_agents.fibers import controls as fibers
+from django_agents.live.publishing import publish
+from django_agents.models import Approval, Fiber, Schedule, WorkflowRun
+from django_agents.models.schedule import SCHEDULE_TYPES
+from django_agents.schedules import controls as schedules
+from django_agents.schedules import creating
+from django_agents.schedules.creating import Options
+from django_agents.schedules.declaring import declared_on
+from django_agents.schedules.timing import Interval, Once, When, Zone, read_when
+from django_agents.workflows import queries, starting
+from django_agents.workflows.queries import Statuses
+from django_agents.workflows.workflow import Workflow
+
+Payload = TypeVar("Payload")
+Callback: TypeAlias = Callable[[Payload], object] | Callable[[], object] | str
+
+
+class Agent(AgentHooks):
+    """`Shop("berlin")` is a handle on one instance. Making it costs no query."""
+
+    initial_state: ClassVar[Any] = None
+    concurrency: ClassVar[int | None] = 1
+    retry: ClassVar[Retry] = Retry()
+    timeout: ClassVar[Duration | None] = "15 minutes"
+    hung_timeout: ClassVar[Duration | None] = 30
+    queue_name: ClassVar[str] = "default"
+    priority: ClassVar[int] = 0
+
+    _label: ClassVar[str]
+    _declaring_methods: ClassVar[dict[str, object]]
+
+    def __init_subclass__(cls, label: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        check_work_defaults(cls)
+        check_timeout(cls.hung_timeout, f"{cls.__name__}.hung_timeout")
+        stored_state.encode(cls.initial_state, f"{cls.__name__}.initial_state")
+        members = inspect.getmembers_static(cls, inspect.isfunction)
+        cls._declaring_methods = {name: method for name, method in members if declared_on(method)}
+        cls._label = registry.agents.add(label, cls)
+
+    def __init__(self, name: str = "default") -> None:
+        if type(self) is Agent:
+            raise InvalidArgument("Agent is a base class. Use a subclass of your own.")
+        self._address = Address(self._label, check_name(name, "An agent's name"))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Agent) and other._address == self._address
+
+    def __hash__(self) -> int:
+        return hash(self._address)
+
+    @property
+    def name(self) -> str:
+        return self._address.name
+
+    # State
+
+    @property
+    def state(self) -> Any:
+        """A fresh copy of what is stored. Changing it changes nothing: see `edit_state`."""
+        return self.get_state()
+
+    def get_state(self) -> Any:
+        """The same as `state`. Its twin, `aget_state`, serves async code."""
+        return stored_state.read(self)
+
+    def set_state(self, value: Any) -> None:
+        """Replace the state."""
+        stored_state.change(self, stored_state.replacing(value))
+
+    def merge_state(self, entries: Mapping[str, Any]) -> None:
+        """Replace these top-level keys of the state."""
+        stored_state.change(self, stored_state.merging(entries))
+
+    def reset_state(self) -> None:
+        """Put `initial_state` back."""
+        stored_state.change(self, stored_state.resetting)
+
+    def edit_state(self) -> AbstractContextManager[Any]:
+        """Lock the state for a `with` block, and store it as the block leaves it."""
+        return stored_state.edit(self)
+
+    # The instance
+
+    def keep_alive(self) -> KeepAlive:
+        """Hold off the callback's timeouts, until the result is called or its `with` block ends."""
+        return keep_alive()
+
+    def broadcast(self, message: Any) -> None:
+        """Send plain JSON to this instance's clients, as it is."""
+        plain_json.encode(message, "message")
+        write(lambda: publish(self._address, message))
+
+    def destroy(self) -> None:
+        """Remove the state and all work. The name then starts clean."""
+        write(lambda: destroying.destroy(self._address))
+
+    # Schedules
+
+    def schedule(
+        self,
+        when: When,
+        callback: Callback[Payload],
+        payload: Payload | None = None,
+        *,
+        tz: Zone = None,
+        missed: str = "once",
+        key: str | None = None,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        priority: int | None = None,
+    ) -> Schedule:
+        """Call `callback` at a datetime, after a duration, or whenever a cron matches."""
+        options = Options.check(missed, key, retry, timeout, priority)
+        return creating.create(self, read_when(when, tz), callback, payload, options)
+
+    def schedule_every(
+        self,
+        interval: Duration,
+        callback: Callback[Payload],
+        payload: Payload | None = None,
+        *,
+        missed: str = "once",
+        key: str | None = None,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        priority: int | None = None,
+    ) -> Schedule:
+        """Call `callback` once per `interval`, first after one has passed."""
+        options = Options.check(missed, key, retry, timeout, priority)
+        return creating.create(self, Interval.from_now(interval), callback, payload, options)
+
+    def queue(
+        self,
+        callback: Callback[Payload],
+        payload: Payload | None = None,
+        *,
+        key: str | None = None,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        priority: int | None = None,
+    ) -> Schedule:
+        """Call `callback` as soon as its turn comes."""
+        options = Options.check("once", key, retry, timeout, priority)
+        return creating.create(self, Once("delayed", clock.now()), callback, payload, options)
+
+    def queue_many(
+        self, callback: Callable[[Payload], object] | str, payloads: Iterable[Payload]
+    ) -> int:
+        """Queue one call for each payload, in order, and all or none."""
+        return creating.create_many(self, callback, payloads)
+
+    def get_schedule(self, id: int | str) -> Schedule | None:
+        return self.get_schedules().filter(pk=check_id(id, "id")).first()
+
+    def get_schedules(self, type: str | Iterable[str] | None = None) -> QuerySet[Schedule]:
+        """This instance's schedules, failed ones too, soonest first."""
+        found = Schedule.objects.of(self._address).order_by("due_at", "id")
+        if type is None:
+            return found
+        return found.filter(type__in=check_choices(type, SCHEDULE_TYPES, "type"))
+
+    def cancel_schedule(self, id: int | str | None = None, *, key: str | None = None) -> bool:
+        """Cancel by id or by key. Returns whether there was such a schedule."""
+        if (id is None) == (key is None):
+            raise InvalidArgument("cancel_schedule takes an id or a key, and not both.")
+        which = {"pk": check_id(id, "id")} if key is None else {"key": check_name(key, "key")}
+        return schedules.cancel(Schedule.objects.of(self._address).filter(**which)) > 0
+
+    # Workflows
+
+    def run_workflow(
+        self,
+        workflow: type[Workflow],
+        payload: Any = None,
+        *,
+        workflow_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        concurrency_key: str | None = None,
+        priority: int | None = None,
+    ) -> WorkflowRun:
+        """Start a run. A `workflow_id` that is in use gives the run that has it."""
+        return starting.start(
+            workflow, self._address, payload, workflow_id, metadata, concurrency_key, priority
+        )
+
+    def get_workflow(self, workflow_id: str) -> WorkflowRun | None:
+        return queries.find(self._address, workflow_id)
+
+    def get_workflows(
+        self,
+        status: Statuses = None,
+        workflow: type[Workflow] | str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> QuerySet[WorkflowRun]:
+        """This instance's runs, newest first. Each entry of `metadata` must be equal."""
+        return queries.search(self._address, status, workflow, metadata)
+
+    def send_workflow_event(
+        self, workflow_id: str, type: str, payload: Any = None, *, key: str | None = None
+    ) -> bool:
+        """Returns False if the run has finished or has seen this `key`."""
+        return queries.get(self._address, workflow_id).deliver_event(type, payload, key=key)
+
+    def approve_workflow(
+        self,
+        workflow_id: str,
+        *,
+        approval: Approval | int | str | None = None,
+        by: Any = None,
+        reason: str = "",
+        metadata: Any = None,
+    ) -> None:
+        """Approve the run's first approval, or the one that `approval` names."""
+        found = deciding.approval_of(queries.get(self._address, workflow_id), approval)
+        found.approve(by=by, reason=reason, metadata=metadata)
+
+    def reject_workflow(
+        self,
+        workflow_id: str,
+        *,
+        approval: Approval | int | str | None = None,
+        by: Any = None,
+        reason: str = "",
+    ) -> None:
+        """Reject the run's first approval, or the one that `approval` names."""
+        found = deciding.approval_of(queries.get(self._address, workflow_id), approval)
+        found.reject(by=by, reason=reason)
+
+    def delete_workflow(self, workflow_id: str) -> bool:
+        """Delete a finished run. Returns whether this instance had one with this id."""
+        run = self.get_workflow(workflow_id)
+        return run is not None and run.delete()[0] > 0
+
+    def delete_workflows(
+        self,
+        status: Statuses = None,
+        workflow: type[Workflow] | str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        created_before: datetime | None = None,
+    ) -> int:
+        """Delete the finished runs that match, and return how many there were."""
+        runs = self.get_workflows(status, workflow, metadata)
+        if created_before is not None:
+            runs = runs.filter(created_at__lt=to_utc(created_before))
+        return runs.delete()[0]
+
+    # Fibers
+
+    def spawn_fiber(
+        self,
+        method: Callable[[Payload, Fiber], object] | str,
+        payload: Payload | None = None,
+        *,
+        key: str | None = None,
+        retry: Retry | None = None,
+        queue_name: str | None = None,
+    ) -> Fiber:
+        """Start `method(payload, fiber)`. A `key` in use gives the unfinished fiber that has it."""
+        return fibers.spawn(self, method, payload, key, retry, queue_name)
+
+    def get_fiber(self, id: int | str) -> Fiber | None:
+        return self.get_fibers().filter(pk=check_id(id, "id")).first()
+
+    def get_fibers(self, status: Statuses = None) -> QuerySet[Fiber]:
+        """This instance's fibers, newest first."""
+        found: QuerySet[Fiber] = Fiber.objects.of(self._address).order_by("-id")
+        if status is None:
+            return found
+        return found.filter(status__in=check_choices(status, Fiber.Status.values, "status"))
+
+    def cancel_fiber(self, id: int | str) -> bool:
+        """Cancel it now; it stops at its next stash. Returns False if it had finished."""
+        fiber = self.get_fiber(id)
+        return fiber is not None and fibers.cancel(fiber.pk)
+
+    # For async callers
+
+    aget_state = twin(get_state)
+    aset_state = twin(set_state)
+    amerge_state = twin(merge_state)
+    areset_state = twin(reset_state)
+    abroadcast = twin(broadcast)
+    adestroy = twin(destroy)
+    aschedule = twin(schedule)
+    aschedule_every = twin(schedule_every)
+    aqueue = twin(queue)
+    aqueue_many = twin(queue_many)
+    aget_schedule = twin(get_schedule)
+    acancel_schedule = twin(cancel_schedule)
+    arun_workflow = twin(run_workflow)
+    aget_workflow = twin(get_workflow)
+    asend_workflow_event = twin(send_workflow_event)
+    aapprove_workflow = twin(approve_workflow)
+    areject_workflow = twin(reject_workflow)
+    adelete_workflow = twin(delete_workflow)
+    adelete_workflows = twin(delete_workflows)
+    aspawn_fiber = twin(spawn_fiber)
+    aget_fiber = twin(get_fiber)
+    acancel_fiber = twin(cancel_fiber)
+
+    # A template calls what it is given: `{{ agent.destroy }}` must not destroy anything.
+    for _method in (reset_state, destroy, delete_workflows):
+        _method.alters_data = True  # type: ignore[union-attr]
+    del _method

@@ -1,0 +1,61 @@
+"""The methods that an agent overrides to hear of things. Each may be `async def`."""
+
+from typing import Any
+
+from django_agents.models import Approval, Fiber, WorkflowRun
+from django_agents.schedules.hooks import placeholder
+
+
+class AgentHooks:
+    """The `on_workflow_*`, `on_approval_*` and `on_fiber_*` hooks are durable, like callbacks."""
+
+    def validate_state(self, state: Any, source: Any) -> Any:
+        """Raise to refuse a new state. `source` is "server", or the client's connection."""
+
+    @placeholder
+    def on_state_changed(self, state: Any, source: Any) -> Any:
+        """The state has been replaced."""
+
+    @placeholder
+    def on_error(self, error: BaseException) -> Any:
+        """A callback or hook has failed its last attempt."""
+
+    @placeholder
+    def on_workflow_progress(self, run: WorkflowRun, progress: Any) -> Any:
+        """A run has reported progress. Of several reports in a row, only the latest may come."""
+
+    @placeholder
+    def on_workflow_event(self, run: WorkflowRun, event: Any) -> Any:
+        """A run has called `step.send_event`."""
+
+    @placeholder
+    def on_workflow_complete(self, run: WorkflowRun, result: Any) -> Any:
+        """A run has returned, or called `step.report_complete`."""
+
+    @placeholder
+    def on_workflow_error(self, run: WorkflowRun, error: str) -> Any:
+        """A run has raised, was rejected, or called `step.report_error`."""
+
+    @placeholder
+    def on_approval_requested(self, approval: Approval) -> Any:
+        """A run has asked for a decision."""
+
+    @placeholder
+    def on_approval_escalated(self, approval: Approval) -> Any:
+        """An escalation or a reminder has come due."""
+
+    @placeholder
+    def on_fiber_recovered(self, fiber: Fiber) -> Any:
+        """A fiber has lost its worker, and is starting again from its snapshot."""
+
+    @placeholder
+    def on_fiber_complete(self, fiber: Fiber) -> Any:
+        """A fiber has returned."""
+
+    @placeholder
+    def on_fiber_error(self, fiber: Fiber) -> Any:
+        """A fiber has failed its last attempt."""
+
+    @placeholder
+    def on_fiber_cancelled(self, fiber: Fiber) -> Any:
+        """A fiber has been cancelled."""

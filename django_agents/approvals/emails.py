@@ -1,0 +1,108 @@
+"""Tells approvers by e-mail. Each message is an alarm, so a mail server that is down loses none."""
+
+import json
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.core.mail import EmailMessage
+from django.template.loader import render_to_string
+from django.urls import reverse
+
+from django_agents import registry
+from django_agents.approvals import eligibility, record
+from django_agents.approvals.terms import user_key
+from django_agents.attempts import Setback, timeout_error
+from django_agents.basics.address import lane_for
+from django_agents.basics.retry import Retry
+from django_agents.conf import conf
+from django_agents.engine import alarms
+from django_agents.engine.claim import Claim
+from django_agents.engine.deadline import Deadline
+from django_agents.engine.handlers import Handler, is_blameless, register
+from django_agents.engine.writes import Outcome
+from django_agents.models import Alarm, Approval
+
+EMAIL_TYPE = "approval_email"
+RETRY = Retry(attempts=10, delay="30 seconds", max_delay="1 hour")
+TIMEOUT_SECONDS = 120
+
+
+def send_later(approval: Approval, occasion: str) -> None:
+    """`occasion` is "requested", "reminded" or "escalated"."""
+    if not conf.approval_emails:
+        return
+    voted = {vote.user_pk for vote in record.votes_for(approval)}
+    alarms.add_all(
+        [
+            Alarm(
+                type=EMAIL_TYPE,
+                subject_id=approval.pk,
+                lane=lane_for("approval", approval.pk),
+                queue=registry.workflows.get(approval.workflow).queue_name,
+                encoded_options=json.dumps({"user": user_key(user), "occasion": occasion}),
+                **alarms.new(),
+            )
+            for user in eligibility.named_users(approval)
+            if _address_of(user) and user.pk not in voted
+        ]
+    )
+
+
+def _address_of(user: Any) -> str:
+    return getattr(user, user.get_email_field_name(), None) or ""
+
+
+def _send(alarm: Alarm) -> None:
+    options = json.loads(alarm.encoded_options)
+    approval = Approval.objects.pending().filter(pk=alarm.subject_id or 0).first()
+    user = get_user_model()._default_manager.filter(pk=options["user"]).first()
+    if approval is None or user is None:
+        return
+    path = reverse("admin:django_agents_approval_change", args=[approval.pk])
+    context = {
+        "approval": approval,
+        "user": user,
+        "occasion": options["occasion"],
+        "url": conf.site_url + path,
+    }
+    subject = render_to_string("django_agents/email/approval_subject.txt", context)
+    body = render_to_string("django_agents/email/approval_body.txt", context)
+    # A header is one line, whatever the title holds.
+    EmailMessage(" ".join(subject.split()), body, to=[_address_of(user)]).send()
+
+
+class NotSent(Outcome):
+    def __init__(self, claim: Claim, error: BaseException, retry: Retry | None) -> None:
+        self.setback = setback = Setback.of(error, claim.alarm.failures + 1, retry)
+        again = alarms.due(setback.retry_at) | {"failures": setback.attempt}
+        super().__init__(claim, again if setback.retry_at else None)
+        self.failure = setback.final_error
+
+    def log(self) -> None:
+        self.setback.log(_describe(self.claim.alarm))
+
+
+def _describe(alarm: Alarm) -> str:
+    return f"An e-mail about approval {alarm.subject_id}"
+
+
+class EmailHandler(Handler):
+    def execute(self, claim: Claim) -> Outcome:
+        deadline = Deadline.after(TIMEOUT_SECONDS)
+        claim.watch(deadline, lambda: NotSent(claim, timeout_error(TIMEOUT_SECONDS), RETRY))
+        try:
+            _send(claim.alarm)
+        except Exception as error:
+            if is_blameless(claim, error):
+                raise
+            return NotSent(claim, error, RETRY)
+        return Outcome(claim)
+
+    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+        return NotSent(claim, error, None)
+
+    def describe(self, alarm: Alarm) -> str:
+        return _describe(alarm)
+
+
+register(EmailHandler(), EMAIL_TYPE)

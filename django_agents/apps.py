@@ -1,0 +1,17 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+from django.utils.module_loading import autodiscover_modules
+from django.utils.translation import gettext_lazy as _
+
+
+class DjangoAgentsConfig(AppConfig):
+    name = "django_agents"
+    verbose_name = _("Agents")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        # Importing these gives the engine its handlers.
+        for module in ("schedules.handler", "fibers.handler", "workflows.handler"):
+            import_module(f"django_agents.{module}")
+        autodiscover_modules("agents")

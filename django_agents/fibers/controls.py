@@ -1,0 +1,146 @@
+"""Spawning, checkpointing, cancelling, retrying and deleting fibers."""
+
+import json
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from django_agents import methods, progress
+from django_agents.basics import values
+from django_agents.basics.errors import AgentsError, InvalidTransition, InvalidType
+from django_agents.basics.names import check_name
+from django_agents.basics.options import check_retry
+from django_agents.basics.retry import Retry
+from django_agents.database.clock import clock
+from django_agents.engine import alarms
+from django_agents.engine.writing import write
+from django_agents.fibers import status
+from django_agents.fibers.stopping import FiberExecution
+from django_agents.live import frames
+from django_agents.live.publishing import publish
+from django_agents.models import AgentInstance, Alarm, Fiber
+from django_agents.models.alarm import Signal
+from django_agents.models.base import Rows, owned_by
+
+if TYPE_CHECKING:
+    from django_agents.agent import Agent
+
+
+def spawn(
+    agent: "Agent",
+    method: object,
+    payload: Any,
+    key: str | None,
+    retry: Retry | None,
+    queue_name: str | None,
+) -> Fiber:
+    name = methods.name_of(agent, method)
+    if not methods.accepts(getattr(agent, name), 2):
+        raise InvalidType(f"A fiber is written as `def {name}(self, payload, fiber)`.")
+    columns = {
+        "callback": name,
+        "key": None if key is None else check_name(key, "key"),
+        "queue": agent.queue_name if queue_name is None else check_name(queue_name, "queue_name"),
+        "priority": agent.priority,
+        "encoded_payload": values.encode(payload, "payload"),
+        "encoded_retry": json.dumps(None if retry is None else check_retry(retry).to_json()),
+        **owned_by(agent._address),
+    }
+
+    def add() -> Fiber:
+        fiber = Fiber(**columns, created_at=clock.now())
+        if (holder := _holder_of_key(fiber)) is not None:
+            return holder
+        Fiber.objects.insert(fiber)
+        status.wake(fiber)
+        publish(fiber.address, frames.status(fiber))
+        return fiber
+
+    return write(add)
+
+
+def stash(fiber: Fiber, snapshot: Any) -> None:
+    execution = fiber.execution
+    if not isinstance(execution, FiberExecution):
+        raise AgentsError("Only a fiber's own code can stash, on the `fiber` that it is given.")
+    encoded = values.encode(snapshot, "snapshot")
+
+    def save() -> None:
+        Fiber.objects.filter(pk=fiber.pk).update(encoded_snapshot=encoded)
+        alarms.note_progress([execution.own_claim])
+
+    write(save, execution)
+    fiber.encoded_snapshot = encoded
+    execution.at_checkpoint()
+
+
+def report_progress(fiber: Fiber, value: Any) -> None:
+    if isinstance(fiber.execution, FiberExecution):
+        claim = fiber.execution.own_claim
+        claim.submit(progress.ReportProgress(claim, fiber, value))
+    else:
+        encoded = fiber.encoded_progress = progress.encode(value)
+        write(lambda: progress.store([(fiber, encoded)]))
+
+
+def cancel(fiber_id: int) -> bool:
+    def apply() -> bool:
+        fiber = status.lock(fiber_id)
+        if fiber is None or fiber.is_finished:
+            return False
+        status.move(fiber, "cancelled")
+        alarms.withdraw(Alarm.objects.filter(lane=fiber.lane), Signal.CANCEL)
+        return True
+
+    return write(apply)
+
+
+def retry(fiber: Fiber) -> None:
+    def apply() -> Fiber:
+        holder = _holder_of_key(fiber)
+        row = status.lock(fiber.pk)
+        if row is None or row.status != "errored":
+            state = "deleted" if row is None else row.status
+            raise InvalidTransition(f"The fiber {fiber} is {state}. Only an errored one can retry.")
+        if holder is not None:
+            raise InvalidTransition(f"The fiber {holder} has taken the key of {fiber}.")
+        status.move(row, "queued", error=None, traceback="")
+        status.wake(row)
+        return row
+
+    vars(fiber).update(vars(write(apply)))
+
+
+def delete_finished(fibers: Rows[Fiber]) -> int:
+    """Delete in small transactions. A fiber stays until its hooks have run."""
+    count = 0
+    for ids in fibers.filter(finished_at__isnull=False).id_pages():
+        count += write(partial(_delete_finished, ids))
+    return count
+
+
+def destroy(fibers: Rows[Fiber]) -> None:
+    for ids in fibers.id_pages():
+        page = Fiber.objects.filter(pk__in=ids)
+        unfinished = [row for row in page.only("finished_at").locked() if not row.is_finished]
+        lanes = [fiber.lane for fiber in unfinished]
+        alarms.withdraw(Alarm.objects.filter(lane__in=lanes), Signal.REVOKE)
+        page.erase()
+
+
+def _delete_finished(ids: list[int]) -> int:
+    finished = Fiber.objects.filter(pk__in=ids, finished_at__isnull=False).order_by("pk").locked()
+    lookups = [status.hook_lookup(pk) for pk in finished.values_list("pk", flat=True)]
+    awaited = Alarm.objects.filter(lookup__in=lookups).values_list("subject_id", flat=True)
+    unwanted = set(finished.values_list("pk", flat=True)).difference(awaited)
+    return Fiber.objects.filter(pk__in=unwanted).erase()
+
+
+def _holder_of_key(fiber: Fiber) -> Fiber | None:
+    """The unfinished fiber that has this one's key. The agent's lock keeps the answer true."""
+    if fiber.key is None or fiber.address is None:
+        return None
+    AgentInstance.objects.lock(fiber.address)
+    holder: Fiber | None = (
+        Fiber.objects.of(fiber.address).unfinished().filter(key=fiber.key).first()
+    )
+    return holder

@@ -1,0 +1,140 @@
+"""Runs fibers."""
+
+import json
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+from django_agents import methods
+from django_agents.attempts import Setback, encode_result, took
+from django_agents.basics.errors import FiberStopped
+from django_agents.basics.names import printable
+from django_agents.basics.retry import Retry
+from django_agents.engine import alarms
+from django_agents.engine.claim import Claim
+from django_agents.engine.handlers import Handler, is_blameless, register
+from django_agents.engine.writes import Outcome
+from django_agents.engine.writing import write
+from django_agents.fibers import status
+from django_agents.fibers.stopping import FiberExecution
+from django_agents.live.streams import Stream
+from django_agents.models import Alarm, Fiber
+from django_agents.models.alarm import Signal, Stage
+
+logger = logging.getLogger("django_agents")
+
+
+def _describe(alarm: Alarm) -> str:
+    return f"Fiber {alarm.address}.{printable(alarm.callback)} #{alarm.subject_id}"
+
+
+class FiberOutcome(Outcome):
+    def __init__(
+        self,
+        claim: Claim,
+        new_status: str,
+        columns: dict[str, Any] | None = None,
+        *,
+        changes: dict[str, Any] | None = None,
+        setback: Setback | None = None,
+        note: str = "",
+    ) -> None:
+        super().__init__(claim, changes)
+        self.new_status = new_status
+        self.columns = columns or {}
+        self.setback = setback
+        self.note = note
+        self.failure = None if setback is None else setback.final_error
+        self.fiber: Fiber | None = None
+
+    @classmethod
+    def lock(cls, writes: Sequence[Self]) -> None:
+        rows = Fiber.objects.filter(pk__in=[write.claim.alarm.subject_id for write in writes])
+        fibers = rows.only("status", "callback", "agent_label", "agent_name").order_by("pk")
+        by_id = {fiber.pk: fiber for fiber in fibers.locked()}
+        for outcome in writes:
+            outcome.fiber = by_id.get(outcome.claim.alarm.subject_id or 0)
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        for outcome in writes:
+            fiber = outcome.fiber
+            if outcome.claim.signal == Signal.CANCEL:  # Cancelled stays cancelled.
+                outcome.failure = None
+            elif fiber is not None and outcome.new_status in status.MOVES[fiber.status]:
+                status.move(fiber, outcome.new_status, **outcome.columns)
+
+    def log(self) -> None:
+        subject = _describe(self.claim.alarm)
+        if self.claim.signal == Signal.CANCEL:
+            logger.info("%s stopped, as it is cancelled", subject)
+        elif self.setback is not None:
+            self.setback.log(subject)
+        else:
+            logger.info("%s %s", subject, self.note)
+
+
+class FiberHandler(Handler):
+    def execute(self, claim: Claim) -> Outcome:
+        alarm = claim.alarm
+        agent = methods.agent_for(alarm)
+        method = methods.method_for(agent, alarm.callback)
+        execution = FiberExecution(
+            claim,
+            identity=("fiber", alarm.lane, alarm.scheduled_for.isoformat()),
+            scheduled_for=alarm.scheduled_for,
+            attempt=alarm.failures + 1,
+            stream=Stream(alarm.address, fiber_id=alarm.subject_id),
+        )
+        fiber = write(lambda: _begin(alarm), execution)
+        if fiber is None:
+            return Outcome(claim)
+        fiber.execution = execution
+        stored_retry = json.loads(fiber.encoded_retry)
+        retry = agent.retry if stored_retry is None else Retry.from_json(stored_retry)
+        payload, started = fiber.payload, time.monotonic()
+        try:
+            result = encode_result(execution.call(method, payload, fiber))
+        except FiberStopped:
+            return self.hand_back(claim)
+        except BaseException as error:
+            if is_blameless(claim, error):
+                raise
+            return _failed(claim, Setback.of(error, execution.attempt, retry))
+        columns = {"encoded_result": result, "error": None, "traceback": ""}
+        note = f"done in {took(time.monotonic() - started)}"
+        return FiberOutcome(claim, "complete", columns, note=note)
+
+    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+        return _failed(claim, Setback.of(error, claim.alarm.failures + 1, None))
+
+    def hand_back(self, claim: Claim, **changes: int) -> Outcome:
+        note = "stopped, and will go on from its last stash"
+        return FiberOutcome(claim, "queued", changes={"stage": Stage.READY, **changes}, note=note)
+
+    def describe(self, alarm: Alarm) -> str:
+        return _describe(alarm)
+
+
+def _begin(alarm: Alarm) -> Fiber | None:
+    fiber = status.lock(alarm.subject_id)
+    if fiber is None or fiber.is_finished:
+        return None
+    # Every orderly end of an attempt changes the status, so this one was cut short.
+    is_recovery = fiber.status == "running"
+    status.move(fiber, "running", recoveries=fiber.recoveries + is_recovery)
+    if is_recovery:
+        status.call_hook_later(fiber, "on_fiber_recovered")
+    return fiber
+
+
+def _failed(claim: Claim, setback: Setback) -> Outcome:
+    columns = {"error": setback.failure.text, "traceback": setback.failure.traceback}
+    if setback.retry_at is None:
+        return FiberOutcome(claim, "errored", columns, setback=setback)
+    changes = alarms.due(setback.retry_at) | {"failures": setback.attempt, "losses": 0}
+    return FiberOutcome(claim, "queued", columns, changes=changes, setback=setback)
+
+
+register(FiberHandler(), status.FIBER_TYPE)

@@ -1,0 +1,69 @@
+"""Durable hooks: callbacks that the app itself puts in an agent's lane."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from django_agents import registry
+from django_agents.basics.address import Address
+from django_agents.engine import alarms
+from django_agents.models.alarm import Alarm
+from django_agents.models.schedule import HOOK_TYPE
+from django_agents.schedules.creating import placement
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Turns a hook's alarm into the hook's arguments, or None if there is no longer anything to tell.
+Loader = Callable[[Alarm], tuple[Any, ...] | None]
+loaders: dict[str, Loader] = {}
+
+_placeholders: list[Callable[..., Any]] = []
+
+
+def placeholder(hook: F) -> F:
+    """Mark a hook that does nothing, so that no alarm is spent on it."""
+    _placeholders.append(hook)
+    return hook
+
+
+def is_overridden(cls: type, hook: str) -> bool:
+    return getattr(cls, hook) not in _placeholders
+
+
+def loads(*hooks: str) -> Callable[[Loader], Loader]:
+    def register(loader: Loader) -> Loader:
+        loaders.update(dict.fromkeys(hooks, loader))
+        return loader
+
+    return register
+
+
+def hook_alarm(
+    address: Address | None,
+    hook: str,
+    *,
+    subject_id: int | None = None,
+    lookup: str | None = None,
+    encoded_payload: str = "null",
+    **facts: Any,
+) -> Alarm | None:
+    """The alarm that calls `hook`, or None if nobody is listening."""
+    if address is None:
+        return None
+    cls = registry.agents.find(address.label)
+    if cls is not None and not is_overridden(cls, hook):
+        return None
+    return Alarm(
+        type=HOOK_TYPE,
+        callback=hook,
+        subject_id=subject_id,
+        lookup=lookup,
+        encoded_payload=encoded_payload,
+        encoded_options=json.dumps(facts),
+        **placement(cls, address),
+        **alarms.new(),
+    )
+
+
+def call_later(hooks: Iterable[Alarm | None]) -> None:
+    alarms.add_all([alarm for alarm in hooks if alarm is not None])

@@ -1,0 +1,146 @@
+"""How a callback's claim can end."""
+
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any, Self
+
+from django_agents.attempts import Setback, took
+from django_agents.basics.errors import WorkerCrashedError, WorkTimeoutError
+from django_agents.basics.names import printable
+from django_agents.database.clock import clock
+from django_agents.engine import alarms
+from django_agents.engine.claim import Claim
+from django_agents.engine.handlers import SHARED_LOSSES
+from django_agents.engine.writes import Outcome
+from django_agents.models.alarm import Alarm, Stage
+from django_agents.schedules import hooks
+from django_agents.schedules.ticks import Move, record_after
+from django_agents.schedules.timing import recurrence_of
+
+logger = logging.getLogger("django_agents")
+
+
+def describe(alarm: Alarm) -> str:
+    return printable(f"{alarm.agent_label}/{alarm.agent_name}.{alarm.callback}")
+
+
+def last_outcome(name: str, setback: Setback | None = None) -> dict[str, Any]:
+    last = {"outcome": name, "at": clock.now().isoformat()}
+    if setback is not None:
+        last |= {"error": setback.failure.text, "traceback": setback.failure.traceback}
+    return {"last": last}
+
+
+class CallbackOutcome(Outcome):
+    def __init__(
+        self,
+        claim: Claim,
+        changes: dict[str, Any] | None = None,
+        *,
+        seconds: float | None = None,
+        setback: Setback | None = None,
+    ) -> None:
+        super().__init__(claim, changes)
+        self.seconds = seconds
+        self.setback = setback
+        self.failure = None if setback is None else setback.final_error
+        # No thread is left to call `on_error` after a timeout or a crash, so an alarm does.
+        self.owes_on_error = self.failure is not None and claim.alarm.callback != "on_error"
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        hooks.call_later(
+            hooks.hook_alarm(
+                write.claim.alarm.address,
+                "on_error",
+                crashed=isinstance(write.failure, WorkerCrashedError),
+                message=write.setback.failure.message,
+            )
+            for write in writes
+            if write.setback is not None
+            and write.owes_on_error
+            and isinstance(write.failure, WorkerCrashedError | WorkTimeoutError)
+        )
+
+    def log(self) -> None:
+        if self.setback is not None:
+            self.setback.log(describe(self.claim.alarm))
+        elif self.seconds is not None and logger.isEnabledFor(logging.INFO):
+            logger.info("%s done in %s", describe(self.claim.alarm), took(self.seconds))
+
+
+@hooks.loads("on_error")
+def _load_error(alarm: Alarm) -> tuple[Exception]:
+    facts = json.loads(alarm.encoded_options)
+    return ((WorkerCrashedError if facts["crashed"] else WorkTimeoutError)(facts["message"]),)
+
+
+def try_again(claim: Claim, record: dict[str, Any], setback: Setback) -> CallbackOutcome:
+    changes = {
+        **alarms.due(setback.retry_at),
+        "failures": setback.attempt,
+        "losses": 0,
+        "outages": 0,
+        "encoded_record": json.dumps(record | last_outcome("retrying", setback)),
+    }
+    return CallbackOutcome(claim, changes, setback=setback)
+
+
+def keep_as_failed(claim: Claim, record: dict[str, Any], setback: Setback) -> CallbackOutcome:
+    changes = {
+        "stage": Stage.FAILED,
+        "due_at": setback.failed_at,  # Retention counts from here.
+        "key": None,
+        "lookup": None,
+        "failures": setback.attempt,
+        "encoded_record": json.dumps(record | last_outcome("failed", setback)),
+    }
+    return CallbackOutcome(claim, changes, setback=setback)
+
+
+class NextTick(CallbackOutcome):
+    """A recurring schedule goes on, whatever became of this tick."""
+
+    def __init__(
+        self,
+        claim: Claim,
+        record: dict[str, Any],
+        move: Move,
+        *,
+        seconds: float | None = None,
+        setback: Setback | None = None,
+    ) -> None:
+        crashed = setback is not None and isinstance(setback.error, WorkerCrashedError)
+        changes = {
+            **alarms.due(move.next_at),
+            "scheduled_for": move.next_at,
+            "failures": 0,
+            "outages": 0,
+            "losses": SHARED_LOSSES if crashed else 0,  # A known killer keeps running apart.
+            "encoded_record": json.dumps(record_after(record, move)),
+        }
+        if move.catching_up_until is not None:
+            changes |= alarms.due()  # A backlog lets the rest of its lane in between.
+        super().__init__(claim, changes, seconds=seconds, setback=setback)
+        self.move = move
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        super().apply(writes)
+        rows = Alarm.objects.filter(pk__in=[write.claim.alarm.pk for write in writes])
+        stored = {row[0]: row for row in rows.values_list("pk", "lookup", "encoded_options")}
+        for write in writes:
+            _, lookup, options = stored[write.claim.alarm.pk]
+            if lookup not in (None, write.claim.alarm.lookup) and write.changes is not None:
+                # Its timing was changed while it ran.
+                at = recurrence_of(json.loads(options)).next_after(clock.now())
+                write.changes |= alarms.due(at) | {"scheduled_for": at}
+
+    def log(self) -> None:
+        super().log()
+        subject, move = describe(self.claim.alarm), self.move
+        if move.missed:
+            logger.warning("%s missed %d ticks while no worker ran it", subject, move.missed)
+        if move.skipped:
+            logger.warning("%s skipped %d ticks while it was still running", subject, move.skipped)

@@ -1,0 +1,88 @@
+"""The bookkeeping of one tick of a recurring schedule: what was missed, and what comes next.
+
+A tick is *missed* if no worker got to it, and *skipped* if the previous run was still going.
+"""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django_agents.models import Alarm
+from django_agents.schedules.timing import Recurrence
+
+MOST_CAUGHT_UP = 1000
+# Under `missed="skip"`, how late a tick may be and still run; at most half its period.
+ON_TIME = timedelta(minutes=1)
+
+
+class Move(NamedTuple):
+    """From this tick to the next."""
+
+    next_at: datetime
+    missed: int = 0
+    skipped: int = 0
+    catching_up_until: datetime | None = None
+
+
+class Tick:
+    def __init__(
+        self, alarm: Alarm, timing: Recurrence, policy: str, notes: dict[str, str], now: datetime
+    ) -> None:
+        self.timing = timing
+        self.scheduled_for = self._due = alarm.scheduled_for
+        self._policy = policy
+        self._is_first_try = not alarm.failures and not alarm.losses
+        noted = {name: datetime.fromisoformat(text) for name, text in notes.items()}
+        self._began = noted.get("began", now)
+        # A backlog is fixed when it is found, so a slow callback cannot add to it. A second
+        # downtime in the middle of it can.
+        was_interrupted = self._is_first_try and now - alarm.due_at > ON_TIME
+        self._until = noted.get("until")
+        self._is_new_backlog = self._until is None or was_interrupted
+        if self._is_new_backlog:
+            self._until = self._began
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """What another attempt at this tick needs to know."""
+        return {"began": self._began.isoformat(), "until": (self._until or self._began).isoformat()}
+
+    def instead_of_running(self) -> Move | None:
+        """The move to make without running the callback, if the policy asks for one."""
+        if not self._is_first_try:
+            return None
+        if self._policy == "skip":
+            latest = [self._due, *self.timing.last_ticks(self._due, self._began, 1)][-1]
+            following = self.timing.next_after(self._began)
+            if self._began - latest > min(ON_TIME, (following - latest) / 2):
+                return Move(following, missed=1 + self.timing.count(self._due, self._began))
+            self.scheduled_for = latest
+        elif self._policy == "all" and self._is_new_backlog:
+            recent = self.timing.last_ticks(self._due, self._began, MOST_CAUGHT_UP)
+            if len(recent) == MOST_CAUGHT_UP:
+                missed = self.timing.count(self._due, recent[0])
+                return Move(recent[0], missed=missed, catching_up_until=self._began)
+        return None
+
+    def after_running(self, now: datetime, *, hung: bool = False) -> Move:
+        now = max(now, self._due)
+        missed, settled_until = 0, self._began
+        if self._policy == "all" and self._until is not None:
+            following = self.timing.next_after(self._due)
+            if following <= self._until:
+                return Move(following, catching_up_until=self._until)
+            settled_until = self._until
+        else:
+            missed = self.timing.count(self._due, self._began)
+        skipped = self.timing.count(settled_until, now)
+        if hung and skipped:  # The tick that found it hung runs.
+            return Move(self.timing.last_ticks(settled_until, now, 1)[0], missed, skipped - 1)
+        return Move(self.timing.next_after(now), missed, skipped)
+
+
+def record_after(record: dict[str, Any], move: Move) -> dict[str, Any]:
+    until = move.catching_up_until
+    return record | {
+        "missed": record.get("missed", 0) + move.missed,
+        "skipped": record.get("skipped", 0) + move.skipped,
+        "tick": {} if until is None else {"until": until.isoformat()},
+    }

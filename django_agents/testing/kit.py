@@ -1,0 +1,117 @@
+"""What the `agents` fixture and `AgentsTestMixin` give a test."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+import time_machine
+from django.test import TestCase
+from django.utils import timezone
+
+from django_agents.basics import plain_json
+from django_agents.basics.durations import Duration, to_timedelta
+from django_agents.basics.errors import AgentsError, ClaimLost
+from django_agents.basics.moments import after, to_utc
+from django_agents.basics.names import check_name
+from django_agents.database.clock import clock
+from django_agents.database.routing import alias
+from django_agents.engine.claim import Claim
+from django_agents.engine.inline import InlineWorker
+from django_agents.models import Frame
+from django_agents.schedules import declared
+from django_agents.workflows import results
+
+if TYPE_CHECKING:
+    from django_agents.agent import Agent
+
+# Work that keeps making more of itself, with no time passing, would never let `drain` return.
+MOST_PER_DRAIN = 100_000
+
+
+class CrashingWorker(InlineWorker):
+    def __init__(self) -> None:
+        super().__init__()
+        self.crash_points: list[str] = []
+
+    def passed(self, claim: Claim, checkpoint: str) -> None:
+        if checkpoint in self.crash_points:
+            self.crash_points.remove(checkpoint)
+            claim.conclude()  # No outcome follows, as after `kill -9`.
+            raise ClaimLost("The test crashed this worker.")
+
+
+class Kit:
+    """The clock stands still, except when the test moves it."""
+
+    def __init__(self) -> None:
+        # Turn this off to keep the project's `@cron` and `@every` out of a test.
+        self.declared_schedules = True
+        self._worker = CrashingWorker()
+
+    @contextmanager
+    def opened(self) -> Iterator[Self]:
+        with ExitStack() as stack:
+            self._traveller = stack.enter_context(time_machine.travel(timezone.now(), tick=False))
+            stack.enter_context(clock.following(timezone.now))
+            results.stand_in.append(lambda: self.drain(raise_errors=False))
+            stack.callback(results.stand_in.pop)
+            yield self
+
+    def drain(self, *, raise_errors: bool = True) -> None:
+        """Run all that is due. Then raise the first final failure, if there was one."""
+        __tracebackhide__ = True
+        self._prepare()
+        failures = self._run_due()
+        if failures and raise_errors:
+            raise failures[0]
+
+    def advance(self, duration: Duration, *, raise_errors: bool = True) -> None:
+        """Move the clock on, stopping at each due time on the way to run what is due."""
+        __tracebackhide__ = True
+        end = after(clock.now(), to_timedelta(duration))
+        self._prepare()
+        failures = self._run_due()
+        while (due := self._worker.line.next_due()) is not None and due <= end:
+            self._traveller.move_to(due)
+            failures += self._run_due()
+        self._traveller.move_to(end)
+        if failures and raise_errors:
+            raise failures[0]
+
+    def travel_to(self, moment: datetime) -> None:
+        """Set the clock, and run nothing: a downtime. A naive time is in `TIME_ZONE`."""
+        self._traveller.move_to(to_utc(moment))
+
+    def crash_after(self, step: str) -> None:
+        """Lose the worker once, when it has recorded this step; or "stash", for a fiber."""
+        self._worker.crash_points.append(check_name(step, "step"))
+
+    def frames(self, agent: "Agent") -> list[Any]:
+        """What the clients of `agent` would have received, in order."""
+        sent = Frame.objects.filter(agent_id=agent._address.id).order_by("id")
+        return [plain_json.decode(frame.text) for frame in sent]
+
+    def _prepare(self) -> None:
+        if self.declared_schedules:
+            declared.synchronise(is_starting=True)
+
+    def _run_due(self) -> list[BaseException]:
+        """Stops short at a crash, and leaves the recovery to the next call."""
+        worker = self._worker
+        worker.rescue_the_dead()
+        failures: list[BaseException] = []
+        for _ in range(MOST_PER_DRAIN):
+            if (claim := worker.claim_next()) is None:
+                return failures
+            crash_points = len(worker.crash_points)
+            # In a test's transaction nothing commits, yet the work's `on_commit` should happen.
+            with TestCase.captureOnCommitCallbacks(using=alias(), execute=True):
+                outcome = worker.run(claim)
+            if outcome is not None and outcome.failure is not None:
+                failures.append(outcome.failure)
+            if len(worker.crash_points) < crash_points:
+                return failures
+        raise AgentsError(
+            f"Work is still due after {MOST_PER_DRAIN:,} runs. Does it queue itself without end?"
+        )

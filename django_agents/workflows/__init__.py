@@ -1,0 +1,1 @@
+"""Processes written as one method, whose steps are recorded and replayed."""

@@ -1,0 +1,137 @@
+"""Pause, resume, terminate, retry and restart."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django_agents.approvals import record as approvals
+from django_agents.basics.errors import InvalidArgument, InvalidTransition
+from django_agents.basics.names import check_name, quoted, suggest
+from django_agents.database.clock import clock
+from django_agents.engine import alarms
+from django_agents.engine.writing import write
+from django_agents.models import StepRecord, WorkflowRun
+from django_agents.models.alarm import Signal
+from django_agents.models.run import UNFINISHED
+from django_agents.workflows import slots, status, wakeups
+
+
+def pause(run: WorkflowRun) -> None:
+    def apply(row: WorkflowRun) -> None:
+        status.move(row, status="paused")
+        wakeups.withdraw([row], Signal.CANCEL)
+
+    _control(run, "pause", apply)
+
+
+def resume(run: WorkflowRun) -> None:
+    def apply(row: WorkflowRun) -> None:
+        status.move(row, status="queued", **(status.NOT_WAITING if row.admitted else {}))
+        wakeups.set_going(row)
+
+    _control(run, "resume", apply)
+
+
+def terminate(run: WorkflowRun, undo: bool) -> None:
+    _control(run, "terminate", lambda row: terminate_families([row], undo=undo))
+
+
+def terminate_families(locked: Sequence[WorkflowRun], *, undo: bool) -> None:
+    """End these runs and all their descendants."""
+    runs = [run for run in _with_descendants(locked) if run.status in UNFINISHED]
+    undoing = [run for run in runs if undo and run.started_at is not None]
+    ended = [run for run in runs if not (undo and run.started_at is not None)]
+    columns = {"status": "terminated", "finished_at": clock.now(), **status.NOT_WAITING}
+    for chunk in alarms.chunks(runs):
+        approvals.cancel_pending(chunk, "The run was terminated.")
+        wakeups.after_ending(chunk)
+    for chunk in alarms.chunks(ended):
+        status.move_all([(run, columns | slots.LEAVING | {"undoing": False}) for run in chunk])
+        wakeups.withdraw(chunk, Signal.REVOKE)
+    for chunk in alarms.chunks(undoing):
+        # A step under way may still be recorded, so that it is undone too. The slot is kept.
+        status.move_all([(run, columns | {"undoing": True}) for run in chunk])
+        wakeups.withdraw(chunk, Signal.CANCEL)
+        alarms.add_all([wakeups.wake_up(run) for run in chunk])
+
+
+def retry(run: WorkflowRun) -> None:
+    def apply(row: WorkflowRun) -> None:
+        steps = StepRecord.objects.filter(run_id=row.pk)
+        if steps.filter(is_undo=True).exists():
+            raise InvalidTransition(
+                f"The run {row} has undone its steps, so it cannot go on. Use restart()."
+            )
+        if row.failed_step is not None:
+            # The items that a `map` had finished stay recorded.
+            steps.filter(position=row.failed_step).exclude(status="complete").erase()
+            approvals.forget(row, step_position=row.failed_step)
+        steps.filter(status="retrying").erase()
+        _start_again(row)
+
+    _control(run, "retry", apply)
+
+
+def restart(run: WorkflowRun, from_step: str | None) -> None:
+    name = None if from_step is None else check_name(from_step, "from_step")
+
+    def apply(row: WorkflowRun) -> None:
+        position = 0 if name is None else _position_to_restart_from(row, name)
+        StepRecord.objects.filter(run_id=row.pk, position__gte=position).erase()
+        approvals.forget(row, step_position__gte=position)
+        _start_again(row, salt=uuid.uuid4().hex, encoded_progress="null")
+
+    _control(run, "restart", apply)
+
+
+def _position_to_restart_from(run: WorkflowRun, name: str) -> int:
+    steps = StepRecord.objects.filter(run_id=run.pk).order_by("position")
+    done = list(steps.values_list("name", "occurrence", "position", "is_undo"))
+    positions = {(step, n): position for step, n, position, is_undo in done if not is_undo}
+    if (name, 0) not in positions:
+        hint = suggest(name, [step for step, _ in positions])
+        raise InvalidArgument(f"The run {run} has recorded no step {quoted(name)}.{hint}")
+    for step, occurrence, _, is_undo in reversed(done):
+        if is_undo and positions[step, occurrence] < positions[name, 0]:
+            raise InvalidTransition(
+                f"The earlier step {quoted(step)} has been undone. Restart from there, or before."
+            )
+    return positions[name, 0]
+
+
+def _start_again(run: WorkflowRun, **columns: Any) -> None:
+    status.move(
+        run,
+        status="queued",
+        encoded_result="null",
+        error=None,
+        traceback="",
+        failed_step=None,
+        finished_at=None,
+        **slots.entering(run.workflow, run.concurrency_key),
+        **columns,
+    )
+    wakeups.set_going(run)
+
+
+def _with_descendants(locked: Sequence[WorkflowRun]) -> list[WorkflowRun]:
+    """Lock the whole family. A child is made under its parent's lock, so none can slip in."""
+    family = {run.pk: run for run in locked}
+    generation = list(family)
+    while generation:
+        children: dict[int, WorkflowRun] = {}
+        for parents in alarms.chunks(generation):
+            for ids in WorkflowRun.objects.filter(parent_id__in=parents).id_pages():
+                children |= status.lock_all(pk for pk in ids if pk not in family)
+        family |= children
+        generation = list(children)
+    return list(family.values())
+
+
+def _control(run: WorkflowRun, control: str, apply: Callable[[WorkflowRun], None]) -> None:
+    def transact() -> WorkflowRun:
+        row = status.lock_for(run, control)
+        apply(row)
+        return row
+
+    vars(run).update(vars(write(transact)))

@@ -1,0 +1,73 @@
+"""Deletes runs, with their steps, events and tags. Their approvals stay on record."""
+
+from collections.abc import Collection
+from functools import partial
+
+from django.db.models import Q
+
+from django_agents.approvals import record as approvals
+from django_agents.basics.errors import InvalidTransition
+from django_agents.engine.writing import write
+from django_agents.models import Alarm, Approval, RunEvent, RunTag, StepRecord, WorkflowRun
+from django_agents.models.alarm import Signal
+from django_agents.models.base import Rows
+from django_agents.models.run import FINISHED, UNFINISHED
+from django_agents.workflows import controls, reports, status, wakeups
+
+# An errored parent may be retried, and then ask for its child's result.
+NEEDS_CHILDREN = [*UNFINISHED, "errored"]
+
+
+def deletable(runs: Rows[WorkflowRun]) -> Rows[WorkflowRun]:
+    """Those of `runs` that have finished, and whose parent has no more use for them."""
+    is_needed = Q(parent__status__in=NEEDS_CHILDREN)
+    return runs.filter(status__in=FINISHED, undoing=False).exclude(is_needed)
+
+
+def delete(run: WorkflowRun) -> int:
+    def apply() -> int:
+        row = status.lock_for(run, "delete")
+        if not deletable(WorkflowRun.objects.filter(pk=row.pk)).exists():
+            raise InvalidTransition(f"The run {row} is still needed by its parent, {row.parent}.")
+        return _erase([row.pk])
+
+    return write(apply)
+
+
+def delete_finished(runs: Rows[WorkflowRun]) -> int:
+    """Delete what can be, in small transactions."""
+    return sum(write(partial(delete_page, ids)) for ids in deletable(runs).id_pages())
+
+
+def delete_page(ids: Collection[int], *, await_hooks: bool = False) -> int:
+    """Delete those that are still deletable once they are locked."""
+    page = WorkflowRun.objects.filter(pk__in=ids)
+    list(page.order_by("pk").locked().values_list("pk"))
+    unwanted = set(deletable(page).values_list("pk", flat=True))
+    if await_hooks:
+        hooks = Alarm.objects.filter(lookup__in=map(reports.hook_lookup, unwanted))
+        unwanted.difference_update(hooks.values_list("subject_id", flat=True))
+    return _erase(unwanted)
+
+
+def destroy(runs: Rows[WorkflowRun]) -> None:
+    """End and delete `runs`, in the caller's transaction."""
+    for ids in runs.id_pages():
+        page = list(status.lock_all(ids).values())
+        controls.terminate_families(page, undo=False)
+        undoing = [run for run in page if run.undoing]
+        wakeups.after_ending(undoing)
+        wakeups.withdraw(undoing, Signal.REVOKE)
+        _erase(ids)
+
+
+def _erase(ids: Collection[int]) -> int:
+    if not ids:
+        return 0
+    runs = WorkflowRun.objects.filter(pk__in=ids)
+    approvals.cancel_pending(runs.only("pk"), "The run was deleted.")
+    Approval.objects.filter(run_id__in=ids).update(run=None)
+    WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
+    for model in (StepRecord, RunEvent, RunTag):
+        model.objects.filter(run_id__in=ids).erase()
+    return runs.erase()

@@ -1,0 +1,87 @@
+"""Steps whose effect is on the app's own tables, and commits with their record."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from django_agents import state
+from django_agents.basics import plain_json, values
+from django_agents.basics.errors import AgentsError
+from django_agents.basics.failures import Failure, storable
+from django_agents.basics.retry import Retry
+from django_agents.live import frames
+from django_agents.live.publishing import publish_event
+from django_agents.models import StepRecord
+from django_agents.schedules import hooks
+from django_agents.workflows import records, reports, starting
+from django_agents.workflows.attempting import Policy, perform
+from django_agents.workflows.replay import Replay
+
+if TYPE_CHECKING:
+    from django_agents.workflows.workflow import Workflow
+
+
+def start_child(replay: Replay, name: str, cls: "type[Workflow]", payload: Any) -> str:
+    child = starting.build(cls, replay.run.address, payload)
+    child.parent_id = replay.run.pk
+
+    def start() -> str:
+        return values.encode(starting.add(child).workflow_id)
+
+    child_id: str = replay.result_of(_once(replay, name, "start_workflow", start))
+    return child_id
+
+
+def report_complete(replay: Replay, result: Any) -> None:
+    _tell_agent(replay, "report_complete", "on_workflow_complete", values.encode(result, "result"))
+    replay.has_reported_completion = True
+
+
+def report_error(replay: Replay, error: object) -> None:
+    is_exception = isinstance(error, BaseException)
+    text = Failure.of(error).text if is_exception else storable(str(error), 2000)  # type: ignore[arg-type]
+    _tell_agent(replay, "report_error", "on_workflow_error", values.encode(text))
+    replay.reported_errors.add(text)
+
+
+def send_event(replay: Replay, event: Any) -> None:
+    run = replay.run
+    plain = plain_json.decode(plain_json.encode(event, "event", plain_json.MAX_STATE_BYTES))
+    encoded = values.encode(plain, "event")
+
+    def send() -> str:
+        if run.address is not None:
+            publish_event(run.address, frames.workflow_event(run, plain))
+        hooks.call_later([reports.hook_for(run, "on_workflow_event", encoded)])
+        return encoded
+
+    _once(replay, "send_event()", "send_event", send)
+
+
+def change_agent_state(replay: Replay, kind: str, how: state.Change) -> None:
+    agent = replay.workflow.agent
+    if agent is None:
+        raise AgentsError(f"step.{kind} needs an agent. Start the run with agent.run_workflow().")
+    stored: list[str] = []
+    # A refusal by `validate_state` is recorded as the step's failure, so a replay sees it too.
+    policy = Policy(Retry(attempts=1), replay.timeout, is_atomic=True)
+    record = replay.reach(f"{kind}()", kind)
+    perform(replay, record, policy, lambda: stored.append(state.apply(agent, how)))
+    for encoded in stored:
+        with replay.own_writes():
+            state.announce(agent, encoded)
+
+
+def _tell_agent(replay: Replay, kind: str, hook: str, encoded: str) -> None:
+    def tell() -> str:
+        hooks.call_later([reports.hook_for(replay.run, hook, encoded)])
+        return encoded
+
+    _once(replay, f"{kind}()", kind, tell)
+
+
+def _once(replay: Replay, name: str, kind: str, effect: Callable[[], str]) -> StepRecord:
+    record = replay.reach(name, kind)
+    if record.is_settled:
+        return record
+    replay.go_live(record)
+    return replay.transact(lambda: records.complete(record, effect()))

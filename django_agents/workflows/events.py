@@ -1,0 +1,58 @@
+"""Events sent to a run. The run's lock orders their sending and their reading."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db.models import F
+
+from django_agents.basics import values
+from django_agents.basics.errors import LimitExceeded
+from django_agents.basics.names import check_name
+from django_agents.database.clock import clock
+from django_agents.engine.writing import write
+from django_agents.models import RunEvent, WorkflowRun
+from django_agents.models.run import FINISHED
+from django_agents.workflows import status, wakeups
+
+MOST_UNREAD = 25_000
+
+
+def deliver(run: WorkflowRun, type: str, payload: Any, key: str | None) -> bool:
+    event = RunEvent(
+        run_id=run.pk,
+        type=check_name(type, "type"),
+        key=None if key is None else check_name(key, "key"),
+        encoded_payload=values.encode(payload, "payload"),
+    )
+
+    def add() -> bool:
+        row = status.lock_all([run.pk]).get(run.pk)
+        if row is None or row.status in FINISHED:
+            return False
+        if key is not None and RunEvent.objects.filter(run_id=run.pk, key=event.key).exists():
+            return False
+        if row.unread_events >= MOST_UNREAD:
+            raise LimitExceeded(
+                f"The run {row} has {MOST_UNREAD:,} unread events, which is the limit. "
+                "Let it catch up before sending more."
+            )
+        event.created_at = clock.now()
+        RunEvent.objects.insert(event)
+        status.move(row, unread_events=row.unread_events + 1)
+        # Always, even if it is running: it may have looked already and be about to park.
+        wakeups.nudge(row)
+        return True
+
+    return write(add)
+
+
+def consume(run: WorkflowRun, types: Sequence[str], sent_by: datetime | None) -> RunEvent | None:
+    """Take the oldest unread event of one of these types from a locked run."""
+    unread = RunEvent.objects.filter(run_id=run.pk, consumed__in=[False], type__in=types)
+    event: RunEvent | None = unread.order_by("id").first()
+    if event is None or (sent_by is not None and event.created_at > sent_by):
+        return None
+    RunEvent.objects.filter(pk=event.pk).update(consumed=True)
+    WorkflowRun.objects.filter(pk=run.pk).update(unread_events=F("unread_events") - 1)
+    return event

@@ -1,0 +1,137 @@
+"""Runs workflows: replays the code against the record, and goes on from where that ends."""
+
+from typing import Any
+
+from django_agents import methods, registry
+from django_agents.attempts import encode_result
+from django_agents.basics.errors import ReplayError, WorkflowFailedError
+from django_agents.engine.claim import Claim
+from django_agents.engine.handlers import Handler, is_blameless, register
+from django_agents.engine.writes import Outcome
+from django_agents.engine.writing import write
+from django_agents.models import Alarm
+from django_agents.workflows import outcomes, status, wakeups
+from django_agents.workflows.attempting import undo_all
+from django_agents.workflows.replay import Replay
+from django_agents.workflows.signals import EndOfRecord, Interrupted, Park, Yield
+from django_agents.workflows.step import Step
+from django_agents.workflows.stray_writes import warn_of_stray_writes
+from django_agents.workflows.workflow import WorkflowEvent
+
+
+class RunHandler(Handler):
+    merges = True
+
+    def execute(self, claim: Claim) -> Outcome:
+        alarm = claim.alarm
+        workflow = registry.workflows.get(alarm.callback)()
+        if alarm.address is not None:
+            workflow.agent = methods.agent_for(alarm)
+        begin = outcomes.Begin(claim)
+        claim.commit(begin)
+        if begin.run is None:
+            return Outcome(claim)
+        replay = workflow._replay = Replay(claim, begin.run, workflow, begin.is_new)
+        try:
+            return _play(replay)
+        except Park as park:
+            return outcomes.parked(claim, park.waiting_for, park.wakes_at)
+        except Yield:
+            return self.hand_back(claim)
+        except Interrupted as interruption:
+            raise interruption.error from None
+        except ReplayError as error:
+            # Nothing is undone, so that the run can be retried once the code is mended.
+            return outcomes.errored(claim, error)
+
+    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+        return outcomes.errored(claim, error)
+
+    def hand_back(self, claim: Claim, **changes: int) -> Outcome:
+        return outcomes.handed_back(claim, **changes)
+
+    def describe(self, alarm: Alarm) -> str:
+        return outcomes.describe(alarm)
+
+
+def _play(replay: Replay) -> Outcome:
+    run = replay.run
+    event = WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)
+    result = "null"
+    error: BaseException | None = None
+    replay.watch_own_code()
+    try:
+        with warn_of_stray_writes(replay):
+            result = encode_result(replay.execution.call(replay.workflow.run, event, Step(replay)))
+    except BaseException as escaped:
+        error = escaped
+    replay.claim.check()
+    replay.check_not_swallowed(error)
+    if isinstance(error, EndOfRecord):
+        replay.ending = error = None
+    elif error is not None and (error is replay.ending or is_blameless(replay.claim, error)):
+        raise error
+
+    if error is not None or run.undoing:
+        return _unwind(replay, error)
+    return outcomes.Ended(
+        replay.claim,
+        {"status": "complete", "encoded_result": result},
+        tells_agent=not replay.has_reported_completion,
+        drops_approvals=_has_open_approval(replay),
+    )
+
+
+def _unwind(replay: Replay, error: BaseException | None) -> Outcome:
+    """End a run that has failed or was terminated, after undoing its steps."""
+    run = replay.run
+    columns: dict[str, Any] = {"error": run.error, "traceback": run.traceback}
+    if error is not None and not run.undoing:
+        failed_step = _blame(replay, error)
+        columns = outcomes.error_columns(error) | {"failed_step": failed_step}
+        if replay.undos:
+            # From here on no replay may go forward, even if a deploy mends the error.
+            write(lambda: _begin_undoing(replay, columns), replay.execution)
+            run.undoing = True
+    undo_all(replay)
+    text = columns["error"] or ""
+    was_reported = not replay.reported_errors.isdisjoint([text, text.partition(": ")[2]])
+    return outcomes.Ended(
+        replay.claim,
+        {"status": "errored", **columns},
+        tells_agent=not was_reported,
+        drops_approvals=run.undoing and _has_open_approval(replay),
+        failure=error or (WorkflowFailedError(text) if text else None),
+    )
+
+
+def _begin_undoing(replay: Replay, columns: dict[str, Any]) -> None:
+    row = status.lock_all([replay.run.pk]).get(replay.run.pk)
+    if row is None or row.status != "running":
+        replay.unwind(Yield())
+    status.move(row, undoing=True, **columns)
+
+
+def _blame(replay: Replay, error: BaseException) -> int | None:
+    """The position of the step that `retry()` should give fresh attempts."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is earlier for earlier in seen):
+        for raised, position in replay.raised:
+            if raised is link:
+                # Only now, since a replay could not show the workflow the original exception.
+                raised.__cause__ = raised.__cause__ or replay.causes.get(position)
+                return position
+        seen.append(link)
+        link = link.__cause__ or link.__context__
+    failed_last = replay.raised and replay.raised[-1][1] == replay.last_position
+    return replay.last_position if failed_last else None
+
+
+def _has_open_approval(replay: Replay) -> bool:
+    """A deploy can remove the wait that a run was in."""
+    steps = replay.history.values()
+    return any(step.kind == "wait_for_approval" and not step.is_settled for step in steps)
+
+
+register(RunHandler(), wakeups.RUN_TYPE)

@@ -1,0 +1,203 @@
+"""How a run's claim begins, and how it can end."""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, Self
+
+from django_agents.approvals import record as approvals
+from django_agents.basics.errors import WorkflowRejectedError
+from django_agents.basics.failures import Failure
+from django_agents.basics.names import printable
+from django_agents.database.clock import clock
+from django_agents.engine import alarms
+from django_agents.engine.claim import Claim
+from django_agents.engine.writes import Outcome, Write
+from django_agents.models import Alarm, StepRecord, WorkflowRun
+from django_agents.models.alarm import Signal, Stage
+from django_agents.schedules import hooks
+from django_agents.workflows import records, reports, slots, status, wakeups
+
+logger = logging.getLogger("django_agents")
+
+
+def describe(alarm: Alarm) -> str:
+    return printable(f"{alarm.callback} {alarm.key}")
+
+
+def _may_go_on(run: WorkflowRun) -> bool:
+    return (run.status in status.ACTIVE and run.admitted) or (
+        run.status == "terminated" and run.undoing
+    )
+
+
+class RunWrite(Write):
+    run: WorkflowRun | None = None
+    needs_whole_row = False
+
+    @classmethod
+    def lock(cls, writes: Sequence[Self]) -> None:
+        ids = [write.claim.alarm.subject_id for write in writes]
+        runs = status.lock_all(ids, whole=cls.needs_whole_row)
+        for write in writes:
+            write.run = runs.get(write.claim.alarm.subject_id or 0)
+
+    @classmethod
+    def current(cls, writes: Sequence[Self]) -> list[tuple[Self, WorkflowRun]]:
+        """Drop the writes of runs that were paused, ended or deleted under them."""
+        for write in writes:
+            if write.run and (write.claim.signal != Signal.NONE or not _may_go_on(write.run)):
+                write.run = None
+        return [(write, write.run) for write in writes if write.run is not None]
+
+
+class Begin(RunWrite):
+    """Loads the run and marks it as running. `run` stays None if there is nothing to do."""
+
+    needs_whole_row = True
+    is_new = False
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        now = clock.now()
+        moves, timers = [], []
+        for write, run in cls.current(writes):
+            write.is_new = run.started_at is None
+            columns: dict[str, Any] = dict(status.NOT_WAITING)
+            if run.status != "terminated":
+                columns["status"] = "running"
+            if write.is_new:
+                columns["started_at"] = now
+            if run.wakes_at is not None:
+                timers.append(run.lane)
+            moves.append((run, columns))
+        status.move_all(moves)
+        # The replay sets the next timer, if it needs one.
+        stale = Alarm.objects.filter(lane__in=timers, stage=Stage.SLEEPING, type=wakeups.RUN_TYPE)
+        Alarm.objects.filter(pk__in=list(stale.values_list("pk", flat=True))).erase()
+
+
+class Suspended(RunWrite, Outcome):
+    """The run goes on later."""
+
+    def __init__(
+        self,
+        claim: Claim,
+        changes: dict[str, Any] | None,
+        columns: dict[str, Any],
+        *,
+        record: StepRecord | None = None,
+        log: Callable[[], None] | None = None,
+    ) -> None:
+        super().__init__(claim, changes)
+        self.columns = columns
+        self.record = record
+        self._log = log
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        records.store([write.record for write in writes if write.record is not None])
+        status.move_all(
+            [
+                (run, write.columns | ({"status": run.status} if run.is_finished else {}))
+                for write, run in cls.current(writes)
+            ]
+        )
+
+    def log(self) -> None:
+        subject = describe(self.claim.alarm)
+        if self._log is not None:
+            self._log()
+        elif self.run is None:
+            logger.info("%s stopped, as it was paused or ended", subject)
+        elif self.run.waiting_for:
+            logger.info("%s waits for %s", subject, printable(self.run.waiting_for))
+        else:
+            logger.info("%s stopped, and will go on from its last step", subject)
+
+
+def _ringing(at: datetime | None) -> dict[str, Any] | None:
+    if at is None:
+        return None
+    return alarms.due(at) | {"scheduled_for": at, "losses": 0, "outages": 0}
+
+
+def parked(claim: Claim, waiting_for: str, wakes_at: datetime | None) -> Outcome:
+    columns = {"status": "waiting", "waiting_for": waiting_for, "wakes_at": wakes_at}
+    return Suspended(claim, _ringing(wakes_at), columns)
+
+
+def handed_back(claim: Claim, **changes: int) -> Outcome:
+    return Suspended(claim, {"stage": Stage.READY, **changes}, {"status": "queued"})
+
+
+def timed_out(claim: Claim, record: StepRecord, log: Callable[[], None]) -> Outcome:
+    """The step's thread is lost, so a fresh replay decides what follows."""
+    return Suspended(claim, _ringing(clock.now()), {"status": "queued"}, record=record, log=log)
+
+
+class Ended(RunWrite, Outcome):
+    def __init__(
+        self,
+        claim: Claim,
+        columns: dict[str, Any],
+        *,
+        tells_agent: bool = True,
+        drops_approvals: bool = False,
+        failure: BaseException | None = None,
+    ) -> None:
+        super().__init__(claim)
+        self.columns = columns
+        self.tells_agent = tells_agent
+        self.drops_approvals = drops_approvals
+        self._failure = failure
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        ending = cls.current(writes)
+        shared = {"finished_at": clock.now(), "undoing": False} | slots.LEAVING | status.NOT_WAITING
+        wakeups.after_ending(run for _, run in ending)
+        dropping = [run for write, run in ending if write.drops_approvals]
+        approvals.cancel_pending(dropping, "The run ended without it.")
+        moves = []
+        for write, run in ending:
+            if run.status == "terminated":  # Only its undoing has ended, and no hook follows.
+                moves.append((run, shared | {"finished_at": run.finished_at}))
+            else:
+                moves.append((run, shared | write.columns))
+                write.failure = write._failure
+        status.move_all(moves)
+        hooks.call_later(_hook(run) for write, run in ending if write.tells_agent)
+
+    def log(self) -> None:
+        subject, run = describe(self.claim.alarm), self.run
+        if run is None:
+            logger.info("%s stopped, as it was paused or ended", subject)
+        elif run.status == "terminated":
+            logger.info("%s is terminated and undone", subject, exc_info=self._failure)
+        elif run.status == "complete":
+            logger.info("%s is complete", subject)
+        elif isinstance(self.failure, WorkflowRejectedError):  # A person's choice is no fault.
+            logger.info("%s was rejected: %s", subject, printable(str(self.failure)))
+        else:
+            logger.error(
+                "%s errored: %s", subject, printable(run.error or ""), exc_info=self.failure
+            )
+
+
+def _hook(run: WorkflowRun) -> Alarm | None:
+    if run.status == "complete":
+        return reports.hook_for(run, "on_workflow_complete", run.encoded_result)
+    if run.status == "errored":
+        return reports.error_hook_for(run, run.error or "")
+    return None
+
+
+def error_columns(error: BaseException) -> dict[str, Any]:
+    failure = Failure.of(error)
+    return {"error": failure.text, "traceback": failure.traceback}
+
+
+def errored(claim: Claim, error: BaseException) -> Outcome:
+    """End a run whose code cannot be replayed, and so cannot say what to undo."""
+    return Ended(claim, {"status": "errored", **error_columns(error)}, failure=error)

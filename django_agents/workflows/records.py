@@ -1,0 +1,101 @@
+"""Making and storing step records."""
+
+import copy
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Self
+
+from django_agents.attempts import Setback
+from django_agents.database.clock import clock
+from django_agents.engine.claim import Claim
+from django_agents.engine.writes import Write
+from django_agents.models import StepRecord
+from django_agents.models.step import StepKey
+
+CHANGING = [
+    "status",
+    "attempts",
+    "encoded_facts",
+    "encoded_result",
+    "error_type",
+    "error_message",
+    "traceback",
+    "wakes_at",
+    "finished_at",
+]
+# A result above this gets a statement of its own: MySQL refuses one above its packet size.
+LARGE = 10_000
+
+
+# Each of these gives a copy. The original stands until the copy is committed.
+
+
+def _changed(record: StepRecord, facts: dict[str, Any], **columns: Any) -> StepRecord:
+    changed = copy.copy(record)
+    if facts:
+        columns["encoded_facts"] = json.dumps(record.facts | facts)
+    vars(changed).update(columns)
+    return changed
+
+
+def waiting(record: StepRecord, until: datetime | None, **facts: Any) -> StepRecord:
+    return _changed(record, facts, status="waiting", wakes_at=until)
+
+
+def complete(record: StepRecord, encoded_result: str = "null", **facts: Any) -> StepRecord:
+    return _changed(
+        record,
+        facts,
+        status="complete",
+        attempts=record.attempts + 1,
+        encoded_result=encoded_result,
+        wakes_at=None,
+        finished_at=clock.now(),
+    )
+
+
+def failed(
+    record: StepRecord, error_type: str, message: str, traceback: str = "", **facts: Any
+) -> StepRecord:
+    return _changed(
+        record,
+        facts,
+        status="failed",
+        attempts=record.attempts + 1,
+        error_type=error_type,
+        error_message=message,
+        traceback=traceback,
+        wakes_at=None,
+        finished_at=clock.now(),
+    )
+
+
+def set_back(record: StepRecord, setback: Setback) -> StepRecord:
+    failure = setback.failure
+    record = failed(record, failure.type, failure.message, failure.traceback)
+    if setback.retry_at is None:
+        return record
+    return _changed(record, {}, status="retrying", wakes_at=setback.retry_at, finished_at=None)
+
+
+def store(records: Sequence[StepRecord]) -> None:
+    for record in records:
+        record.pk = None  # The key finds the row.
+    large = [record for record in records if len(record.encoded_result) > LARGE]
+    small = [record for record in records if len(record.encoded_result) <= LARGE]
+    for batch in (small, *([record] for record in large)):
+        StepRecord.objects.upsert(batch, unique=["run", *StepKey._fields], update=CHANGING)
+
+
+class RecordStep(Write):
+    order = 10
+    is_progress = True
+
+    def __init__(self, claim: Claim, record: StepRecord) -> None:
+        super().__init__(claim)
+        self.record = record
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        store([write.record for write in writes])

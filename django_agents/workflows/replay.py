@@ -1,0 +1,234 @@
+"""One pass of a worker through a run's code, and the rules that keep it true to the record."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from django.db import Error, connections
+
+from django_agents.attempts import timeout_error
+from django_agents.basics.errors import LimitExceeded, ReplayError, UnreadableValue
+from django_agents.basics.names import check_name, quoted
+from django_agents.basics.options import check_timeout
+from django_agents.database.clock import clock
+from django_agents.engine import alarms
+from django_agents.engine.claim import Claim
+from django_agents.engine.context import Execution
+from django_agents.engine.deadline import Deadline
+from django_agents.engine.writes import Outcome
+from django_agents.engine.writing import write
+from django_agents.live.streams import Stream
+from django_agents.models import StepRecord, WorkflowRun
+from django_agents.models.step import WHOLE, StepKey
+from django_agents.workflows import outcomes, records, status
+from django_agents.workflows.signals import EndOfRecord, Interrupted, Unwind, Yield
+
+if TYPE_CHECKING:
+    from django_agents.workflows.attempting import Undo
+    from django_agents.workflows.workflow import Workflow
+
+MOST_STEPS = 25_000
+
+
+def _open_transactions() -> int:
+    return sum(len(current.atomic_blocks) for current in connections.all(initialized_only=True))
+
+
+class Replay:
+    def __init__(self, claim: Claim, run: WorkflowRun, workflow: "Workflow", is_new: bool) -> None:
+        self.claim = claim
+        self.run = run
+        self.workflow = workflow
+        self.history: dict[StepKey, StepRecord] = {}
+        if not is_new:
+            stored = StepRecord.objects.filter(run_id=run.pk)
+            self.history = {record.key: record for record in stored}
+        self.undos: list[Undo] = []
+        # What the agent has been told, so that the run's end does not tell it again.
+        self.has_reported_completion = False
+        self.reported_errors: set[str] = set()
+        # The exceptions that failed steps have raised, with the position of each step.
+        self.raised: list[tuple[Exception, int]] = []
+        self.causes: dict[int, BaseException] = {}
+        self.last_position: int | None = None
+        # Once set, this is how the pass ends, whatever the run's code does about it.
+        self.ending: Unwind | ReplayError | None = None
+        self.step_under_way: StepRecord | None = None
+        self.is_writing = False
+
+        self._occurrences: Counter[str] = Counter()
+        self._positions = 1 + max((r.position for r in self.history.values()), default=-1)
+        self._ahead = sum(key.item == WHOLE and not key.is_undo for key in self.history)
+        self._thread = threading.current_thread()
+        self._outer_transactions = _open_transactions()
+        self.timeout = check_timeout(workflow.timeout)
+        self.deadline = Deadline.after(self.timeout)
+        self.execution = Execution(
+            claim,
+            identity=("run", run.salt),
+            scheduled_for=run.created_at,
+            deadline=self.deadline,
+            stream=Stream(None),  # Outside a step, each replay would stream it again.
+        )
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self._ahead > 0
+
+    def reach(self, name: str, kind: str) -> StepRecord:
+        """The record of the step that the code has come to. A new one has no status yet."""
+        name = check_name(name, "A step's name")
+        self._check_position(name)
+        key = StepKey(name, self._occurrences[name])
+        self._occurrences[name] += 1
+        record = self.history.get(key)
+        if record is None:
+            self.check_room_for(1)
+            record = self.blank(key, kind)
+        elif record.kind == kind:
+            self._ahead -= 1
+        else:
+            self.refuse(
+                f"The step {quoted(name)} was recorded by step.{record.kind}, and the code now "
+                f"calls step.{kind}. Give the new step a name of its own, then retry the run."
+            )
+        self.last_position = record.position
+        return record
+
+    def blank(self, key: StepKey, kind: str, position: int | None = None) -> StepRecord:
+        if position is None:
+            position, self._positions = self._positions, self._positions + 1
+        return StepRecord(
+            run_id=self.run.pk,
+            kind=kind,
+            position=position,
+            started_at=clock.now(),
+            **key._asdict(),
+        )
+
+    def check_room_for(self, more: int) -> None:
+        if len(self.history) + more > MOST_STEPS and not self.run.undoing:
+            raise LimitExceeded(
+                f"A run can have {MOST_STEPS:,} steps, counting the items of a map. "
+                "Split the work into child workflows, or use a fiber."
+            )
+
+    def go_live(self, record: StepRecord) -> None:
+        """Called before a step does anything that is not on record."""
+        self._ahead = 0
+        if self.run.undoing and not record.is_undo:
+            self.unwind(EndOfRecord())
+        self.claim.check()
+        if self.claim.stopping:
+            self.unwind(Yield())
+
+    def save(self, record: StepRecord) -> StepRecord:
+        """Record a step that changes nothing else, in the group commit."""
+        with self.engine_work():
+            self.claim.commit(records.RecordStep(self.claim, record))
+        return self.saved(record)
+
+    def transact(self, action: Callable[[], StepRecord]) -> StepRecord:
+        """Record a step together with its effects, under the run's lock."""
+
+        def apply() -> StepRecord:
+            run = status.lock_all([self.run.pk]).get(self.run.pk)
+            if run is None or run.status != "running":
+                self.unwind(Yield())
+            record = action()
+            records.store([record])
+            if record.is_settled:
+                alarms.note_progress([self.claim])
+            return record
+
+        with self.engine_work():
+            # Waiting for a lock is no fault of the run's.
+            self.claim.watch(None, self.timed_out)
+            record = write(apply, self.execution)
+        self.watch_own_code()
+        return self.saved(record)
+
+    def saved(self, record: StepRecord) -> StepRecord:
+        self.history[record.key] = record
+        if record.is_settled and record.item == WHOLE and not record.is_undo:
+            self.claim.host.passed(self.claim, record.name)
+        return record
+
+    def result_of(self, record: StepRecord) -> Any:
+        """Read from the stored text, so that the first pass sees just what a replay will."""
+        try:
+            return record.result
+        except UnreadableValue as error:
+            self.unwind(Interrupted(error))
+
+    def fail(self, record: StepRecord, error: Exception) -> NoReturn:
+        self.raised.append((error, record.position))
+        raise error
+
+    def unwind(self, ending: Unwind) -> NoReturn:
+        self.ending = ending
+        raise ending
+
+    def refuse(self, message: str) -> NoReturn:
+        self.ending = ReplayError(message)
+        raise self.ending
+
+    def watch_own_code(self) -> None:
+        """The code between two steps has the class's timeout too."""
+        self.deadline.start_over()
+        self.claim.watch(self.deadline, self.timed_out)
+
+    @contextmanager
+    def own_writes(self) -> Iterator[None]:
+        """Writes in here are the app's own, and earn no warning."""
+        was_writing, self.is_writing = self.is_writing, True
+        try:
+            yield
+        finally:
+            self.is_writing = was_writing
+
+    @contextmanager
+    def engine_work(self) -> Iterator[None]:
+        try:
+            with self.own_writes():
+                yield
+        except (Error, UnreadableValue) as error:
+            self.unwind(Interrupted(error))
+
+    def check_not_swallowed(self, escaping: BaseException | None) -> None:
+        """Make the pass end as it must, unless `escaping` is on its way to do so."""
+        ending = self.ending
+        if ending is None or ending is escaping:
+            return
+        if isinstance(ending, Unwind):
+            self.refuse(
+                "run() caught the signal with which a step suspends the run, or raised something "
+                "else while it passed. Catch `Exception`, never `BaseException` or everything."
+            )
+        raise ending
+
+    def _check_position(self, name: str) -> None:
+        if self.ending is not None:
+            # A `finally` block may try a step while the signal passes. That step must wait too.
+            self.check_not_swallowed(sys.exception())
+            raise self.ending
+        if self.step_under_way is not None:
+            self.refuse(
+                f"The step {quoted(name)} was called inside the step "
+                f"{quoted(self.step_under_way.name)}. Call steps one after another, from run()."
+            )
+        if threading.current_thread() is not self._thread:
+            self.refuse(f"The step {quoted(name)} was called on another thread. Use step.map.")
+        if _open_transactions() > self._outer_transactions:
+            self.refuse(
+                f"The step {quoted(name)} was called inside transaction.atomic(), whose rollback "
+                "could not take the record back. Use step.atomic."
+            )
+
+    def timed_out(self) -> Outcome:
+        error = timeout_error(self.timeout)
+        error.add_note("This was the code of run() between two steps.")
+        return outcomes.errored(self.claim, error)

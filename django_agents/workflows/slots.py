@@ -1,0 +1,70 @@
+"""Concurrency keys: how many runs of one class and key are admitted at once.
+
+Slots are given out by an alarm in the key's own lane. So one decision is made at a time, in the
+order of starting, and no caller's transaction ever waits for a key.
+"""
+
+from typing import Any
+
+from django_agents import registry
+from django_agents.basics.address import lane_for
+from django_agents.basics.names import printable
+from django_agents.engine import alarms
+from django_agents.engine.claim import Claim
+from django_agents.engine.context import Execution
+from django_agents.engine.handlers import Handler, register
+from django_agents.engine.writes import HandBack, Outcome, PutOff
+from django_agents.engine.writing import write
+from django_agents.models import Alarm, WorkflowRun
+from django_agents.workflows import status, wakeups
+
+LEAVING = {"slot_group": None}
+WAITING_FOR = "a free slot of its concurrency key"
+
+
+def entering(label: str, key: str | None) -> dict[str, Any]:
+    """The columns of a run that starts, or starts again. Runs without a key share their slots."""
+    cls = registry.workflows.find(label)
+    if cls is None or cls.concurrency is None:
+        return {"slot_group": None, "admitted": True, "waiting_for": ""}
+    group = lane_for("slots", label, key or "")
+    return {"slot_group": group, "admitted": False, "waiting_for": WAITING_FOR}
+
+
+class AdmissionHandler(Handler):
+    merges = True
+
+    def execute(self, claim: Claim) -> Outcome:
+        alarm = claim.alarm
+        limit = registry.workflows.get(alarm.callback).concurrency
+        execution = Execution(claim, identity=(), scheduled_for=alarm.scheduled_for)
+        admitted = write(lambda: _admit(alarm.lane, limit), execution)
+        return HandBack(claim) if admitted == alarms.CHUNK else Outcome(claim)
+
+    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+        # Runs depend on it, and it calls no user's code, so it is never dropped.
+        outcome = PutOff(claim, self.describe(claim.alarm), repr(error))
+        outcome.changes = (outcome.changes or {}) | {"losses": 0}
+        return outcome
+
+    def describe(self, alarm: Alarm) -> str:
+        return f"The admission of {printable(alarm.callback)} runs"
+
+
+def _admit(group: int, limit: int | None) -> int:
+    rivals = WorkflowRun.objects.filter(slot_group=group)
+    free = alarms.CHUNK
+    if limit is not None:
+        free = min(free, limit - rivals.filter(admitted__in=[True]).count())
+    waiting = rivals.filter(admitted__in=[False], status="queued").order_by("id")
+    count = 0
+    # One that is paused or ended just now drops out of `waiting`, and the next takes its place.
+    while count < free and (ids := list(waiting.values_list("pk", flat=True)[: free - count])):
+        runs = [run for run in status.lock_all(ids).values() if run.status == "queued"]
+        status.move_all([(run, {"admitted": True, "waiting_for": ""}) for run in runs])
+        alarms.add_all([wakeups.wake_up(run) for run in runs])
+        count += len(runs)
+    return count
+
+
+register(AdmissionHandler(), wakeups.ADMISSION_TYPE)

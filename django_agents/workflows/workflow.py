@@ -1,0 +1,117 @@
+"""The class that users write their processes in."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from asgiref.sync import sync_to_async
+from django.forms import BaseForm
+
+from django_agents import registry
+from django_agents.basics.durations import Duration
+from django_agents.basics.errors import AgentsError, InvalidType
+from django_agents.basics.options import check_count, check_work_defaults
+from django_agents.basics.retry import Retry
+from django_agents.basics.twins import twin
+from django_agents.engine.context import keep_alive
+from django_agents.engine.deadline import KeepAlive
+from django_agents.models import WorkflowRun
+from django_agents.workflows import reports, starting
+
+if TYPE_CHECKING:
+    from django_agents.workflows.replay import Replay
+    from django_agents.workflows.step import Step
+
+
+@dataclass(frozen=True)
+class WorkflowEvent:
+    """What started a run. It is the same on every replay."""
+
+    payload: Any
+    workflow_id: str
+    created_at: datetime
+    version: int
+
+
+class Workflow:
+    """A durable process.
+
+    What you call on `step` is recorded, and never repeats. What you call on `self` repeats on
+    every replay.
+    """
+
+    retry: ClassVar[Retry] = Retry(5, delay=10)
+    timeout: ClassVar[Duration | None] = "10 minutes"
+    queue_name: ClassVar[str] = "default"
+    priority: ClassVar[int] = 0
+    concurrency: ClassVar[int | None] = None
+    retention: ClassVar[Mapping[str, Duration | None] | Duration | None] = {}
+    version: ClassVar[int] = 1
+    forms: ClassVar[Sequence[type[BaseForm]]] = ()
+
+    # The handle of the agent that started the run, or None.
+    agent: Any = None
+
+    _label: ClassVar[str]
+    _replay: "Replay | None" = None
+
+    def __init_subclass__(cls, label: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        name = cls.__name__
+        if inspect.iscoroutinefunction(cls.run) or inspect.isgeneratorfunction(cls.run):
+            raise InvalidType(
+                f"{name}.run must be a plain `def` without `yield`. Its steps may be `async def`."
+            )
+        check_work_defaults(cls)
+        check_count(cls.version, f"{name}.version", least=0, most=2**31 - 1)
+        is_list = isinstance(cls.forms, list | tuple)
+        if not is_list or not all(
+            isinstance(f, type) and issubclass(f, BaseForm) for f in cls.forms
+        ):
+            raise InvalidType(f"{name}.forms must be a list of Django form classes.")
+        cls._label = registry.workflows.add(label, cls)
+
+    def run(self, event: WorkflowEvent, step: "Step") -> Any:
+        """The process. What it returns is the run's result."""
+
+    @classmethod
+    def start(
+        cls,
+        payload: Any = None,
+        *,
+        workflow_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        concurrency_key: str | None = None,
+        priority: int | None = None,
+    ) -> WorkflowRun:
+        """Start a run that belongs to no agent."""
+        return starting.start(cls, None, payload, workflow_id, metadata, concurrency_key, priority)
+
+    @classmethod
+    async def astart(cls, payload: Any = None, **options: Any) -> WorkflowRun:
+        """The async form of `start`."""
+        return await sync_to_async(cls.start)(payload, **options)
+
+    def report_progress(self, progress: Any) -> None:
+        """Show plain JSON to the agent's clients and in the admin. Also fine in async code."""
+        reports.report_progress(self._running(), progress)
+
+    def broadcast_to_clients(self, message: Any) -> None:
+        """Send plain JSON to the agent's clients, as it is."""
+        if self.agent is not None:
+            with self._running().own_writes():
+                self.agent.broadcast(message)
+
+    def keep_alive(self) -> KeepAlive:
+        """Hold off the timeout, until the result is called or its `with` block ends."""
+        return keep_alive()
+
+    areport_progress = twin(report_progress)
+    abroadcast_to_clients = twin(broadcast_to_clients)
+
+    def _running(self) -> "Replay":
+        if self._replay is None:
+            raise AgentsError("This workflow is not running. Begin a run with start().")
+        return self._replay
