@@ -11,7 +11,7 @@ DATABASE := $(or $(TEST_DATABASE),sqlite)
 # $(call groups,a b) names the files that say "these groups of pyproject.toml are installed".
 groups = $(patsubst %,$(VENV)/.group-%,$(filter-out sqlite,$(1)))
 
-.PHONY: help demo test test-integration lint format bench ci
+.PHONY: help demo test test-slow test-integration lint format bench ci
 .NOTPARALLEL:
 
 help: ## List these commands
@@ -21,7 +21,10 @@ demo: $(call groups,demo) ## Run the example shop on SQLite (PORT=8000)
 	@exec $(BIN)/python example_project/manage.py demo --port $(PORT)
 
 test: $(call groups,test $(DATABASE)) ## Run the tests on SQLite, or on TEST_DATABASE=postgresql or mysql
-	$(PYTEST) -m "not ($(INTEGRATION))" $(ARGS)
+	$(PYTEST) -m "not (slow or $(INTEGRATION))" $(ARGS)
+
+test-slow: $(call groups,test $(DATABASE)) ## Run the tests that take seconds each, on the same choice of database
+	$(PYTEST) -m "slow and not ($(INTEGRATION))" $(ARGS)
 
 test-integration: $(call groups,test integration $(DATABASE)) ## Run the tests that need Chromium, Redis or Node
 	$(PYTEST) -m "$(INTEGRATION)" $(ARGS)
