@@ -1,0 +1,79 @@
+"""What a benchmark's `run(bench)` is given. Its module is imported once Django is set up."""
+
+import os
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import django
+from django.core.management import call_command
+from django.db import connection, connections
+
+from tests.support.processes import Processes
+from tests.support.workers import Workers
+
+# The workers of tests poll fast and time out early. These are the app's own defaults.
+DEFAULT_SETTINGS = {"WORKER_TIMEOUT": 30, "POLL_INTERVAL": None}
+
+
+class Bench:
+    def __init__(self, scale, repeats, directory):
+        self.scale = scale
+        self.repeats = repeats
+        self.directory = directory  # for scratch files
+        self.vendor = connection.vendor
+        self.processes = Processes(directory)
+        self.workers = Workers(self.processes)
+        self.has_missed = False
+
+    def size(self, full):
+        return max(1, round(full * self.scale))
+
+    def start_worker(self, *arguments, settings=None, **options):
+        """A real worker with default settings. Takes what `Workers.start` takes."""
+        settings = DEFAULT_SETTINGS | (settings or {})
+        return self.workers.start(*arguments, settings=settings, **options)
+
+    def reset(self):
+        """End all processes and empty all tables."""
+        self.processes.kill_all()
+        call_command("flush", interactive=False, verbosity=0)
+
+    def report(self, what, figure, *, target=None, met=None):
+        """Print one line. With a `target`, `met` says whether the figure reaches it."""
+        verdict = "" if target is None else f"{'met' if met else 'MISSED'}: {target}"
+        self.has_missed |= target is not None and not met
+        print(f"  {what:<62} {figure:>22}  {verdict}".rstrip(), flush=True)
+
+
+def process_status(pid):
+    """A process's resident memory in MiB, its threads, and the CPU seconds that it has used."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    status = dict(line.split(":", 1) for line in lines)
+    stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return {
+        "memory": int(status["VmRSS"].split()[0]) / 1024,
+        "threads": int(status["Threads"]),
+        "cpu": (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK"),
+    }
+
+
+def main(name, scale, repeats):
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    django.setup()
+    original = connection.settings_dict["NAME"]
+    connection.creation.create_test_db(verbosity=0, autoclobber=True)
+    with tempfile.TemporaryDirectory() as directory:
+        bench = Bench(float(scale), int(repeats), Path(directory))
+        try:
+            import_module(f"tests.benchmarks.{name}").run(bench)
+        finally:
+            bench.processes.kill_all()
+            connections.close_all()
+            connection.creation.destroy_test_db(original, verbosity=0)
+    sys.exit(bench.has_missed)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
