@@ -93,6 +93,7 @@ class Migration(migrations.Migration):
                     django_agents.models.fields.ExactTextField(max_length=200, verbose_name="name"),
                 ),
                 ("encoded_state", models.TextField(null=True)),
+                ("has_state", models.BooleanField(default=False)),
                 ("used_at", models.DateTimeField(verbose_name="last changed")),
             ],
             options={
@@ -101,7 +102,10 @@ class Migration(migrations.Migration):
                 "abstract": False,
                 "default_permissions": ("view", "change", "delete"),
                 "base_manager_name": "objects",
-                "indexes": [models.Index(fields=["used_at"], name="agents_instance_by_use")],
+                "indexes": [
+                    models.Index(fields=["used_at"], name="agents_instance_by_use"),
+                    models.Index(fields=["has_state", "used_at"], name="agents_instance_to_prune"),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -281,6 +285,9 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(
                         fields=["agent_label", "agent_name", "status"], name="agents_fiber_of_agent"
+                    ),
+                    models.Index(
+                        fields=["key", "agent_name", "status"], name="agents_fiber_by_key"
                     ),
                     models.Index(fields=["status", "id"], name="agents_fiber_by_status"),
                     models.Index(fields=["status", "finished_at"], name="agents_fiber_by_end"),
@@ -701,6 +708,12 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workflowrun",
             index=models.Index(fields=["status", "finished_at"], name="agents_run_by_end"),
+        ),
+        migrations.AddIndex(
+            model_name="workflowrun",
+            index=models.Index(
+                fields=["status", "workflow", "finished_at", "id"], name="agents_run_to_prune"
+            ),
         ),
         migrations.AddIndex(
             model_name="workflowrun",
