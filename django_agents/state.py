@@ -104,6 +104,6 @@ def _read_to_edit(agent: "Agent") -> Any:
 def _store(agent: "Agent", state: Any, source: Any) -> str:
     encoded = encode(state)
     call_hook(agent.validate_state, plain_json.decode(encoded), source)
-    AgentInstance.objects.filter(pk=agent._address.id).update(encoded_state=encoded)
+    AgentInstance.objects.filter(pk=agent._address.id).update(encoded_state=encoded, has_state=True)
     publish_state(agent._address, frames.state(plain_json.decode(encoded)), source)
     return encoded

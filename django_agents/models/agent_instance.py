@@ -21,6 +21,7 @@ class AgentInstance(Table):
     label = ExactTextField(_("agent"), max_length=100)
     name = ExactTextField(_("name"), max_length=200)
     encoded_state = models.TextField(null=True)  # NULL stands for the class's `initial_state`.
+    has_state = models.BooleanField(default=False)  # The same fact, in a form that can be indexed.
     used_at = models.DateTimeField(_("last changed"))
 
     objects = AgentInstanceRows.as_manager()  # type: ignore[misc]
@@ -29,7 +30,10 @@ class AgentInstance(Table):
         verbose_name = _("agent")
         verbose_name_plural = _("agents")
         default_permissions = ("view", "change", "delete")
-        indexes = [models.Index(name="agents_instance_by_use", fields=["used_at"])]
+        indexes = [
+            models.Index(name="agents_instance_by_use", fields=["used_at"]),
+            models.Index(name="agents_instance_to_prune", fields=["has_state", "used_at"]),
+        ]
 
     def __str__(self) -> str:
         return str(self.address)

@@ -13,6 +13,7 @@ from django_agents import registry
 from django_agents.basics.durations import Duration
 from django_agents.basics.errors import AgentsError, InvalidType
 from django_agents.basics.options import check_count, check_work_defaults
+from django_agents.basics.periods import read_periods
 from django_agents.basics.retry import Retry
 from django_agents.basics.twins import twin
 from django_agents.engine.context import keep_alive
@@ -65,6 +66,7 @@ class Workflow:
                 f"{name}.run must be a plain `def` without `yield`. Its steps may be `async def`."
             )
         check_work_defaults(cls)
+        read_periods(cls.retention, f"{name}.retention")
         check_count(cls.version, f"{name}.version", least=0, most=2**31 - 1)
         is_list = isinstance(cls.forms, list | tuple)
         if not is_list or not all(
