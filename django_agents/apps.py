@@ -12,6 +12,6 @@ class DjangoAgentsConfig(AppConfig):
 
     def ready(self) -> None:
         # Importing these gives the engine its handlers.
-        for module in ("schedules.handler", "fibers.handler", "workflows.handler"):
-            import_module(f"django_agents.{module}")
+        for layer in ("schedules", "fibers", "workflows", "retention"):
+            import_module(f"django_agents.{layer}.handler")
         autodiscover_modules("agents")

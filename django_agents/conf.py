@@ -10,6 +10,7 @@ from django.core.signals import setting_changed
 
 from django_agents.basics.durations import to_timedelta
 from django_agents.basics.errors import InvalidArgument, InvalidType
+from django_agents.basics.periods import Periods, read_periods
 
 T = TypeVar("T")
 
@@ -17,7 +18,12 @@ DEFAULTS: Mapping[str, Any] = {
     "APPROVAL_EMAILS": False,
     "MAX_VALUE_BYTES": 4 * 1024 * 1024,
     "POLL_INTERVAL": None,
-    "RETENTION": {},
+    "RETENTION": {
+        "complete": "7 days",
+        "errored": "30 days",
+        "terminated": "30 days",
+        "approvals": "365 days",
+    },
     "SITE_URL": "",
     "WORKER_TIMEOUT": 30,
 }
@@ -43,8 +49,16 @@ class Conf:
         return None if self._raw("POLL_INTERVAL") is None else self._period("POLL_INTERVAL")
 
     @cached_property
-    def retention(self) -> Mapping[str, Any]:
-        return self._read("RETENTION", dict)
+    def retention(self) -> Periods:
+        what, keys = 'DJANGO_AGENTS["RETENTION"]', list(DEFAULTS["RETENTION"])
+        defaults = read_periods(DEFAULTS["RETENTION"], what, keys)
+        given = self._raw("RETENTION")
+        # A bare None keeps everything. A bare period leaves the approval record its own.
+        return (
+            dict.fromkeys(keys)
+            if given is None
+            else {**defaults, **read_periods(given, what, keys)}
+        )
 
     @cached_property
     def site_url(self) -> str:

@@ -1,0 +1,157 @@
+"""How the workers and their work are doing. No query here grows with the history."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django_agents.database.clock import clock
+from django_agents.database.counting import MOST_COUNTED, bounded_count
+from django_agents.engine.handlers import describe
+from django_agents.engine.writes import PutOff
+from django_agents.models import Approval, Fiber, Worker, WorkflowRun
+from django_agents.models.alarm import Alarm, Stage
+
+__all__ = ["MOST_COUNTED", "OVERDUE", "PutOffWork", "QueueHealth", "Snapshot", "snapshot"]
+
+OVERDUE = timedelta(minutes=5)
+RECENT = timedelta(days=1)
+# How much of the front of the line is read. Past that, each queue is asked on its own.
+SAMPLE = 1_000
+MOST_QUEUES = 100
+MOST_CAUSES = 20
+
+
+@dataclass(frozen=True)
+class QueueHealth:
+    """A queue with due work. Work that waits for its turn in a lane is not late, nor counted."""
+
+    name: str
+    due: int
+    oldest_due_at: datetime
+    lateness: timedelta
+    workers: int  # The live ones that take this queue.
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.lateness > OVERDUE
+
+
+@dataclass(frozen=True)
+class PutOffWork:
+    """Work that the workers cannot do, for one cause."""
+
+    because: str
+    count: int
+    example: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A count that equals `MOST_COUNTED` means that many or more."""
+
+    taken_at: datetime
+    workers: list[Worker]  # The live ones.
+    running: int
+    queues: list[QueueHealth]  # The latest first.
+    put_off: list[PutOffWork]
+    errored_runs: int  # In the last day.
+    errored_fibers: int  # In the last day.
+    failed_schedules: int  # With hooks; all that are still kept.
+    pending_approvals: int
+
+
+def snapshot() -> Snapshot:
+    now = clock.now()
+    workers = list(Worker.objects.alive(now).order_by("started_at"))
+    recently_errored = {"status": "errored", "finished_at__gte": now - RECENT}
+    return Snapshot(
+        taken_at=now,
+        workers=workers,
+        running=bounded_count(Alarm.objects.filter(stage=Stage.CLAIMED)),
+        queues=_queues(now, [worker for worker in workers if not worker.runs_apart]),
+        put_off=_put_off(now),
+        errored_runs=bounded_count(WorkflowRun.objects.filter(**recently_errored)),
+        errored_fibers=bounded_count(Fiber.objects.filter(**recently_errored)),
+        failed_schedules=bounded_count(Alarm.objects.filter(stage=Stage.FAILED)),
+        pending_approvals=bounded_count(Approval.objects.pending()),
+    )
+
+
+def _queues(now: datetime, workers: list[Worker]) -> list[QueueHealth]:
+    counts: Counter[str] = Counter()
+    oldest: dict[str, datetime] = {}
+    for name, count, due_at in (*_in_line(), *_not_yet_in_line(now)):
+        counts[name] += count
+        oldest[name] = min(due_at, oldest.get(name, due_at))
+    return [
+        QueueHealth(
+            name=name,
+            due=min(counts[name], MOST_COUNTED),
+            oldest_due_at=due_at,
+            lateness=max(now - due_at, timedelta()),
+            workers=sum(not worker.queues or name in worker.queues for worker in workers),
+        )
+        for name, due_at in sorted(oldest.items(), key=lambda item: item[1])
+    ]
+
+
+def _in_line() -> list[tuple[str, int, datetime]]:
+    ready = Alarm.objects.filter(stage=Stage.READY)
+    front = list(ready.order_by("due_at").values_list("queue", "due_at")[:SAMPLE])
+    if len(front) < SAMPLE:
+        return [(name, 1, due_at) for name, due_at in front]
+    return [
+        (name, bounded_count(ready.filter(queue=name)), min(heads))
+        for name in dict.fromkeys([front[0][0], *_queue_names()])
+        if (heads := list(_heads(name)))
+    ]
+
+
+def _not_yet_in_line(now: datetime) -> list[tuple[str, int, datetime]]:
+    """Any worker would have moved these into the line, so there are many only if none is awake."""
+    due = Alarm.objects.filter(stage=Stage.SLEEPING, due_at__lte=now).order_by("due_at")
+    return [(name, 1, due_at) for name, due_at in due.values_list("queue", "due_at")[:MOST_COUNTED]]
+
+
+def _queue_names() -> list[str]:
+    """One hop through the index for each."""
+    in_order = Alarm.objects.order_by("queue").values_list("queue", flat=True)
+    names = list(in_order[:1])
+    while 0 < len(names) < MOST_QUEUES and (more := in_order.filter(queue__gt=names[-1])[:1]):
+        names += more
+    return names
+
+
+def _heads(queue: str) -> Iterator[datetime]:
+    """The earliest due time at each priority, since the index sorts by priority first."""
+    for long_lived in (False, True):
+        line = Alarm.objects.filter(queue=queue, stage=Stage.READY, long_lived__in=[long_lived])
+        heads = line.order_by("rank", "due_at").values_list("rank", "due_at")
+        head = heads.first()
+        while head is not None:
+            yield head[1]
+            head = heads.filter(rank__gt=head[0]).first()
+
+
+def _put_off(now: datetime) -> list[PutOffWork]:
+    """Such work is never far from due, so only the near future is read."""
+    counts: Counter[str] = Counter()
+    examples: dict[str, int] = {}
+    for stage in (Stage.SLEEPING, Stage.READY):
+        near = Alarm.objects.filter(stage=stage, due_at__lte=now + PutOff.LONGEST)
+        last = near.order_by("due_at").values_list("due_at", flat=True)[MOST_COUNTED:].first()
+        window = near if last is None else near.filter(due_at__lte=last)
+        found = window.exclude(put_off_because="").values_list("pk", "put_off_because")
+        for pk, because in found[:MOST_COUNTED]:
+            counts[because] += 1
+            examples.setdefault(because, pk)
+    causes = counts.most_common(MOST_CAUSES)
+    alarms = Alarm.objects.defer("encoded_payload").in_bulk(
+        [examples[cause] for cause, _ in causes]
+    )
+    return [
+        PutOffWork(because, min(count, MOST_COUNTED), describe(alarm))
+        for because, count in causes
+        if (alarm := alarms.get(examples[because])) is not None
+    ]

@@ -1,0 +1,132 @@
+"""Retention inside `runagents`.
+
+There is no leader. Each worker looks now and then, with a few reads, whether anything has had its
+time, and only then sets an alarm. Whoever claims it sweeps for a moment and puts it back in line.
+"""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import timedelta
+
+from django.utils import translation
+
+from django_agents.basics.failures import Failure
+from django_agents.database.clock import clock
+from django_agents.database.transactions import engine_transaction
+from django_agents.engine import alarms
+from django_agents.engine.claim import Claim
+from django_agents.engine.handlers import Handler, register
+from django_agents.engine.writes import HandBack, Outcome, PutOff
+from django_agents.models.alarm import Alarm, Stage
+from django_agents.retention import chores, policy
+from django_agents.retention.cleanup import Cleanup
+from django_agents.retention.rule import Rule
+from django_agents.retention.sweep import Sweep, summary
+
+logger = logging.getLogger("django_agents")
+
+LOOK_SECONDS = 60
+# If any period is shorter than this, workers look at every heartbeat.
+SHORT_PERIOD = timedelta(minutes=10)
+SHORTEST_TURN_SECONDS = 1.0
+LONGEST_TURN_SECONDS = 20.0
+
+
+class Swept(Outcome):
+    def __init__(self, claim: Claim, sweep: Sweep) -> None:
+        super().__init__(claim)
+        self.sweep = sweep
+
+    def log(self) -> None:
+        if self.claim.alarm.type == chores.CLEANUP_TYPE:
+            logger.info("The cleanup is done. Deleted %s", summary(self.sweep.deleted))
+        elif self.sweep.deleted:
+            # Routine: on a busy site it happens every minute.
+            logger.debug("Retention deleted %s", summary(self.sweep.deleted))
+
+
+class Failed(PutOff):
+    """The sweep starts afresh, after a wait that grows for as long as the trouble lasts."""
+
+    def __init__(self, claim: Claim, subject: str, error: Exception) -> None:
+        super().__init__(claim, subject, Failure.of(error).text)
+        self.changes = (self.changes or {}) | {"losses": 0, "encoded_record": "{}"}
+        self.cause = error
+
+    def log(self) -> None:
+        if self.because != self.claim.alarm.put_off_because:
+            logger.error("%s failed, and will be tried again", self.subject, exc_info=self.cause)
+
+
+class RetentionHandler(Handler):
+    def __init__(self) -> None:
+        self._looked_at = -math.inf
+
+    def declares(self) -> list[str]:
+        return policy.declarations()
+
+    def attend(self, is_starting: bool) -> None:
+        is_recent = time.monotonic() - self._looked_at < LOOK_SECONDS
+        if is_recent and not is_starting and policy.shortest_period() >= SHORT_PERIOD:
+            return
+        self._looked_at = time.monotonic()
+        standing = list(chores.existing().only("type", "stage", "queue"))
+        for alarm in standing:
+            _keep_within_reach(alarm, is_starting)
+        is_set = any(alarm.type == chores.PRUNE_TYPE for alarm in standing)
+        if not is_set and any(rule.is_due() for rule in _automatic_rules()):
+            with engine_transaction():
+                chores.add(chores.PRUNE_TYPE)
+
+    def execute(self, claim: Claim) -> Outcome:
+        alarm = claim.alarm
+        make_rules: Callable[[], list[Rule]] = _automatic_rules
+        if alarm.type == chores.CLEANUP_TYPE:
+            make_rules = Cleanup.carried_by(alarm).rules
+        elif chores.existing().filter(type=alarm.type, pk__lt=alarm.pk).exists():
+            return Outcome(claim)  # Two workers set one at the same moment.
+        sweep = Sweep(**json.loads(alarm.encoded_record))
+        # A long line means rare turns, which must be longer for pruning to keep up.
+        waited = (clock.now() - alarm.due_at).total_seconds()
+        ends_at = time.monotonic() + min(
+            max(waited / 5, SHORTEST_TURN_SECONDS), LONGEST_TURN_SECONDS
+        )
+        with translation.override(None):  # The nouns are for the log.
+            for _ in sweep.batches(make_rules):
+                if claim.stopping or time.monotonic() >= ends_at:
+                    record = json.dumps(asdict(sweep))
+                    return HandBack(
+                        claim, **alarms.due(), encoded_record=record, losses=0, outages=0
+                    )
+        return Swept(claim, sweep)
+
+    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+        return Failed(claim, self.describe(claim.alarm), error)
+
+    def describe(self, alarm: Alarm) -> str:
+        return "A cleanup" if alarm.type == chores.CLEANUP_TYPE else "Retention"
+
+
+def _automatic_rules() -> list[Rule]:
+    return policy.automatic(clock.now())
+
+
+def _keep_within_reach(alarm: Alarm, is_starting: bool) -> None:
+    """Follow the workers to another queue. New code, or `--once`, also gets a fresh start."""
+    if alarm.stage == Stage.CLAIMED:
+        return
+    changes: dict[str, object] = {}
+    if (queue := chores.served_queue()) != alarm.queue:
+        changes["queue"] = queue
+    if is_starting and alarm.type == chores.PRUNE_TYPE:
+        changes |= {**alarms.due(), "encoded_record": "{}"}
+    if changes:
+        with engine_transaction():
+            Alarm.objects.filter(pk=alarm.pk).exclude(stage=Stage.CLAIMED).update(**changes)
+
+
+register(RetentionHandler(), chores.PRUNE_TYPE, chores.CLEANUP_TYPE)

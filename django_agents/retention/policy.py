@@ -1,0 +1,103 @@
+"""Decides how long each thing is kept, and so which rules a sweep follows."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+
+from django_agents import registry
+from django_agents.basics.periods import STATUSES, Periods, read_periods
+from django_agents.conf import conf
+from django_agents.models import Worker, WorkflowRun
+from django_agents.models.alarm import Stage
+from django_agents.retention import tables
+from django_agents.retention.rule import Rule
+
+DEAD_WORKERS = timedelta(minutes=30)
+UNUSED_INSTANCES = timedelta(days=7)
+FIBER_STATUSES = {"complete": "complete", "errored": "errored", "terminated": "cancelled"}
+
+DECLARATION = "retention:"
+
+
+def overrides() -> dict[str, Periods]:
+    """The `retention` of each workflow in this process's code that has one."""
+    found = {
+        cls._label: read_periods(cls.retention, f"{cls.__name__}.retention")
+        for cls in registry.workflows
+    }
+    return {label: periods for label, periods in found.items() if periods}
+
+
+def declarations() -> list[str]:
+    return [DECLARATION + label for label in overrides()]
+
+
+def left_to_others() -> set[str]:
+    """Workflows whose own `retention` only other workers know, as in a rolling deploy."""
+    declared = {
+        item.removeprefix(DECLARATION)
+        for items in Worker.objects.values_list("declares", flat=True)
+        for item in items
+        if item.startswith(DECLARATION)
+    }
+    return {label for label in declared if registry.workflows.find(label) is None}
+
+
+def shortest_period() -> timedelta:
+    everyones = [conf.retention, *overrides().values()]
+    periods = [period for own in everyones for period in own.values() if period is not None]
+    return min(periods, default=timedelta.max)
+
+
+def automatic(now: datetime, statuses: list[str] | None = None) -> list[Rule]:
+    """The project's policy: for every table, or for finished work in `statuses` alone."""
+    periods = conf.retention
+    work = finished_work(now, statuses or STATUSES, periods, overrides())
+    if statuses:
+        return work
+    rules: list[Rule] = [
+        tables.DeadWorkers(now - DEAD_WORKERS),
+        *work,
+        tables.UnusedInstances(now - UNUSED_INSTANCES, has_state__in=[False], encoded_state=None),
+    ]
+    if (period := periods["approvals"]) is not None:
+        rules.append(tables.Approvals(now - period, run=None))
+    return rules
+
+
+def finished_work(
+    now: datetime, statuses: list[str], periods: Periods, own: dict[str, Periods]
+) -> list[Rule]:
+    """The rules for runs, fibers and failed schedules. `own` holds the periods of workflows."""
+    own = own | {label: dict.fromkeys(STATUSES) for label in left_to_others()}
+    rules: list[Rule] = []
+    leaving_parents = Q(pk__in=[])
+    # Errored runs go first, which frees their children.
+    for status in sorted(statuses, key=lambda status: status != "errored"):
+        cutoffs = {
+            label: now - period
+            for label, oldest in _oldest_by_class(status)
+            if (period := own.get(label, {}).get(status, periods[status])) is not None
+            and oldest <= now - period
+        }
+        if status == "errored":
+            for label, cutoff in cutoffs.items():
+                leaving_parents |= Q(parent__workflow=label, parent__finished_at__lte=cutoff)
+        for label, cutoff in cutoffs.items():
+            rules.append(tables.Runs(cutoff, leaving_parents, status=status, workflow=label))
+        if (period := periods[status]) is not None:
+            rules.append(tables.Fibers(now - period, status=FIBER_STATUSES[status]))
+            if status == "errored":
+                rules.append(tables.FailedAlarms(now - period, stage=Stage.FAILED))
+    return rules
+
+
+def _oldest_by_class(status: str) -> Iterator[tuple[str, datetime]]:
+    """One hop through the index for each class, so that runs which are kept cost nothing."""
+    runs = WorkflowRun.objects.filter(status=status, finished_at__isnull=False)
+    heads = runs.order_by("workflow", "finished_at").values_list("workflow", "finished_at")
+    head = heads.first()
+    while head is not None and head[1] is not None:
+        yield head[0], head[1]
+        head = heads.filter(workflow__gt=head[0]).first()

@@ -1,0 +1,85 @@
+"""One range of an index whose rows have had their time, and how to delete a batch of it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from django.db.models import BooleanField, ExpressionWrapper, Q
+
+from django_agents.database.counting import bounded_count
+from django_agents.engine.writing import write
+from django_agents.models.base import Rows, Table
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+BATCH = 500
+
+
+class Batch(NamedTuple):
+    deleted: int
+    spared: int
+    # Where the next batch begins, as plain JSON; None after the last one.
+    place: list[Any] | None
+
+
+class Rule:
+    model: ClassVar[type[Table]]
+    noun: ClassVar["StrOrPromise"]
+    # The column that a period counts from. An index serves `rows` in this order.
+    since: ClassVar[str]
+
+    def __init__(self, cutoff: datetime, **columns: Any) -> None:
+        self.name = repr([self.model.__name__, *columns.values()])
+        self.condition = Q(**columns, **{f"{self.since}__lte": cutoff})
+
+    @property
+    def table(self) -> Rows[Any]:
+        return Rows(self.model)
+
+    @property
+    def rows(self) -> Rows[Any]:
+        return self.table.filter(self.condition)
+
+    def is_due(self) -> bool:
+        return bool(self.rows.order_by(self.since).values_list("pk")[:1])
+
+    def count(self, most: int) -> int:
+        return bounded_count(self.rows, most)
+
+    def prune(self, place: list[Any] | None) -> Batch:
+        """Delete one batch. Going on from `place` passes the rows that were spared only once."""
+        page = list(self.after(place).values_list(self.since, "pk")[:BATCH])
+        ids = [pk for _, pk in page]
+        deleted = sum(write(partial(self._take, part)) for part in self.portions(ids) if part)
+        following = [page[-1][0].isoformat(), ids[-1]] if len(page) == BATCH else None
+        return Batch(deleted, len(page) - deleted, following)
+
+    def after(self, place: list[Any] | None) -> Rows[Any]:
+        rows = self.rows.order_by(self.since, "pk")
+        if place is None:
+            return rows
+        moment, pk = datetime.fromisoformat(place[0]), place[1]
+        is_later = Q(**{f"{self.since}__gt": moment}) | Q(pk__gt=pk)
+        return rows.filter(is_later, **{f"{self.since}__gte": moment})
+
+    def portions(self, ids: list[Any]) -> Sequence[list[Any]]:
+        """Which of a batch to delete, split into transactions. Nothing is locked yet."""
+        return [ids]
+
+    def erase(self, ids: list[Any]) -> int:
+        """Delete these locked rows, and whatever goes with them."""
+        return self.table.filter(pk__in=ids).erase()
+
+    def _take(self, ids: list[Any]) -> int:
+        # Locked by primary key alone: on MySQL, a search locks the rows that it merely passes.
+        # A row that someone else holds is in use, and waits for the next sweep.
+        free = self.table.filter(pk__in=ids).order_by("pk").locked(skip=True)
+        locked = list(free.values_list("pk", flat=True))
+        # Asked again under the lock, since it may have been retried or restarted meanwhile.
+        # As a column and not as a filter, which would tempt the planner away from the key.
+        verdict = ExpressionWrapper(self.condition, BooleanField())
+        verdicts = self.table.filter(pk__in=locked).values_list("pk", verdict)
+        due = [pk for pk, is_due in verdicts if is_due]
+        return self.erase(due) if due else 0

@@ -1,0 +1,122 @@
+"""What it takes to prune each table."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.database.counting import bounded_count
+from django_agents.engine import rescue
+from django_agents.models import (
+    AgentInstance,
+    Alarm,
+    Approval,
+    ApprovalEntry,
+    Approver,
+    Fiber,
+    RunEvent,
+    StepRecord,
+    Worker,
+    WorkflowRun,
+)
+from django_agents.models.run import UNFINISHED
+from django_agents.models.schedule import HOOK_TYPE
+from django_agents.retention.rule import Rule
+from django_agents.workflows import deleting
+
+# A transaction takes fewer runs when they have more steps or events than this between them.
+MOST_DEPENDENTS = 5_000
+
+
+class Runs(Rule):
+    """The runs of one class and status, with their steps, events and tags."""
+
+    model = WorkflowRun
+    noun = _("workflow runs")
+    since = "finished_at"
+
+    def __init__(self, cutoff: datetime, leaving_parents: Q, **columns: Any) -> None:
+        super().__init__(cutoff, **columns)
+        self.holds_children = columns["status"] in deleting.NEEDS_CHILDREN
+        self._leaving_parents = leaving_parents
+
+    def count(self, most: int) -> int:
+        # An errored parent holds its children only until it goes itself.
+        is_held = Q(parent__status__in=UNFINISHED) | (
+            Q(parent__status="errored") & ~self._leaving_parents
+        )
+        return bounded_count(self.rows.filter(undoing=False).exclude(is_held), most)
+
+    def portions(self, ids: list[int]) -> Sequence[list[int]]:
+        free = deleting.deletable(self.table.filter(pk__in=ids))
+        return _light_portions(list(free.values_list("pk", flat=True)))
+
+    def erase(self, ids: list[int]) -> int:
+        return deleting.delete_page(ids, await_hooks=True)
+
+
+def _light_portions(ids: list[int]) -> list[list[int]]:
+    is_light = len(ids) <= 1 or all(
+        bounded_count(model.objects.filter(run_id__in=ids), MOST_DEPENDENTS) < MOST_DEPENDENTS
+        for model in (StepRecord, RunEvent)
+    )
+    half = len(ids) // 2
+    return [ids] if is_light else _light_portions(ids[:half]) + _light_portions(ids[half:])
+
+
+class Fibers(Rule):
+    model = Fiber
+    noun = _("fibers")
+    since = "finished_at"
+
+    def erase(self, ids: list[int]) -> int:
+        return Fiber.objects.filter(pk__in=ids).delete()[0]  # It spares those with hooks to run.
+
+
+class FailedAlarms(Rule):
+    """Schedules and hooks that failed for good. `due_at` is when they did."""
+
+    model = Alarm
+    noun = _("failed schedules")
+    since = "due_at"
+
+
+class Approvals(Rule):
+    """Settled approvals whose run is gone, with their record and their approvers."""
+
+    model = Approval
+    noun = _("approvals")
+    since = "decided_at"
+
+    def erase(self, ids: list[int]) -> int:
+        owners = Approval.objects.filter(pk__in=ids).only("agent_label", "agent_name")
+        hooks = Alarm.objects.filter(
+            lane__in={owner.address.lane for owner in owners if owner.address},
+            type=HOOK_TYPE,
+            callback__in=["on_approval_requested", "on_approval_escalated"],
+            subject_id__in=ids,
+        )
+        unwanted = list(set(ids).difference(hooks.values_list("subject_id", flat=True)))
+        for model in (ApprovalEntry, Approver):
+            model.objects.filter(approval_id__in=unwanted).erase()
+        return super().erase(unwanted)
+
+
+class DeadWorkers(Rule):
+    model = Worker
+    noun = _("dead workers")
+    since = "expires_at"
+
+    def portions(self, ids: list[int]) -> Sequence[list[int]]:
+        # A rescue reads the row, to learn whether the worker ran a crash suspect apart.
+        return [list(set(ids) - rescue.holders())]
+
+
+class UnusedInstances(Rule):
+    """Rows that only ever served as a lock. Taking the lock again makes a new one."""
+
+    model = AgentInstance
+    noun = _("unused agents")
+    since = "used_at"
