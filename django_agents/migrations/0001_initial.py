@@ -548,6 +548,7 @@ class Migration(migrations.Migration):
                 ("quorum", models.IntegerField(default=1, verbose_name="quorum")),
                 ("names_approvers", models.BooleanField(default=False)),
                 ("encoded_escalations", models.TextField(default="[]")),
+                ("encoded_cancel_on", models.TextField(default="[]")),
                 ("expires_at", models.DateTimeField(null=True, verbose_name="expires")),
                 (
                     "status",
