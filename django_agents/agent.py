@@ -1,6 +1,5 @@
 """The agent: a named, stateful owner of schedules, workflow runs and fibers."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -39,7 +38,7 @@ from django_agents.models.schedule import SCHEDULE_TYPES
 from django_agents.schedules import controls as schedules
 from django_agents.schedules import creating
 from django_agents.schedules.creating import Options
-from django_agents.schedules.declaring import declared_on
+from django_agents.schedules.declaring import Declared, declarations_of
 from django_agents.schedules.timing import Interval, Once, When, Zone, read_when
 from django_agents.workflows import queries, starting
 from django_agents.workflows.queries import Statuses
@@ -61,15 +60,14 @@ class Agent(AgentHooks):
     priority: ClassVar[int] = 0
 
     _label: ClassVar[str]
-    _declaring_methods: ClassVar[dict[str, object]]
+    _declarations: ClassVar[dict[str, tuple[Declared, ...]]]
 
     def __init_subclass__(cls, label: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         check_work_defaults(cls)
         check_timeout(cls.hung_timeout, f"{cls.__name__}.hung_timeout")
         stored_state.encode(cls.initial_state, f"{cls.__name__}.initial_state")
-        members = inspect.getmembers_static(cls, inspect.isfunction)
-        cls._declaring_methods = {name: method for name, method in members if declared_on(method)}
+        cls._declarations = declarations_of(cls)
         cls._label = registry.agents.add(label, cls)
 
     def __init__(self, name: str = "default") -> None:
@@ -201,8 +199,9 @@ class Agent(AgentHooks):
         """Cancel by id or by key. Returns whether there was such a schedule."""
         if (id is None) == (key is None):
             raise InvalidArgument("cancel_schedule takes an id or a key, and not both.")
-        which = {"pk": check_id(id, "id")} if key is None else {"key": check_name(key, "key")}
-        return schedules.cancel(Schedule.objects.of(self._address).filter(**which)) > 0
+        if key is not None:
+            return schedules.cancel_by_key(self._address, check_name(key, "key")) > 0
+        return schedules.cancel(self.get_schedules().filter(pk=check_id(id, "id"))) > 0
 
     # Workflows
 

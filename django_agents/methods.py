@@ -40,10 +40,24 @@ def name_of(agent: "Agent", callback: object) -> str:
     )
 
 
-def accepts(method: Callable[..., Any], count: int) -> bool:
-    """Whether `method` can be called with this many arguments."""
-    function = getattr(method, "__func__", None)
-    return _accepts(method, count) if function is None else _accepts(function, count + 1)
+def check_callback(cls: type, name: str) -> None:
+    _refuse_generator(cls, name)
+    if not accepts(cls, name, 1) and not accepts(cls, name, 0):
+        raise InvalidType(
+            f"{cls.__name__}.{name} must take the payload or nothing. "
+            "Put several arguments in one payload; start a fiber with spawn_fiber()."
+        )
+
+
+def check_fiber(cls: type, name: str) -> None:
+    _refuse_generator(cls, name)
+    if not accepts(cls, name, 2):
+        raise InvalidType(f"A fiber is written as `def {name}(self, payload, fiber)`.")
+
+
+def accepts(cls: type, name: str, count: int) -> bool:
+    """Whether an instance's method can be called with this many arguments."""
+    return _accepts(cls, name, getattr(cls, name), count)
 
 
 def agent_for(work: AgentsWork) -> "Agent":
@@ -55,6 +69,15 @@ def method_for(agent: "Agent", name: str) -> Callable[..., Any]:
         raise UnknownWork(f"{type(agent).__name__} has no method {quoted(name)}.")
     method: Callable[..., Any] = getattr(agent, name)
     return method
+
+
+def _refuse_generator(cls: type, name: str) -> None:
+    function = getattr(cls, name)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidType(
+            f"{cls.__name__}.{name} is a generator, so calling it would do nothing. "
+            "Return a value, and send pieces with current().stream()."
+        )
 
 
 def _is_method(cls: type, name: str) -> bool:
@@ -71,9 +94,13 @@ def _is_this(agent: "Agent", name: str, callback: object) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _accepts(function: Callable[..., Any], count: int) -> bool:
+def _accepts(cls: type, name: str, function: Callable[..., Any], count: int) -> bool:
+    attribute = inspect.getattr_static(cls, name)
+    takes_self = hasattr(type(attribute), "__get__") and not isinstance(
+        attribute, staticmethod | classmethod
+    )
     try:
-        inspect.signature(function).bind(*[None] * count)
+        inspect.signature(function).bind(*[None] * (count + takes_self))
     except TypeError:
         return False
     return True

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from django_agents import methods, progress
 from django_agents.basics import values
-from django_agents.basics.errors import AgentsError, InvalidTransition, InvalidType
+from django_agents.basics.errors import AgentsError, InvalidTransition
 from django_agents.basics.names import check_name
 from django_agents.basics.options import check_retry
 from django_agents.basics.retry import Retry
@@ -34,8 +34,7 @@ def spawn(
     queue_name: str | None,
 ) -> Fiber:
     name = methods.name_of(agent, method)
-    if not methods.accepts(getattr(agent, name), 2):
-        raise InvalidType(f"A fiber is written as `def {name}(self, payload, fiber)`.")
+    methods.check_fiber(type(agent), name)
     columns = {
         "callback": name,
         "key": None if key is None else check_name(key, "key"),
@@ -121,8 +120,8 @@ def delete_finished(fibers: Rows[Fiber]) -> int:
 def destroy(fibers: Rows[Fiber]) -> None:
     for ids in fibers.id_pages():
         page = Fiber.objects.filter(pk__in=ids)
-        unfinished = [row for row in page.only("finished_at").locked() if not row.is_finished]
-        lanes = [fiber.lane for fiber in unfinished]
+        # Finished ones too: a cancelled fiber runs on until its next stash.
+        lanes = [fiber.lane for fiber in page.only("pk").order_by("pk").locked()]
         alarms.withdraw(Alarm.objects.filter(lane__in=lanes), Signal.REVOKE)
         page.erase()
 

@@ -96,9 +96,9 @@ class FiberHandler(Handler):
         payload, started = fiber.payload, time.monotonic()
         try:
             result = encode_result(execution.call(method, payload, fiber))
-        except FiberStopped:
-            return self.hand_back(claim)
         except BaseException as error:
+            if execution.stopping and _is_a_stop(error):
+                return self.hand_back(claim)
             if is_blameless(claim, error):
                 raise
             return _failed(claim, Setback.of(error, execution.attempt, retry))
@@ -127,6 +127,12 @@ def _begin(alarm: Alarm) -> Fiber | None:
     if is_recovery:
         status.call_hook_later(fiber, "on_fiber_recovered")
     return fiber
+
+
+def _is_a_stop(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):  # It stashed inside an `asyncio.TaskGroup`.
+        return error.subgroup(FiberStopped) is not None
+    return isinstance(error, FiberStopped)
 
 
 def _failed(claim: Claim, setback: Setback) -> Outcome:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from django_agents import methods
@@ -79,7 +79,12 @@ def lookup_for(address: Address, timing: Recurrence, callback: str, encoded_payl
 
 
 def build(
-    agent: "Agent", timing: Once | Recurrence, callback: str, encoded_payload: str, options: Options
+    cls: "type[Agent]",
+    address: Address,
+    timing: Once | Recurrence,
+    callback: str,
+    encoded_payload: str,
+    options: Options,
 ) -> Schedule:
     stored, lookup = options.stored, None
     if isinstance(timing, Once):
@@ -87,7 +92,7 @@ def build(
     else:
         at = timing.next_after(clock.now())
         stored = stored | {"timing": timing.to_json()}
-        lookup = lookup_for(agent._address, timing, callback, encoded_payload)
+        lookup = lookup_for(address, timing, callback, encoded_payload)
     schedule = Schedule(
         type=timing.type,
         callback=callback,
@@ -95,7 +100,7 @@ def build(
         lookup=lookup,
         encoded_payload=encoded_payload,
         encoded_options=json.dumps(stored),
-        **placement(type(agent), agent._address),
+        **placement(cls, address),
         **alarms.new(at),
     )
     if options.priority is not None:
@@ -107,7 +112,8 @@ def create(
     agent: "Agent", timing: Once | Recurrence, callback: object, payload: Any, options: Options
 ) -> Schedule:
     name = check_callback(agent, callback)
-    schedule = build(agent, timing, name, values.encode(payload, "payload"), options)
+    encoded = values.encode(payload, "payload")
+    schedule = build(type(agent), agent._address, timing, name, encoded, options)
     if schedule.key is None and schedule.lookup is None:
         return write_one_statement(lambda: _add(schedule))
     return write(lambda: add_unless_there(agent._address, schedule))
@@ -119,23 +125,15 @@ def create_many(agent: "Agent", callback: object, payloads: Iterable[Any]) -> in
         raise InvalidType(f"payloads must be a list of payloads, not {type_name(payloads)}.")
     encoded = [values.encode(payload, f"payloads[{i}]") for i, payload in enumerate(payloads)]
     columns = placement(type(agent), agent._address) | alarms.new()
-    start = columns.pop("due_at")
+
+    def alarm_for(payload: str) -> Alarm:
+        # Each has its own reading of the clock, so that a range on the index can end between them.
+        columns["due_at"] = max(columns["due_at"], clock.now())
+        return Alarm(type="delayed", callback=name, encoded_payload=payload, **columns)
 
     def add_all() -> None:
-        for offset in range(0, len(encoded), alarms.CHUNK):
-            alarms.add_all(
-                [
-                    # A microsecond apart, so that a range on the index can end between them.
-                    Alarm(
-                        type="delayed",
-                        callback=name,
-                        encoded_payload=payload,
-                        due_at=start + timedelta(microseconds=index),
-                        **columns,
-                    )
-                    for index, payload in enumerate(encoded[offset : offset + alarms.CHUNK], offset)
-                ]
-            )
+        for chunk in alarms.chunks(encoded):
+            alarms.add_all([alarm_for(payload) for payload in chunk])
 
     write(add_all)
     return len(encoded)
@@ -143,35 +141,48 @@ def create_many(agent: "Agent", callback: object, payloads: Iterable[Any]) -> in
 
 def check_callback(agent: "Agent", callback: object) -> str:
     name = methods.name_of(agent, callback)
-    method = getattr(agent, name)
-    if not methods.accepts(method, 1) and not methods.accepts(method, 0):
-        raise InvalidType(
-            f"{type(agent).__name__}.{name} must take the payload or nothing. "
-            "Put several arguments in one payload; start a fiber with spawn_fiber()."
-        )
+    methods.check_callback(type(agent), name)
     return name
 
 
 def add_unless_there(address: Address, schedule: Schedule) -> Schedule:
     """Add a recurring or keyed schedule. The instance's lock makes it unique."""
     AgentInstance.objects.lock(address)
-    alike = {"lookup": schedule.lookup} if schedule.key is None else {"key": schedule.key}
-    ids = list(Schedule.objects.of(address).filter(**alike).values_list("pk", flat=True))
-    for rival in Schedule.objects.filter(pk__in=ids).order_by("pk").select_for_update():
+    twin = None
+    for rival in _lock_rivals(address, schedule):
+        has_the_key = schedule.key is not None and rival.key == schedule.key
         if rival.is_recurring and rival.lookup == schedule.lookup:
-            return renew(rival, schedule)
-        if rival.stage == Stage.CLAIMED and not rival.is_recurring:
-            # It has begun, so it is no longer the pending one. It keeps its attempts.
-            Alarm.objects.filter(pk=rival.pk).update(key=None)
-        else:
-            alarms.withdraw(Alarm.objects.filter(pk=rival.pk), Signal.CANCEL)
-    return _add(schedule)
+            # Two keys name two schedules, however alike they are.
+            if has_the_key or (twin is None and None in (rival.key, schedule.key)):
+                twin = rival
+        elif has_the_key:
+            _give_up_key(rival)
+    if twin is None:
+        return _add(schedule)
+    if "declared" in twin.options and "declared" not in schedule.options:
+        return twin  # Its options are the code's.
+    return renew(twin, schedule)
+
+
+def _lock_rivals(address: Address, schedule: Schedule) -> list[Schedule]:
+    own = Schedule.objects.of(address).values_list("pk", flat=True)
+    marks = {"key": schedule.key, "lookup": schedule.lookup}
+    # A query for each, since an OR would be served by neither index.
+    ids = [pk for column, mark in marks.items() if mark for pk in own.filter(**{column: mark})]
+    return list(Schedule.objects.filter(pk__in=ids).order_by("pk").select_for_update())
+
+
+def _give_up_key(holder: Schedule) -> None:
+    row = Alarm.objects.filter(pk=holder.pk)
+    if holder.stage == Stage.CLAIMED and not holder.is_recurring:
+        row.update(key=None)  # It has begun, so it is not the pending one. It keeps its attempts.
+    else:
+        alarms.withdraw(row, Signal.CANCEL)
 
 
 def renew(existing: Schedule, asked: Schedule) -> Schedule:
     """Keep the clock of `existing`, and take the other options from `asked`."""
-    kept = {name: value for name, value in existing.options.items() if name == "declared"}
-    options = json.dumps(kept | asked.options | {"timing": existing.options["timing"]})
+    options = json.dumps(asked.options | {"timing": existing.options["timing"]})
     changes: dict[str, Any] = {
         "encoded_options": options,
         "key": asked.key or existing.key,

@@ -1,5 +1,6 @@
 """Keeps the stored schedules in step with the `@cron` and `@every` of the live workers' code."""
 
+import inspect
 import json
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -7,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from django_agents import registry
+from django_agents.basics.address import Address
 from django_agents.basics.errors import UnknownWork
 from django_agents.basics.names import digest
 from django_agents.conf import conf
@@ -16,7 +18,7 @@ from django_agents.engine.writing import write
 from django_agents.models import AgentInstance, Alarm, Declaration, Schedule, Worker
 from django_agents.models.alarm import Signal, Stage
 from django_agents.schedules import controls, creating
-from django_agents.schedules.declaring import Declared, declared_on
+from django_agents.schedules.declaring import Declared
 from django_agents.schedules.timing import CronTiming, Interval, Recurrence
 
 if TYPE_CHECKING:
@@ -57,8 +59,9 @@ def in_this_code() -> dict[str, Wanted]:
     found = [
         Wanted(cls, name, number, declared)
         for cls in registry.agents
-        for name, method in cls._declaring_methods.items()
-        for number, declared in enumerate(declared_on(method), 1)
+        if not inspect.isabstract(cls)
+        for name, declarations in cls._declarations.items()
+        for number, declared in enumerate(declarations, 1)
     ]
     return {wanted.id: wanted for wanted in found}
 
@@ -68,7 +71,7 @@ def in_this_code_as_text() -> list[str]:
 
 
 def check_still_declared(cls: "type[Agent]", callback: str, number: int) -> None:
-    if number > len(declared_on(getattr(cls, callback))):
+    if number > len(cls._declarations.get(callback, ())):
         raise UnknownWork("This worker's code does not declare the schedule.")
 
 
@@ -100,8 +103,8 @@ def _is_behind(row: Declaration, wanted: Wanted, live: set[str]) -> bool:
 
 
 def _put(wanted: Wanted, live: set[str]) -> None:
-    agent = wanted.cls()
-    AgentInstance.objects.lock(agent._address)
+    address = Address(wanted.cls._label, "default")
+    AgentInstance.objects.lock(address)
     row, _ = Declaration.objects.locked().get_or_create(id=wanted.id)
     current = Schedule.objects.filter(pk=row.schedule_id or 0).select_for_update().first()
     if current is not None and not _is_behind(row, wanted, live):
@@ -109,10 +112,10 @@ def _put(wanted: Wanted, live: set[str]) -> None:
     options = wanted.declared.options
     options = replace(options, stored=options.stored | {"declared": wanted.number})
     timing = wanted.timing
-    asked = creating.build(agent, timing, wanted.callback, "null", options)
+    asked = creating.build(wanted.cls, address, timing, wanted.callback, "null", options)
     if current is None or current.stage == Stage.FAILED:
         alarms.withdraw(Alarm.objects.filter(pk=row.schedule_id or 0), Signal.CANCEL)
-        current = creating.add_unless_there(agent._address, asked)
+        current = creating.add_unless_there(address, asked)
     else:
         if current.lookup != asked.lookup:
             controls.retime(current, timing)

@@ -99,7 +99,8 @@ class Call:
                 raise UnknownWork(f'This worker does not know the hook "{self.alarm.callback}".')
             return hooks.loaders[self.alarm.callback](self.alarm)
         payload = values.decode(self.alarm.encoded_payload)
-        return (payload,) if methods.accepts(self.method, 1) else ()
+        takes_payload = methods.accepts(type(self.agent), self.alarm.callback, 1)
+        return (payload,) if takes_payload else ()
 
     def _call(
         self,

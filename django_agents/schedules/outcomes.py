@@ -13,7 +13,7 @@ from django_agents.engine import alarms
 from django_agents.engine.claim import Claim
 from django_agents.engine.handlers import SHARED_LOSSES
 from django_agents.engine.writes import Outcome
-from django_agents.models.alarm import Alarm, Stage
+from django_agents.models.alarm import Alarm, Signal, Stage
 from django_agents.schedules import hooks
 from django_agents.schedules.ticks import Move, record_after
 from django_agents.schedules.timing import recurrence_of
@@ -64,7 +64,10 @@ class CallbackOutcome(Outcome):
         )
 
     def log(self) -> None:
-        if self.setback is not None:
+        if self.setback is not None and self.failure is None and self.claim.signal == Signal.CANCEL:
+            cause = printable(self.setback.failure.text)
+            logger.warning("%s failed, and is cancelled: %s", describe(self.claim.alarm), cause)
+        elif self.setback is not None:
             self.setback.log(describe(self.claim.alarm))
         elif self.seconds is not None and logger.isEnabledFor(logging.INFO):
             logger.info("%s done in %s", describe(self.claim.alarm), took(self.seconds))

@@ -40,6 +40,8 @@ class Tick:
         self._is_new_backlog = self._until is None or was_interrupted
         if self._is_new_backlog:
             self._until = self._began
+        if policy == "skip":  # Only the latest tick can be on time.
+            self.scheduled_for = [self._due, *timing.last_ticks(self._due, self._began, 1)][-1]
 
     @property
     def notes(self) -> dict[str, str]:
@@ -51,11 +53,9 @@ class Tick:
         if not self._is_first_try:
             return None
         if self._policy == "skip":
-            latest = [self._due, *self.timing.last_ticks(self._due, self._began, 1)][-1]
-            following = self.timing.next_after(self._began)
+            latest, following = self.scheduled_for, self.timing.next_after(self._began)
             if self._began - latest > min(ON_TIME, (following - latest) / 2):
                 return Move(following, missed=1 + self.timing.count(self._due, self._began))
-            self.scheduled_for = latest
         elif self._policy == "all" and self._is_new_backlog:
             recent = self.timing.last_ticks(self._due, self._began, MOST_CAUGHT_UP)
             if len(recent) == MOST_CAUGHT_UP:

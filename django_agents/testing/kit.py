@@ -1,12 +1,13 @@
 """What the `agents` fixture and `AgentsTestMixin` give a test."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 import time_machine
-from django.test import TestCase
 from django.utils import timezone
 
 from django_agents.basics import plain_json
@@ -15,11 +16,12 @@ from django_agents.basics.errors import AgentsError, ClaimLost
 from django_agents.basics.moments import after, to_utc
 from django_agents.basics.names import check_name
 from django_agents.database.clock import clock
-from django_agents.database.routing import alias
+from django_agents.database.routing import connection
 from django_agents.engine.claim import Claim
 from django_agents.engine.inline import InlineWorker
 from django_agents.models import Frame
 from django_agents.schedules import declared
+from django_agents.testing.autocommit import as_in_autocommit
 from django_agents.workflows import results
 
 if TYPE_CHECKING:
@@ -33,10 +35,12 @@ class CrashingWorker(InlineWorker):
     def __init__(self) -> None:
         super().__init__()
         self.crash_points: list[str] = []
+        self.has_crashed = False
 
     def passed(self, claim: Claim, checkpoint: str) -> None:
         if checkpoint in self.crash_points:
             self.crash_points.remove(checkpoint)
+            self.has_crashed = True
             claim.conclude()  # No outcome follows, as after `kill -9`.
             raise ClaimLost("The test crashed this worker.")
 
@@ -48,11 +52,14 @@ class Kit:
         # Turn this off to keep the project's `@cron` and `@every` out of a test.
         self.declared_schedules = True
         self._worker = CrashingWorker()
+        self._is_running_work = False
 
     @contextmanager
     def opened(self) -> Iterator[Self]:
         with ExitStack() as stack:
-            self._traveller = stack.enter_context(time_machine.travel(timezone.now(), tick=False))
+            # Given a datetime, time-machine would also change the zone of `datetime.now()`.
+            start = math.ceil(time.time())
+            self._traveller = stack.enter_context(time_machine.travel(start, tick=False))
             stack.enter_context(clock.following(timezone.now))
             results.stand_in.append(lambda: self.drain(raise_errors=False))
             stack.callback(results.stand_in.pop)
@@ -72,16 +79,23 @@ class Kit:
         end = after(clock.now(), to_timedelta(duration))
         self._prepare()
         failures = self._run_due()
-        while (due := self._worker.line.next_due()) is not None and due <= end:
-            self._traveller.move_to(due)
+        worker = self._worker
+        while not worker.has_crashed and (due := worker.line.next_due()) and due <= end:
+            self.travel_to(due)
             failures += self._run_due()
-        self._traveller.move_to(end)
+        self.travel_to(end)
         if failures and raise_errors:
             raise failures[0]
 
     def travel_to(self, moment: datetime) -> None:
         """Set the clock, and run nothing: a downtime. A naive time is in `TIME_ZONE`."""
-        self._traveller.move_to(to_utc(moment))
+        moment = to_utc(moment)
+        self._traveller.shift(moment - clock.now())
+        if abs(clock.now() - moment) > timedelta(milliseconds=1):
+            raise AgentsError(
+                "Something else has frozen the time since the test kit opened. "
+                "Use agents.travel_to() in its place."
+            )
 
     def crash_after(self, step: str) -> None:
         """Lose the worker once, when it has recorded this step; or "stash", for a fiber."""
@@ -93,6 +107,11 @@ class Kit:
         return [plain_json.decode(frame.text) for frame in sent]
 
     def _prepare(self) -> None:
+        if self._is_running_work:
+            raise AgentsError(
+                "Running work cannot wait for other work under the test kit, which has one thread."
+            )
+        self._worker.has_crashed = False
         if self.declared_schedules:
             declared.synchronise(is_starting=True)
 
@@ -104,13 +123,15 @@ class Kit:
         for _ in range(MOST_PER_DRAIN):
             if (claim := worker.claim_next()) is None:
                 return failures
-            crash_points = len(worker.crash_points)
-            # In a test's transaction nothing commits, yet the work's `on_commit` should happen.
-            with TestCase.captureOnCommitCallbacks(using=alias(), execute=True):
-                outcome = worker.run(claim)
+            self._is_running_work = True
+            try:
+                with as_in_autocommit(connection()):
+                    outcome = worker.run(claim)
+            finally:
+                self._is_running_work = False
             if outcome is not None and outcome.failure is not None:
                 failures.append(outcome.failure)
-            if len(worker.crash_points) < crash_points:
+            if worker.has_crashed:
                 return failures
         raise AgentsError(
             f"Work is still due after {MOST_PER_DRAIN:,} runs. Does it queue itself without end?"

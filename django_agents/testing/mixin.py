@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+from unittest import TestCase
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
@@ -27,6 +28,13 @@ class AgentsTestMixin:
     """Gives each test `self.agents`, already in `setUp`."""
 
     agents: "Kit"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if TestCase in cls.__mro__[: cls.__mro__.index(AgentsTestMixin)]:
+            raise ImproperlyConfigured(
+                f"Put the mixin first: class {cls.__name__}(AgentsTestMixin, TestCase)."
+            )
 
     # Not `setUp` itself, which a test class can override without calling `super()`.
     def _callSetUp(self: Any) -> None:

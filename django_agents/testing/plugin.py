@@ -10,12 +10,9 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def agents(request: pytest.FixtureRequest) -> "Iterator[Kit]":
+def agents(db: None) -> "Iterator[Kit]":
     """Runs due work inline, on the test's own connection, under a clock that the test moves."""
-    try:
-        request.getfixturevalue("db")
-    except pytest.FixtureLookupError:
-        pytest.fail("The `agents` fixture needs pytest-django. Install it.", pytrace=False)
+    # `db` must be an argument: pytest-django makes a test database only if it sees one there.
     from django_agents.testing.mixin import open_kit
 
     with open_kit() as kit:
