@@ -46,6 +46,9 @@ class Registry(Generic[T]):
         except KeyError:
             raise UnknownWork(f'No {self.noun} is labelled "{printable(label)}".') from None
 
+    def labels(self) -> list[str]:
+        return sorted(self._classes)
+
     def clashes(self) -> dict[str, list[str]]:
         """The labels that several classes use, with the dotted paths of those classes."""
         return {label: sorted(paths) for label, paths in self._paths.items() if len(paths) > 1}
