@@ -1,0 +1,209 @@
+"""What all of the app's admins share: read-only pages that update themselves, and controls."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.views.main import PAGE_VAR
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Q, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_POST
+
+from django_agents.admin import display
+from django_agents.admin.controls import Control, ControlViews
+from django_agents.admin.links import Links
+from django_agents.admin.lists import BoundedList, BoundedPaginator
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+
+def template(name: str) -> str:
+    return f"admin/django_agents/{name}.html"
+
+
+def wants_fragment(request: HttpRequest) -> bool:
+    """Whether an open page is asking for its changing part, through its own view and checks."""
+    return request.method == "GET" and "X-Agents-Fragment" in request.headers
+
+
+class PageAdmin(ModelAdmin):
+    body = ""  # The template of a row's page.
+    controls: Sequence[Control] = ()
+    bulky: Sequence[str] = ()  # Columns that a list never loads.
+    empty_text: Any = ""
+
+    list_per_page = 50
+    list_max_show_all = 0
+    ordering = ["-pk"]
+    sortable_by = ()
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+
+    def __init__(self, model: Any, admin_site: admin.AdminSite) -> None:
+        super().__init__(model, admin_site)
+        self._views = {control.name: ControlViews(self, control) for control in self.controls}
+        selectable = [views for views in self._views.values() if views.control.for_selection]
+        self.actions = [_no_raw_delete, *(views.as_action() for views in selectable)]
+
+    # What a subclass fills in.
+
+    def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """The context of `body`."""
+        raise NotImplementedError
+
+    def matching(self, rows: QuerySet[Any], term: str) -> Q:
+        raise NotImplementedError
+
+    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
+        """Fetch, for a whole page at once, what its columns need."""
+
+    def badge(self, row: Any) -> str:
+        return display.status_badge(row)
+
+    def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
+        """The links above the list."""
+        return [(_("Overview"), self.links(request).overview())]
+
+    def notices(self, request: HttpRequest) -> dict[str, Any]:
+        """Context that both the list and a row's page get."""
+        return {}
+
+    # Nothing is added, edited or deleted as a raw row.
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_raw_delete_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
+        may_view = self.has_view_or_change_permission(request)
+        return {"add": False, "change": False, "delete": False, "view": may_view}
+
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        raise PermissionDenied  # A control named "delete" takes this URL, where there is one.
+
+    def get_urls(self) -> list[URLPattern]:
+        guarded, prefix = self.admin_site.admin_view, f"django_agents_{self.opts.model_name}"
+        urls = []
+        for name, views in self._views.items():
+            if views.control.for_selection:
+                view = guarded(require_POST(views.for_selection))
+                urls.append(path(f"selection/{name}/", view, name=f"{prefix}_{name}_selection"))
+            view = guarded(views.for_row)
+            urls.append(path(f"<path:object_id>/{name}/", view, name=f"{prefix}_{name}"))
+        return [*urls, *super().get_urls()]
+
+    # The list.
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedList]:
+        return BoundedList
+
+    def get_paginator(self, request: HttpRequest, *args: Any, **kwargs: Any) -> BoundedPaginator:
+        page = display.unless_damaged(lambda: int(request.GET[PAGE_VAR]))
+        return BoundedPaginator(args[0], self.list_per_page, page or 1)
+
+    def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
+        """Django would let a URL filter by any column, and so read a whole table."""
+        return lookup in [getattr(one, "parameter_name", one) for one in self.list_filter]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        term = search_term.strip().replace("\0", "")
+        return queryset.filter(self.matching(queryset, term)) if term else queryset, False
+
+    def for_list(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows.defer(*self.bulky)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response = super().changelist_view(request, extra_context)
+        if isinstance(response, TemplateResponse) and "cl" in (response.context_data or {}):
+            more = {"tools": self.tools(request), **self.notices(request)}
+            response.context_data = (response.context_data or {}) | more
+            if wants_fragment(request):
+                response.template_name = template("rows")
+        return response
+
+    # A row's page.
+
+    def pk_in(self, text: str) -> Any:
+        try:
+            pk = self.opts.pk.to_python(text)
+            self.opts.pk.run_validators(pk)
+        except ValidationError:
+            return None
+        return pk if text.isprintable() else None
+
+    def for_page(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        return self.for_page(self.get_queryset(request)).filter(pk=self.pk_in(object_id)).first()
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        if not self.has_view_or_change_permission(request):
+            raise PermissionDenied
+        if (row := self.get_object(request, object_id)) is None:
+            return self.gone(request)
+        if not self.has_view_or_change_permission(request, row):
+            raise PermissionDenied
+        return self.respond(request, row, object_id)
+
+    def respond(self, request: HttpRequest, row: Any, object_id: str) -> HttpResponse:
+        if request.method == "POST":
+            raise PermissionDenied
+        context = {
+            "title": display.text(row),
+            "row": row,
+            "body": template(self.body),
+            "badge": self.badge(row),
+            "history": self.controls and self.url(request, "history", object_id),
+            "buttons": [
+                (control, self.url(request, control.name, object_id))
+                for control in self.controls
+                if control.applies(row) and control.is_permitted(self, request, row)
+            ],
+            **self.notices(request),
+            **self.describe(request, row),
+        }
+        if wants_fragment(request):
+            return TemplateResponse(request, template(self.body), context)
+        return self.render(request, "row", context)
+
+    def gone(self, request: HttpRequest) -> HttpResponse:
+        if wants_fragment(request):
+            raise Http404
+        words = _("That %(noun)s no longer exists.") % {"noun": self.opts.verbose_name}
+        messages.warning(request, words)
+        return HttpResponseRedirect(self.url(request))
+
+    def render(self, request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        shared = self.admin_site.each_context(request) | {"opts": self.opts, "subtitle": None}
+        return TemplateResponse(request, template(name), shared | context)
+
+    def links(self, request: HttpRequest) -> Links:
+        return Links(self.admin_site, request)
+
+    def url(self, request: HttpRequest, view: str = "changelist", *ids: Any) -> str:
+        return self.links(request).url(self.model, view, *ids)
+
+
+@admin.action(permissions=["raw_delete"])
+def _no_raw_delete(*args: Any) -> None:
+    """Displaces Django's action of the same name, and is offered to nobody."""
+
+
+_no_raw_delete.__name__ = "delete_selected"

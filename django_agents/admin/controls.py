@@ -1,0 +1,175 @@
+"""What a button does to a row, on its own page or to a selection. Only a POST changes anything."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import QuerySet
+from django.forms import Form
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.translation import gettext as _
+
+from django_agents.admin import display
+from django_agents.basics.errors import AgentsError
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+    from django_agents.admin.base import PageAdmin
+
+MOST_SELECTED = 1_000
+
+
+class ControlForm(Form):
+    """Asks for a control's arguments. `row` is None for a selection."""
+
+    def __init__(self, data: Any, row: Any, user: Any) -> None:
+        super().__init__(data, label_suffix="")
+        self.row = row
+        self.user = user
+
+    def arguments(self) -> dict[str, Any]:
+        return self.cleaned_data
+
+    def summary(self) -> str:
+        """What the history should say besides the control's name."""
+        return ""
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    label: "StrOrPromise"
+    done: "StrOrPromise"
+    apply: Callable[..., object]  # Takes the row and the form's arguments. Refuses by raising.
+    applies: Callable[[Any], bool]  # Only decides whether the button is shown.
+    explanation: "StrOrPromise" = ""  # A control that has one asks before it acts.
+    form: type[ControlForm] = ControlForm
+    permission: str = "change"
+    is_grave: bool = False
+    removes: bool = False
+    for_selection: bool = True
+
+    def is_permitted(self, pages: "PageAdmin", request: HttpRequest, row: Any = None) -> bool:
+        return bool(getattr(pages, f"has_{self.permission}_permission")(request, row))
+
+
+class ControlViews:
+    def __init__(self, pages: "PageAdmin", control: Control) -> None:
+        self.pages = pages
+        self.control = control
+
+    def for_row(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        pages, control = self.pages, self.control
+        self._check_permission(request)
+        if (row := pages.get_object(request, object_id)) is None:
+            return pages.gone(request)
+        self._check_permission(request, row)
+        back = pages.url(request, "change", object_id)
+        form = self._form(request, row)
+        if form.is_valid():
+            refusal = self._apply(request, row, form)
+            if refusal is None:
+                messages.success(request, f"{control.done}: {display.text(row)}")
+                return HttpResponseRedirect(pages.url(request) if control.removes else back)
+            if not form.fields:
+                messages.error(request, refusal)
+                return HttpResponseRedirect(back)
+            form.add_error(None, refusal)
+        return self._ask(request, form, back, title=f"{control.label}: {display.text(row)}")
+
+    def as_action(self) -> Callable[..., HttpResponse]:
+        @admin.action(description=self.control.label, permissions=[self.control.permission])
+        def action(_pages: Any, request: HttpRequest, listed: QuerySet[Any]) -> HttpResponse:
+            ids: list[Any] = request.POST.getlist(ACTION_CHECKBOX_NAME)
+            if request.POST.get("select_across") == "1":
+                ids = list(listed.values_list("pk", flat=True)[: MOST_SELECTED + 1])
+            if len(ids) > MOST_SELECTED:
+                too_many = _("Select at most %(num)d at a time. Nothing was changed.")
+                messages.error(request, too_many % {"num": MOST_SELECTED})
+                return HttpResponseRedirect(request.get_full_path())
+            form = self.control.form(None, None, request.user)
+            return self._ask_about(request, form, [str(id) for id in ids])
+
+        action.__name__ = self.control.name
+        return action
+
+    def for_selection(self, request: HttpRequest) -> HttpResponse:
+        """Acts on the ids that were confirmed, and so never on a row that came later."""
+        self._check_permission(request)
+        ids = request.POST.get("ids", "").split()[:MOST_SELECTED]
+        form = self._form(request, None)
+        if not form.is_valid():
+            return self._ask_about(request, form, ids)
+        done = 0
+        for id, row in self._rows(request, ids).items():
+            if row is None:
+                messages.error(request, _("#%(id)s no longer exists.") % {"id": display.text(id)})
+            elif (refusal := self._apply(request, row, form)) is None:
+                done += 1
+            else:
+                name = display.text(row)
+                messages.error(request, refusal if name in refusal else f"{name}: {refusal}")
+        if done:
+            counts = {"verb": self.control.done, "done": done, "all": len(ids)}
+            messages.success(request, _("%(verb)s: %(done)d of %(all)d.") % counts)
+        return HttpResponseRedirect(self._list_url(request))
+
+    def _apply(self, request: HttpRequest, row: Any, form: ControlForm) -> str | None:
+        """Returns why it was refused, if it was."""
+        try:
+            self.control.apply(row, **form.arguments())
+        except ValidationError as error:
+            return display.text(" ".join(error.messages), 1000)
+        except AgentsError as error:
+            return display.text(error, 1000)
+        if self.control.removes:
+            self.pages.log_deletions(request, [row])  # type: ignore[arg-type]
+        else:
+            words = ": ".join(filter(None, [str(self.control.done), display.text(form.summary())]))
+            self.pages.log_change(request, row, words)
+        return None
+
+    def _check_permission(self, request: HttpRequest, row: Any = None) -> None:
+        if not self.control.is_permitted(self.pages, request, row):
+            raise PermissionDenied
+
+    def _form(self, request: HttpRequest, row: Any) -> ControlForm:
+        data = request.POST if request.method == "POST" else None
+        return self.control.form(data, row, request.user)
+
+    def _rows(self, request: HttpRequest, ids: list[str]) -> dict[str, Any]:
+        pks = {id: self.pages.pk_in(id) for id in ids}
+        rows = self.pages.get_queryset(request).filter(pk__in=set(pks.values()) - {None})
+        found = {row.pk: row for row in self.pages.for_list(rows)}
+        return {id: found.get(pk) for id, pk in pks.items()}
+
+    def _list_url(self, request: HttpRequest) -> str:
+        return self.pages.url(request) + _query_of(request)
+
+    def _ask_about(self, request: HttpRequest, form: ControlForm, ids: list[str]) -> HttpResponse:
+        rows = [row for row in self._rows(request, ids).values() if row is not None]
+        return self._ask(
+            request,
+            form,
+            self._list_url(request),
+            title=f"{self.control.label}: {self.pages.opts.verbose_name_plural}",
+            rows=[(display.text(row), self.pages.badge(row)) for row in rows],
+            ids=" ".join(ids),
+            target=self.pages.url(request, f"{self.control.name}_selection") + _query_of(request),
+        )
+
+    def _ask(self, request: HttpRequest, form: Form, back: str, **context: Any) -> HttpResponse:
+        return self.pages.render(
+            request, "control", {"control": self.control, "form": form, "back": back, **context}
+        )
+
+
+def _query_of(request: HttpRequest) -> str:
+    """The list's filters, without its page, which may be gone afterwards."""
+    query = request.GET.copy()
+    query.pop("p", None)
+    return f"?{query.urlencode()}" if query else ""

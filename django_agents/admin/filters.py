@@ -1,0 +1,136 @@
+"""Filters whose choices come from the code, so that showing them reads no table."""
+
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from django.contrib.admin import SimpleListFilter
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import formats, timezone
+from django.utils.translation import gettext_lazy as _
+
+from django_agents import registry
+from django_agents.admin import display
+from django_agents.admin.links import address_in
+from django_agents.database.clock import clock
+from django_agents.models.base import owned_by
+
+Choices = list[tuple[str, Any]]
+
+
+class Filter(SimpleListFilter):
+    parameter_name: str
+
+    def options(self, model: Any) -> Choices:
+        raise NotImplementedError
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        raise NotImplementedError
+
+    def name_of(self, value: str) -> str | None:
+        """What to call a value that is not among the options. None refuses it."""
+        return None
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        choices, value = self.options(model_admin.model), self.value()
+        if not value or value in dict(choices):
+            return choices
+        if (name := self.name_of(value)) is None:
+            raise IncorrectLookupParameters(self.parameter_name)
+        return [*choices, (value, display.text(name))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
+        value = self.value()
+        return self.narrow(queryset, value) if value else queryset
+
+
+class StatusFilter(Filter):
+    title = _("status")
+    parameter_name = "status"
+
+    def options(self, model: Any) -> Choices:
+        return list(model.Status.choices)
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        return rows.filter(status=value)
+
+
+class WorkflowFilter(Filter):
+    title = _("workflow")
+    parameter_name = "workflow"
+    classes: "registry.Registry[Any]" = registry.workflows
+    field = "workflow"
+
+    def options(self, model: Any) -> Choices:
+        return [(label, display.text(label)) for label in self.classes.labels()]
+
+    def name_of(self, value: str) -> str:
+        return value
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        return rows.filter(**{self.field: value})
+
+
+class AgentFilter(WorkflowFilter):
+    title = _("agent")
+    parameter_name = "agent"
+    classes = registry.agents
+    field = "agent_label"
+
+
+class InstanceFilter(Filter):
+    """Shown only once a link from an agent's page has set it."""
+
+    title = _("agent instance")
+    parameter_name = "instance"
+
+    def options(self, model: Any) -> Choices:
+        return []
+
+    def name_of(self, value: str) -> str | None:
+        address = address_in(value)
+        return None if address is None else str(address)
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        address = address_in(value)
+        return rows.of(address) if hasattr(rows, "of") else rows.filter(**owned_by(address))
+
+
+class DateFilter(Filter):
+    title = _("date")
+    parameter_name = "date"
+    template = "admin/django_agents/date_filter.html"
+    field = "created_at"
+    spans = {
+        "hour": (_("Past hour"), timedelta(hours=1)),
+        "day": (_("Past 24 hours"), timedelta(days=1)),
+        "week": (_("Past 7 days"), timedelta(days=7)),
+    }
+
+    def options(self, model: Any) -> Choices:
+        return [(key, label) for key, (label, _span) in self.spans.items()]
+
+    def name_of(self, value: str) -> str | None:
+        return display.unless_damaged(lambda: formats.date_format(_day(value)[0].date()))
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        if value in self.spans:
+            within = {f"{self.field}__gte": clock.now() - self.spans[value][1]}
+        else:
+            start, end = _day(value)
+            within = {f"{self.field}__gte": start, f"{self.field}__lt": end}
+        rows = rows.filter(**within)
+        return rows if rows.query.order_by else rows.order_by(f"-{self.field}", "-pk")
+
+    @property
+    def other_parameters(self) -> list[tuple[str, Any]]:
+        given = self.request.GET.items()
+        return [(key, value) for key, value in given if key not in (self.parameter_name, "p")]
+
+
+def _day(text: str) -> tuple[datetime, datetime]:
+    start = datetime.combine(date.fromisoformat(text.strip()), time.min)
+    if not 1 < start.year < date.max.year:  # Another zone's day would overflow.
+        raise ValueError(text)
+    return timezone.make_aware(start), timezone.make_aware(start + timedelta(days=1))

@@ -1,0 +1,98 @@
+"""Which approvals a user sees, and which of them wait for that user."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Exists, F, OuterRef, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.translation import gettext, gettext_lazy
+
+from django_agents.admin import display
+from django_agents.admin.filters import Choices, Filter
+from django_agents.basics import values
+from django_agents.database.clock import clock
+from django_agents.models import Approval, ApprovalEntry
+from django_agents.models.approval import ApprovalRows
+
+MOST_URGENT_FIRST = (F("expires_at").asc(nulls_last=True), "pk")
+URGENT = timedelta(hours=4)
+BULKY = ("encoded_details", "encoded_initial", "encoded_metadata")
+
+
+def sees_all(request: HttpRequest) -> bool:
+    return request.user.has_perm("django_agents.view_approval")
+
+
+def is_approver(request: HttpRequest) -> bool:
+    """Of anything. Every page of the admin asks this several times, for its menu."""
+    notes = vars(request)
+    if "_is_approver" not in notes:
+        notes["_is_approver"] = (
+            request.user.has_perm("django_agents.decide_approval")
+            or Approval.objects.for_user(request.user).exists()
+        )
+    return bool(notes["_is_approver"])
+
+
+def visible(request: HttpRequest) -> ApprovalRows:
+    return Approval.objects.all() if sees_all(request) else Approval.objects.for_user(request.user)
+
+
+def votes_by(user: Any) -> QuerySet[ApprovalEntry]:
+    key = values.encode(user.pk)
+    return ApprovalEntry.objects.filter(action="approved", encoded_user_pk=key)
+
+
+def waiting_for(user: Any, rows: ApprovalRows | None = None) -> ApprovalRows:
+    has_voted = Exists(votes_by(user).filter(approval_id=OuterRef("pk")))
+    rows = Approval.objects.all() if rows is None else rows
+    return rows.pending().for_user(user).filter(~has_voted).order_by(*MOST_URGENT_FIRST)
+
+
+def badge(approval: Approval) -> str:
+    """Its time is up at once, though its status follows only when a worker gets to it."""
+    if approval.status == "pending" and not is_open(approval):
+        return display.badge("expired", Approval.Status.EXPIRED.label)
+    return display.status_badge(approval)
+
+
+def is_open(approval: Approval) -> bool:
+    in_time = approval.expires_at is None or approval.expires_at > clock.now()
+    return approval.status == "pending" and in_time
+
+
+def time_left(approval: Approval) -> str:
+    if not is_open(approval):
+        return ""
+    if approval.expires_at is None:
+        return gettext("No deadline")
+    left = approval.expires_at - clock.now()
+    return format_html(
+        '<time class="{}" title="{}">{}</time>',
+        "ag-urgent" if left < URGENT else "",
+        display.on_the_clock(approval.expires_at),
+        gettext("%(span)s left") % {"span": display.roughly(left)},
+    )
+
+
+class InboxFilter(Filter):
+    """With no choice made, the list is the user's inbox."""
+
+    title = gettext_lazy("status")
+    parameter_name = "status"
+
+    def options(self, model: Any) -> Choices:
+        return [*Approval.Status.choices, ("all", gettext("All"))]
+
+    def choices(self, changelist: Any) -> Any:
+        inbox, *others = super().choices(changelist)
+        return [inbox | {"display": gettext("Waiting for me")}, *others]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        status = self.value()
+        if not status:
+            return waiting_for(request.user, queryset)
+        if status == "pending":
+            return queryset.pending().order_by(*MOST_URGENT_FIRST)
+        return queryset if status == "all" else queryset.filter(status=status)

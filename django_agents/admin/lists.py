@@ -1,0 +1,103 @@
+"""Lists that cost the same however many rows there are."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from django.contrib.admin.views.main import ChangeList
+from django.core.paginator import Paginator
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Lower
+from django.db.models.lookups import Contains
+from django.http import HttpRequest
+from django.utils import formats
+from django.utils.text import capfirst
+
+from django_agents import registry
+
+if TYPE_CHECKING:
+    from django_agents.admin.base import PageAdmin
+
+MOST_COUNTED = 1_000
+MOST_SCANNED = 2_000
+LARGEST_ID = 2**63 - 1
+
+
+def count_up_to(rows: QuerySet[Any], most: int = MOST_COUNTED) -> int:
+    """The number of rows, or `most + 1` if there are more."""
+    return rows.values("pk")[: most + 1].count()
+
+
+def count_in_words(count: int, most: int = MOST_COUNTED) -> str:
+    return formats.number_format(min(count, most), force_grouping=True) + "+" * (count > most)
+
+
+class BoundedPaginator(Paginator):  # type: ignore[type-arg]
+    """Counts only a little past the page that is asked for, so every page can be reached."""
+
+    def __init__(self, rows: QuerySet[Any], per_page: int, page: int) -> None:
+        super().__init__(rows, per_page)
+        self.rows = rows
+        self.most = max(MOST_COUNTED, min((page + 1) * per_page, LARGEST_ID - 1))
+
+    @cached_property
+    def count(self) -> int:
+        return count_up_to(self.rows, self.most)
+
+
+class BoundedList(ChangeList):
+    model_admin: "PageAdmin"
+    paginator: BoundedPaginator
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.title = str(capfirst(self.opts.verbose_name_plural))
+
+    def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
+        """A filter may choose the order that its index serves. The URL may not."""
+        return list(queryset.query.order_by or self.model_admin.get_ordering(request))
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.is_capped = self.result_count > self.paginator.most
+        self.count_in_words = count_in_words(self.result_count, self.paginator.most)
+        self.result_list = self.model_admin.for_list(self.result_list)
+        self.model_admin.prepare_rows(request, list(self.result_list))
+
+
+def has_id(term: str) -> Q:
+    digits = term.removeprefix("#")
+    is_id = digits.isdecimal() and len(digits) < len(str(LARGEST_ID))
+    return Q(pk=int(digits)) if is_id else Q(pk__in=[])
+
+
+def contains(term: str, fields: Sequence[str]) -> Q:
+    """In any letter case. `icontains` would heed the case of MySQL's binary columns."""
+    found = Q(pk__in=[])
+    for field in fields:
+        # SQLite lowers only ASCII, so the term is also tried as it was typed.
+        found |= Q(Contains(Lower(field), term.lower())) | Q(**{f"{field}__contains": term})
+    return found
+
+
+def newest_contain(rows: QuerySet[Any], term: str, fields: Sequence[str], by: str = "pk") -> Q:
+    """No index finds a part of a text, so only the newest rows are read for it."""
+    newest = rows.model.objects.order_by(f"-{by}").values_list(by, flat=True)
+    oldest = next(iter(newest[MOST_SCANNED - 1 : MOST_SCANNED]), None)
+    return contains(term, fields) & (Q() if oldest is None else Q(**{f"{by}__gte": oldest}))
+
+
+def labels_like(term: str, classes: "registry.Registry[Any]") -> list[str]:
+    """The term itself is among them, since its class may have left the code."""
+    return [term, *(label for label in classes.labels() if label.casefold() == term.casefold())]
+
+
+def of_agent(term: str, label: str = "agent_label", name: str = "agent_name") -> Q:
+    """Matches "Shop", "berlin" and "Shop/berlin"."""
+    before, slash, after = term.partition("/")
+    found = Q(**{f"{label}__in": labels_like(term, registry.agents)})
+    found |= Q(**{f"{label}__in": registry.agents.labels(), name: term})
+    if slash:
+        labels = labels_like(before.strip(), registry.agents)
+        found |= Q(**{f"{label}__in": labels, name: after.strip()})
+    return found

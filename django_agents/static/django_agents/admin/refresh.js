@@ -1,0 +1,126 @@
+// Keeps #ag-live up to date, by asking the page's own URL for that part alone.
+"use strict";
+{
+    const region = document.getElementById("ag-live");
+    const notice = document.getElementById("ag-stale");
+    const LONGEST_PAUSE_SECONDS = 30;
+    const PATIENCE_SECONDS = 30;
+    let failures = 0;
+    let isPressed = false;
+    let isAsking = false;
+    let timer;
+
+    const isChanged = (field) =>
+        field.matches("select") ? field.selectedIndex > 0 : field.checked !== field.defaultChecked;
+
+    function isInUse() {
+        const selection = getSelection();
+        return (
+            isPressed ||
+            (!selection.isCollapsed && selection.containsNode(region, true)) ||
+            region.querySelector("select:focus") !== null ||
+            [...region.querySelectorAll("input, select")].some(isChanged)
+        );
+    }
+
+    // Changes `old` in place, so that focus, scrolling and what is unfolded all stay.
+    function morph(old, fresh) {
+        if (old.nodeType !== Node.ELEMENT_NODE) {
+            if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+            return;
+        }
+        for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+            const value = fresh.getAttribute(name);
+            if (name === "open" || value === old.getAttribute(name)) continue;
+            if (value === null) old.removeAttribute(name);
+            else old.setAttribute(name, value);
+        }
+        morphChildren(old, fresh);
+    }
+
+    // An id keeps one button from turning into another under the pointer or the focus.
+    const keyOf = (node) => `${node.nodeName}#${node.id ?? ""}`;
+
+    function morphChildren(old, fresh) {
+        const spare = [...old.childNodes];
+        const wanted = [...fresh.childNodes].map((child) => {
+            const index = spare.findIndex((node) => keyOf(node) === keyOf(child));
+            if (index < 0) return child;
+            const [kept] = spare.splice(index, 1);
+            morph(kept, child);
+            return kept;
+        });
+        spare.forEach((node) => node.remove());
+        wanted.forEach((node, index) => {
+            if (old.childNodes[index] !== node) old.insertBefore(node, old.childNodes[index] ?? null);
+        });
+    }
+
+    const checkboxesOf = (root) => [...root.querySelectorAll("tr input.action-select")];
+    const rowsOf = (root) => checkboxesOf(root).map((box) => box.value).join();
+
+    function show(html) {
+        const template = document.createElement("template");
+        template.innerHTML = html;
+        if (rowsOf(template.content) === rowsOf(region)) {
+            morphChildren(region, template.content);
+            return;
+        }
+        // Django's script for actions holds on to the checkboxes that it was started with.
+        region.replaceChildren(template.content);
+        if (rowsOf(region)) window.Actions(checkboxesOf(region));
+    }
+
+    function tell(trouble) {
+        notice.textContent = trouble ? notice.dataset[trouble] : "";
+        notice.hidden = !trouble;
+    }
+
+    // Resolves to whether there is any point in asking again.
+    async function refresh() {
+        const response = await fetch(location.href, {
+            headers: { "X-Agents-Fragment": "1" },
+            redirect: "manual",
+            signal: AbortSignal.timeout(PATIENCE_SECONDS * 1000),
+        });
+        if (response.type === "opaqueredirect" || [403, 404].includes(response.status)) {
+            tell(response.status === 404 ? "gone" : "refused");
+            return false;
+        }
+        if (!response.ok) throw new Error(response.statusText);
+        const html = await response.text();
+        if (!isInUse()) show(html);
+        failures = 0;
+        tell(null);
+        return true;
+    }
+
+    async function tick() {
+        if (isAsking) return;
+        clearTimeout(timer);
+        isAsking = true;
+        let goesOn = true;
+        try {
+            if (!document.hidden && !isInUse()) goesOn = await refresh();
+        } catch {
+            failures += 1;
+            tell("offline");
+        }
+        isAsking = false;
+        if (goesOn) askLater();
+    }
+
+    function askLater() {
+        const seconds = region.querySelector("[data-refresh-seconds]").dataset.refreshSeconds;
+        timer = setTimeout(tick, 1000 * Math.min(seconds * 2 ** failures, LONGEST_PAUSE_SECONDS));
+    }
+
+    if (region) {
+        region.addEventListener("pointerdown", (event) => (isPressed = event.button === 0));
+        for (const type of ["pointerup", "pointercancel", "change"]) {
+            document.addEventListener(type, () => (isPressed = false));
+        }
+        document.addEventListener("visibilitychange", tick);
+        askLater();
+    }
+}
