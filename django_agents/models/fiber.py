@@ -57,7 +57,7 @@ class Fiber(Job):
             models.Index(
                 name="agents_fiber_of_agent", fields=["agent_label", "agent_name", "status"]
             ),
-            models.Index(name="agents_fiber_by_key", fields=["key", "agent_name", "status"]),
+            models.Index(name="agents_fiber_by_key", fields=["key", "status"]),
             models.Index(name="agents_fiber_by_status", fields=["status", "id"]),
             models.Index(name="agents_fiber_by_end", fields=["status", "finished_at"]),
         ]
