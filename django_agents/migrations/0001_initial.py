@@ -286,9 +286,7 @@ class Migration(migrations.Migration):
                     models.Index(
                         fields=["agent_label", "agent_name", "status"], name="agents_fiber_of_agent"
                     ),
-                    models.Index(
-                        fields=["key", "agent_name", "status"], name="agents_fiber_by_key"
-                    ),
+                    models.Index(fields=["key", "status"], name="agents_fiber_by_key"),
                     models.Index(fields=["status", "id"], name="agents_fiber_by_status"),
                     models.Index(fields=["status", "finished_at"], name="agents_fiber_by_end"),
                 ],
