@@ -103,9 +103,11 @@ class PostgreSQL(Dialect):
     def limit_waiting(self) -> None:
         # Local to the transaction, for PgBouncer. The lock timeout is below the server's
         # deadlock timeout, so in a deadlock with a request it is the engine that gives way.
+        # A queue's statistics are always out of date, so the planner is held to the indexes.
         self._execute(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 250;"
-            f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000}"
+            f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000};"
+            "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
         )
 
     def is_contention(self, error: Error) -> bool:

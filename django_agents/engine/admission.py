@@ -5,14 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from django.db.models import Q
-
+from django_agents.database import statements
 from django_agents.database.clock import clock
-from django_agents.engine import alarms, lanes
+from django_agents.engine import alarms, lanes, queries
 from django_agents.engine.handlers import handlers
-from django_agents.models.alarm import LINE_ORDER, Alarm, Stage
+from django_agents.models.alarm import Alarm, Stage
 
 MOST_MERGED = 200
+FEW_LANES = 8
 # How long a lane stands back when an earlier alarm of its own is in someone else's hands.
 STAND_BACK = timedelta(milliseconds=50)
 
@@ -65,15 +65,14 @@ def _pick(entry: Entry, most: int, queues: Collection[str]) -> None:
     if not entry.has_backlog:
         entry.picks = entry.work if _merges(entry.work) else entry.work[:most]
         return
-    blocked = Alarm.objects.filter(lane=entry.first.lane, stage=Stage.BLOCKED).order_by(*LINE_ORDER)
-    backlog = list(blocked[:most])
+    backlog = queries.backlog(entry.first.lane, limit=most)
     if len(backlog) == most and _merges(backlog):
         most = MOST_MERGED
-        backlog = list(blocked[:most])
+        backlog = queries.backlog(entry.first.lane, limit=most)
     # The backlog is read first and locked after, so that a row being cancelled is not overtaken.
-    locked = Alarm.objects.filter(pk__in=[alarm.pk for alarm in backlog]).locked(skip=True)
+    locked = queries.lock_blocked([alarm.pk for alarm in backlog])
     held = {alarm.pk for alarm in entry.work}
-    held.update(locked.filter(stage=Stage.BLOCKED).values_list("pk", flat=True))
+    held.update(pk for pk, stage in locked if stage == Stage.BLOCKED)
     for alarm in sorted(entry.work + backlog, key=lambda alarm: alarm.place)[:most]:
         if alarm.pk not in held or (queues and alarm.queue not in queues):
             break
@@ -90,19 +89,11 @@ def _keep_order(entries: list[Entry]) -> None:
     passed_over: dict[tuple[int, str], tuple[int, datetime, int]] = {}
     for rank, picks in by_rank.items():
         _, last_due, last_id = max(alarm.place for alarm in picks)
-        earlier = Alarm.objects.filter(
-            Q(due_at__lt=last_due) | Q(id__lt=last_id),
-            lane__in={alarm.lane for alarm in picks},
-            stage__in=[Stage.SLEEPING, Stage.READY],
-            rank=rank,
-            due_at__lte=last_due,
-        )
-        for pk, lane, kind, queue, due_at in earlier.values_list(
-            "pk", "lane", "type", "queue", "due_at"
-        ):
-            if pk not in held and kind != lanes.TURN:
-                place = (rank, due_at, pk)
-                passed_over[lane, queue] = min(place, passed_over.get((lane, queue), place))
+        earlier = queries.earlier_in_lanes({alarm.lane for alarm in picks}, rank, last_due, last_id)
+        ids = [pk for pk, kind in earlier if pk not in held and kind != lanes.TURN]
+        for alarm in queries.placements(ids) if ids else ():
+            key = alarm.lane, alarm.queue
+            passed_over[key] = min(alarm.place, passed_over.get(key, alarm.place))
     for entry in entries if passed_over else ():
         for index, alarm in enumerate(entry.picks):
             if passed_over.get((alarm.lane, alarm.queue), alarm.place) < alarm.place:
@@ -130,9 +121,11 @@ def _settle(entries: list[Entry]) -> list[list[Alarm]]:
         if entry.vacancies > len(entry.picks) and (left or entry.has_backlog):
             turns.append(_next_turn(entry))
     lanes.block(to_block)
-    for chunk in alarms.chunks(spent):
-        Alarm.objects.filter(pk__in=chunk).erase()
-    lanes.block_the_rest([entry.first.lane for entry in entries if entry.vacancies <= 0])
+    statements.delete(Alarm, spent)
+    full = [entry for entry in entries if entry.vacancies <= 0 and entry.work]
+    # Where a few lanes fill the whole front of the line, there is likely more of them behind.
+    if 0 < len(full) <= FEW_LANES:
+        lanes.block_the_rest(entry.first.lane for entry in full)
     alarms.add_all(turns)
     return chains
 
@@ -141,6 +134,5 @@ def _next_turn(entry: Entry) -> Alarm:
     """A turn for a lane that still has room."""
     if entry.picks:
         return lanes.turn_for(entry.picks[-1])
-    blocked = Alarm.objects.filter(lane=entry.first.lane, stage=Stage.BLOCKED)
-    head = blocked.order_by(*LINE_ORDER).first() or entry.first
+    head = [*queries.backlog(entry.first.lane, limit=1), entry.first][0]
     return lanes.turn_for(head, clock.now() + STAND_BACK)

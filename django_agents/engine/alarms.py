@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from django.db import transaction
 
+from django_agents.database import statements
 from django_agents.database.clock import clock
 from django_agents.database.routing import alias
 from django_agents.engine import waking
@@ -40,24 +41,14 @@ def new(at: datetime | None = None) -> dict[str, Any]:
 
 
 def add(alarm: Alarm) -> None:
-    Alarm.objects.insert(alarm)
+    statements.insert(alarm)
     waking.wake_after_commit()
 
 
 def add_all(alarms: Sequence[Alarm]) -> None:
-    if not alarms:
-        return
-    batch: list[Alarm] = []
-    size = 0
-    for alarm in alarms:
-        # MySQL refuses a statement above its packet size.
-        if batch and (len(batch) == CHUNK or size + len(alarm.encoded_payload) > 1_000_000):
-            Alarm.objects.bulk_create(batch)
-            batch, size = [], 0
-        batch.append(alarm)
-        size += len(alarm.encoded_payload)
-    Alarm.objects.bulk_create(batch)
-    waking.wake_after_commit()
+    if alarms:
+        statements.insert_all(alarms)
+        waking.wake_after_commit()
 
 
 def withdraw(alarms: Rows[Any], signal: Signal) -> int:
@@ -68,7 +59,7 @@ def withdraw(alarms: Rows[Any], signal: Signal) -> int:
         rows = Alarm.objects.filter(pk__in=ids, signal__lt=signal).order_by("pk").locked()
         stages = dict(rows.values_list("pk", "stage"))
         claimed = [pk for pk, stage in stages.items() if stage == Stage.CLAIMED]
-        Alarm.objects.filter(pk__in=stages.keys() - claimed).erase()
+        statements.delete(Alarm, stages.keys() - claimed)
         send_signal(claimed, signal, key=None, lookup=None)
         count += len(stages)
     return count
@@ -90,7 +81,7 @@ def note_progress(claims: Iterable[Claim]) -> None:
     """Forgive the crashes and outages of work that has since recorded something."""
     troubled = [claim.alarm for claim in claims if claim.alarm.losses or claim.alarm.outages]
     if troubled:
-        Alarm.objects.filter(pk__in=[alarm.pk for alarm in troubled]).update(losses=0, outages=0)
+        statements.update(Alarm, [alarm.pk for alarm in troubled], {"losses": 0, "outages": 0})
         transaction.on_commit(partial(_forgive, troubled), using=alias())
 
 

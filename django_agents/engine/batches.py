@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from django_agents.database import statements
 from django_agents.database.transactions import engine_transaction
-from django_agents.engine import alarms, lanes, waking
+from django_agents.engine import alarms, lanes, queries, waking
 from django_agents.engine.writes import Outcome, Write
 from django_agents.models.alarm import Alarm, Signal, Stage
 
@@ -42,11 +43,8 @@ def commit_batch(writes: Sequence[Write]) -> None:
 
 def _fence(writes: Sequence[Write]) -> list[Write]:
     """Lock the alarms, pass on their signals, and return the writes whose claims still stand."""
-    rows = Alarm.objects.filter(pk__in={write.claim.alarm.pk for write in writes})
-    signals = {
-        (pk, token): signal
-        for pk, token, signal in rows.order_by("pk").locked().values_list("pk", "token", "signal")
-    }
+    rows = queries.lock_claims({write.claim.alarm.pk for write in writes})
+    signals = {(pk, token): signal for pk, token, signal in rows}
     held = []
     for write in writes:
         claim = write.claim
@@ -72,9 +70,8 @@ def release(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> None
         if signal == Signal.PAUSE and changes["stage"] != Stage.FAILED:
             changes["stage"] = Stage.PAUSED
         alike[tuple(changes.items())].append(alarm.pk)
-    if finished:
-        Alarm.objects.filter(pk__in=finished).erase()
+    statements.delete(Alarm, finished)
     for items, ids in alike.items():
-        Alarm.objects.filter(pk__in=ids).update(**dict(items))
+        statements.update(Alarm, ids, dict(items))
     if alike:
         waking.wake_after_commit()

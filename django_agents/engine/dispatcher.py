@@ -12,7 +12,7 @@ from django_agents.database.clock import clock
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import is_contention, is_passing
-from django_agents.engine import rescue, waking
+from django_agents.engine import lanes, rescue, waking
 from django_agents.engine.handlers import all_handlers
 from django_agents.engine.line import Line
 from django_agents.engine.service import Service
@@ -118,6 +118,8 @@ class Dispatcher(Service):
             self._audit()
 
     def _attend(self) -> None:
+        if not self.has_started and not dialect_of(connection()).has_one_writer:
+            lanes.make_locks()
         self._attended_at = time.monotonic()
         for handler in all_handlers():
             try:

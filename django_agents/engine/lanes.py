@@ -11,16 +11,16 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Count, OuterRef, Subquery
-
+from django_agents.database import statements
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.engine import alarms
+from django_agents.engine import alarms, queries
 from django_agents.models import LaneLock
-from django_agents.models.alarm import LINE_ORDER, Alarm, Stage
+from django_agents.models.alarm import Alarm, Stage
 
 TURN = "turn"
 LOCK_COUNT = 1024
+BLOCK_AT_ONCE = 1000
 
 
 class LaneState(NamedTuple):
@@ -33,22 +33,21 @@ def lock(lanes: Iterable[int]) -> None:
     if dialect_of(connection()).has_one_writer:
         return
     ids = {lane % LOCK_COUNT for lane in lanes}
-    rows = LaneLock.objects.filter(pk__in=ids).order_by("pk").locked()
-    if len(rows.values_list("pk")) < len(ids):
-        missing = [LaneLock(pk=pk) for pk in range(LOCK_COUNT)]
-        LaneLock.objects.bulk_create(missing, ignore_conflicts=True)
-        list(rows.values_list("pk"))
+    if len(queries.lock_lanes(ids)) < len(ids):
+        make_locks()
+        queries.lock_lanes(ids)
+
+
+def make_locks() -> None:
+    """Best done before any is held, as rival inserts can deadlock on MySQL."""
+    if LaneLock.objects.count() < LOCK_COUNT:
+        locks = [LaneLock(pk=pk) for pk in range(LOCK_COUNT)]
+        LaneLock.objects.bulk_create(locks, ignore_conflicts=True)
 
 
 def survey(members: Iterable[Alarm]) -> dict[int, LaneState]:
     """The state of each member's lane, at a cost that does not grow with its backlog."""
-    lane = Alarm.objects.filter(lane=OuterRef("lane"))
-    holders = lane.filter(stage=Stage.CLAIMED).values("lane").annotate(n=Count("lane_width"))
-    blocked = lane.filter(stage=Stage.BLOCKED).order_by(*LINE_ORDER)
-    one_of_each = {alarm.lane: alarm.pk for alarm in members}.values()
-    rows = Alarm.objects.filter(pk__in=one_of_each).values_list(
-        "lane", Subquery(holders.values("n")), Subquery(blocked.values("pk")[:1])
-    )
+    rows = queries.lanes_of({alarm.lane: alarm.pk for alarm in members}.values())
     return {lane: LaneState(count or 0, first) for lane, count, first in rows}
 
 
@@ -79,7 +78,7 @@ def pass_on(leaving: Sequence[Alarm]) -> None:
     }
     if waiting:
         # The next alarm lends the turn its queue and priority, unless it was just cancelled.
-        known = Alarm.objects.only("lane", "lane_width", "queue", "rank").in_bulk(list(waiting))
+        known = {alarm.pk: alarm for alarm in queries.placements(waiting.keys())}
         alarms.add_all([turn_for(known.get(pk, leaver)) for pk, leaver in waiting.items()])
 
 
@@ -90,14 +89,12 @@ def by_lane(members: Iterable[Alarm]) -> dict[int, list[Alarm]]:
     return lanes
 
 
-def block_the_rest(lanes: Collection[int], most: int = 2000) -> None:
+def block_the_rest(lanes: Iterable[int]) -> None:
     """Take a burst for full lanes out of the line in one go, so that others get to the front."""
-    if not lanes:
-        return
-    in_line = Alarm.objects.filter(lane__in=lanes, stage=Stage.READY, lane_width__isnull=False)
-    block(list(in_line.exclude(type=TURN).locked(skip=True).values_list("pk", flat=True)[:most]))
+    for lane in lanes:
+        in_line = queries.in_line_for(lane, limit=BLOCK_AT_ONCE)
+        block([pk for pk, kind, width in in_line if kind != TURN and width is not None])
 
 
-def block(ids: Sequence[int]) -> None:
-    for chunk in alarms.chunks(ids):
-        Alarm.objects.filter(pk__in=chunk).update(stage=Stage.BLOCKED)
+def block(ids: Collection[int]) -> None:
+    statements.update(Alarm, ids, {"stage": Stage.BLOCKED})

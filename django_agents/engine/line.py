@@ -3,14 +3,15 @@
 import secrets
 from collections.abc import Collection
 from datetime import datetime
+from itertools import chain as chain_of
 from typing import NamedTuple
 
+from django_agents.database import statements
 from django_agents.database.clock import clock
 from django_agents.database.transactions import engine_transaction
-from django_agents.engine import alarms
+from django_agents.engine import queries
 from django_agents.engine.admission import admit
-from django_agents.models.alarm import LINE_ORDER, Alarm, Stage
-from django_agents.models.base import Rows
+from django_agents.models.alarm import Alarm, Stage
 
 PROMOTE_AT_ONCE = 500
 
@@ -31,24 +32,21 @@ class Line:
 
     def next_due(self) -> datetime | None:
         """When the next sleeping alarm is due, in any queue: whoever is awake promotes it."""
-        sleeping = Alarm.objects.filter(stage=Stage.SLEEPING).order_by("due_at")
-        return sleeping.values_list("due_at", flat=True).first()
+        return next(iter(queries.next_due(limit=1)), None)
 
     def promote(self) -> int:
         """Move alarms that have come due into the line, whose index so holds no future ones."""
         with engine_transaction():
-            due = Alarm.objects.filter(stage=Stage.SLEEPING, due_at__lte=clock.now())
-            locked = due.order_by("due_at").locked(skip=True)
-            ids = list(locked.values_list("pk", flat=True)[:PROMOTE_AT_ONCE])
-            return Alarm.objects.filter(pk__in=ids).update(stage=Stage.READY)
+            ids = queries.come_due(clock.now(), limit=PROMOTE_AT_ONCE)
+            statements.update(Alarm, ids, {"stage": Stage.READY})
+        return len(ids)
 
     def has_work_for(self, room: Room) -> bool:
         """Look without locking anything."""
         kinds = [kind for kind, n in ((False, room.short), (True, room.long_lived)) if n > 0]
-        ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=kinds)
         if self.queues:
-            ready = ready.filter(queue__in=self.queues)
-        return ready.exists()
+            return bool(queries.kinds_in_queues(kinds, self.queues, limit=1))
+        return bool(queries.kinds_in_line(kinds, limit=1))
 
     def claim(self, worker_id: int, room: Room) -> list[list[Alarm]] | None:
         """Claim chains of alarms. None means an empty line; no chains, that the line moved up."""
@@ -68,13 +66,10 @@ class Line:
     def _front(self, long_lived: bool, most: int) -> list[Alarm]:
         if most <= 0:
             return []
-        # `__in`, since Django writes a plain test of a boolean as `NOT x`, which no index serves.
-        ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=[long_lived])
-        lines: list[Rows[Alarm]] = [ready.filter(queue=queue) for queue in self.queues] or [ready]
-        found = [
-            alarm for line in lines for alarm in line.order_by(*LINE_ORDER).locked(skip=True)[:most]
-        ]
-        return sorted(found, key=lambda alarm: alarm.place)[:most] if len(lines) > 1 else found
+        if not self.queues:
+            return queries.front(long_lived, limit=most)
+        fronts = [queries.front_of_queue(long_lived, queue, limit=most) for queue in self.queues]
+        return sorted(chain_of(*fronts), key=lambda alarm: alarm.place)[:most]
 
 
 def new_id() -> int:
@@ -88,7 +83,6 @@ def _mark_claimed(claimed: list[Alarm], worker_id: int) -> None:
         "token": new_id(),
         "claimed_at": clock.now(),
     }
-    for chunk in alarms.chunks(claimed):
-        Alarm.objects.filter(pk__in=[alarm.pk for alarm in chunk]).update(**claim)
+    statements.update(Alarm, [alarm.pk for alarm in claimed], claim)
     for alarm in claimed:
         vars(alarm).update(claim)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection
 
 from django_agents.database.transactions import engine_transaction
+from django_agents.engine import queries
 from django_agents.engine.alarms import CHUNK
 from django_agents.engine.batches import release
 from django_agents.engine.handlers import SHARED_LOSSES
@@ -15,8 +16,7 @@ logger = logging.getLogger("django_agents")
 
 def holders() -> set[int]:
     """The workers that have claims."""
-    claimed = Alarm.objects.filter(stage=Stage.CLAIMED)
-    return {pk for pk in claimed.values_list("worker_id", flat=True).distinct() if pk is not None}
+    return set(queries.holders())
 
 
 def silent_among(worker_ids: Collection[int]) -> set[int]:

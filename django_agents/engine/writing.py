@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from django_agents.database.transactions import in_transaction, with_patience, write_transaction
+from django_agents.engine import queries
 from django_agents.engine.context import Execution, active
-from django_agents.models.alarm import Alarm
 
 T = TypeVar("T")
 
@@ -23,8 +23,8 @@ class Fence:
         if execution is None or execution.claim is None:
             return
         claim = execution.claim
-        held = Alarm.objects.filter(pk=claim.alarm.pk, token=claim.alarm.token).locked()
-        signals = list(held.values_list("signal", flat=True))
+        rows = queries.lock_claims([claim.alarm.pk])
+        signals = [signal for _, token, signal in rows if token == claim.alarm.token]
         if signals:
             claim.signal = signals[0]
         else:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from django.db import connections, models
+from django.db import models
 
 from django_agents.basics.address import Address
+from django_agents.database import statements
 from django_agents.database.routing import alias
 from django_agents.models.fields import ExactTextField
 
@@ -26,8 +27,7 @@ class Rows(models.QuerySet[M]):
         return count
 
     def insert(self, row: M) -> None:
-        row.pk = None  # An earlier try may have been rolled back.
-        row.save(using=self.db, force_insert=True)
+        statements.insert(row)
 
     def id_pages(self, size: int = 500) -> Iterator[list[int]]:
         """The primary keys, a page at a time, in constant memory. Rows may be deleted meanwhile."""
@@ -39,13 +39,7 @@ class Rows(models.QuerySet[M]):
 
     def upsert(self, rows: Iterable[M], *, unique: Sequence[str], update: Sequence[str]) -> None:
         """Insert `rows`, or update those that exist. Either way they end up locked."""
-        names_target = connections[self.db].features.supports_update_conflicts_with_target
-        self.bulk_create(
-            rows,
-            update_conflicts=True,
-            update_fields=update,
-            unique_fields=unique if names_target else None,
-        )
+        statements.insert_all(list(rows), statements.table(self.model).on_conflict(unique, update))
 
 
 class Table(models.Model):

@@ -1,0 +1,122 @@
+"""Querysets that are compiled once.
+
+Building and compiling a queryset takes several times as long as running a simple one. The
+queries on the engine's hot path are still written with the ORM, but pay for that only once.
+"""
+
+import inspect
+from collections.abc import Callable, Collection
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Expression, Field, Model, QuerySet
+from django.db.models.base import ModelState
+from django.db.models.query import FlatValuesListIterable, ModelIterable
+
+from django_agents.database import exact_text
+from django_agents.database.routing import connection
+
+Row = TypeVar("Row")
+
+# Django writes a limit into the SQL as a number. This one marks the place.
+LIMIT_MARK = 1_987_654_321
+
+
+class Argument(Expression):
+    """Stands for a value, or for the values of an `__in`, that each call supplies."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(output_field=Field())
+        self.index = index
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
+        return "%s", (self,)
+
+
+class Prepared(Generic[Row]):
+    """Decorates a function that builds a queryset. Calling the result gives the list of rows.
+
+    The function is called once, with stand-ins, so it may only put its arguments in lookups.
+    """
+
+    def __init__(self, build: Callable[..., QuerySet[Any, Row]]) -> None:
+        self._build = build
+        self._compiled: dict[tuple[str, bool], Compiled] = {}
+
+    def __call__(self, *arguments: Any, limit: int | None = None) -> list[Row]:
+        current = connection()
+        key = (current.alias, limit is None)
+        if key not in self._compiled:
+            count = len(inspect.signature(self._build).parameters)
+            queryset = self._build(*map(Argument, range(count)))
+            self._compiled[key] = Compiled(
+                queryset if limit is None else queryset[:LIMIT_MARK], current
+            )
+        return self._compiled[key].fetch(current, arguments, limit)
+
+
+class Compiled:
+    def __init__(self, queryset: QuerySet[Any, Any], current: BaseDatabaseWrapper) -> None:
+        compiler = queryset.query.get_compiler(connection=current)
+        sql, self._params = compiler.as_sql()
+        self._pieces = sql.split("%s")
+        selected: list[Any] = [column for column, _, _ in compiler.select[: compiler.col_count]]
+        self._converters = [
+            (index, convert, column)
+            for index, (converters, column) in compiler.get_converters(selected).items()
+            for convert in converters
+        ]
+        self._model: type[Model] = queryset.model
+        self._shape = queryset._iterable_class
+        self._names = [column.target.attname for column in selected if hasattr(column, "target")]
+
+    def fetch(
+        self, current: BaseDatabaseWrapper, arguments: tuple[Any, ...], limit: int | None
+    ) -> list[Any]:
+        pieces = self._pieces
+        if limit is not None:
+            pieces = [*pieces[:-1], pieces[-1].replace(str(LIMIT_MARK), f"{limit:d}")]
+        sql, params = [pieces[0]], []
+        for param, piece in zip(self._params, pieces[1:], strict=True):
+            if isinstance(param, Argument):
+                sql += (placeholders(arguments[param.index], params, current), piece)
+            else:
+                sql += ("%s", piece)
+                params.append(param)
+        with current.cursor() as cursor:
+            cursor.execute("".join(sql), params)
+            rows = cursor.fetchall()
+        if self._converters:
+            rows = [self._converted(list(row), current) for row in rows]
+        if self._shape is ModelIterable:
+            return [self._instance(row, current.alias) for row in rows]
+        return [row[0] for row in rows] if self._shape is FlatValuesListIterable else list(rows)
+
+    def _converted(self, row: list[Any], current: BaseDatabaseWrapper) -> tuple[Any, ...]:
+        for index, convert, column in self._converters:
+            row[index] = convert(row[index], column, current)
+        return tuple(row)
+
+    def _instance(self, row: tuple[Any, ...], alias: str) -> Model:
+        instance = self._model.__new__(self._model)
+        state = instance._state = ModelState()
+        state.db, state.adding = alias, False
+        vars(instance).update(zip(self._names, row, strict=True))
+        return instance
+
+
+def placeholders(value: Any, params: list[Any], current: BaseDatabaseWrapper) -> str:
+    """The SQL for a value or a collection of them. What must be bound is added to `params`."""
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:d}"  # Safe as it is, and binding hundreds of ids is slow.
+    if isinstance(value, str):
+        value = exact_text.escape(value)
+    elif isinstance(value, datetime):
+        value = current.ops.adapt_datetimefield_value(value)
+    elif isinstance(value, Collection):
+        if all(type(one) is int for one in value):
+            return ",".join(map(str, value)) or "NULL"
+        return ",".join([placeholders(one, params, current) for one in value])
+    params.append(value)
+    return "%s"

@@ -1,0 +1,139 @@
+"""INSERT, UPDATE and DELETE by primary key, without the cost of compiling a query for each."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import DateTimeField, Field, JSONField, Model
+from django.db.models.constants import OnConflict
+
+from django_agents.database.prepared import placeholders
+from django_agents.database.routing import connection
+
+# A statement stays below SQLite's limit on parameters and MySQL's on the size of a packet.
+MOST_PARAMETERS = 900
+MOST_CHARACTERS = 1_000_000
+
+
+class Table:
+    def __init__(self, model: type[Model], current: BaseDatabaseWrapper) -> None:
+        meta, quote = (model._meta.concrete_model or model)._meta, current.ops.quote_name
+        self.name = quote(meta.db_table)
+        self.pk = quote(meta.pk.column)
+        self.fields: dict[str, Field[Any, Any]] = {}
+        for field in meta.concrete_fields:
+            self.fields[field.name] = self.fields[field.attname] = field
+        self.columns = {name: quote(field.column or "") for name, field in self.fields.items()}
+        self.inserted = [field for field in meta.concrete_fields if field is not meta.auto_field]
+        self.has_auto_pk = meta.auto_field is not None
+        column_list = ",".join(self.columns[field.name] for field in self.inserted)
+        self.insert = f"INSERT INTO {self.name} ({column_list})"
+
+    def on_conflict(self, unique: Sequence[str], update: Sequence[str]) -> str:
+        current = connection()
+        return current.ops.on_conflict_suffix_sql(
+            self.inserted,
+            OnConflict.UPDATE,
+            [self.fields[name].column for name in update],
+            [self.fields[name].column for name in unique],
+        )
+
+    def values_of(self, row: Model, params: list[Any], current: BaseDatabaseWrapper) -> str:
+        values = vars(row)
+        return ",".join([_sql(f, values[f.attname], params, current) for f in self.inserted])
+
+
+@cache
+def _table(model: type[Model], alias: str) -> Table:
+    return Table(model, connection())
+
+
+def table(model: type[Model]) -> Table:
+    return _table(model, connection().alias)
+
+
+def _sql(field: "Field[Any, Any]", value: Any, params: list[Any], db: BaseDatabaseWrapper) -> str:
+    if value is None:
+        return "NULL"
+    kind = type(value)
+    if kind is int:
+        return str(value)
+    if kind is bool:
+        return "TRUE" if value else "FALSE"
+    if kind is str and not value:
+        return "''"
+    if kind is str and value.isascii() and "\0" not in value and not isinstance(field, JSONField):
+        params.append(value)
+    elif isinstance(field, DateTimeField):
+        params.append(db.ops.adapt_datetimefield_value(value))
+    else:
+        params.append(field.get_db_prep_save(getattr(value, "value", value), db))
+    return "%s"
+
+
+def insert(row: Model) -> None:
+    """Insert one row, and give it its primary key."""
+    current, into = connection(), table(type(row))
+    params: list[Any] = []
+    sql = f"{into.insert} VALUES ({into.values_of(row, params, current)})"
+    returns = current.features.can_return_columns_from_insert
+    with current.cursor() as cursor:
+        cursor.execute(f"{sql} RETURNING {into.pk}" if returns else sql, params)
+        if into.has_auto_pk:
+            row.pk = cursor.fetchall()[0][0] if returns else cursor.lastrowid
+    row._state.db, row._state.adding = current.alias, False
+
+
+def insert_all(rows: Sequence[Model], suffix: str = "") -> None:
+    """Insert rows of one model, in order. They do not learn their primary keys."""
+    if not rows:
+        return
+    current, into = connection(), table(type(rows[0]))
+    with current.cursor() as cursor:
+        for values, params in _batches(into, rows, current):
+            sql = f"{into.insert} VALUES ({'),('.join(values)})"
+            cursor.execute(f"{sql} {suffix}", params)
+
+
+def _batches(
+    into: Table, rows: Sequence[Model], current: BaseDatabaseWrapper
+) -> Iterator[tuple[list[str], list[Any]]]:
+    values: list[str] = []
+    params: list[Any] = []
+    size = 0
+    for row in rows:
+        own: list[Any] = []
+        text = into.values_of(row, own, current)
+        own_size = sum([len(param) for param in own if type(param) is str])
+        if values and (len(params) > MOST_PARAMETERS or size + own_size > MOST_CHARACTERS):
+            yield values, params
+            values, params, size = [], [], 0
+        values.append(text)
+        params += own
+        size += own_size
+    yield values, params
+
+
+def update(model: type[Model], ids: Collection[Any], columns: Mapping[str, Any]) -> None:
+    if not ids or not columns:
+        return
+    current, target = connection(), table(model)
+    params: list[Any] = []
+    changes = ",".join(
+        f"{target.columns[name]}={_sql(target.fields[name], value, params, current)}"
+        for name, value in columns.items()
+    )
+    which = placeholders(ids, params, current)
+    with current.cursor() as cursor:
+        cursor.execute(f"UPDATE {target.name} SET {changes} WHERE {target.pk} IN ({which})", params)
+
+
+def delete(model: type[Model], ids: Collection[Any]) -> None:
+    if not ids:
+        return
+    current, target = connection(), table(model)
+    params: list[Any] = []
+    which = placeholders(ids, params, current)
+    with current.cursor() as cursor:
+        cursor.execute(f"DELETE FROM {target.name} WHERE {target.pk} IN ({which})", params)

@@ -1,0 +1,119 @@
+"""The queries of the alarm loop. Each is served by an index that `Alarm` names after it."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+
+from django_agents.database.prepared import Prepared
+from django_agents.models import LaneLock
+from django_agents.models.alarm import LINE_ORDER, Alarm, Stage
+
+Ids = QuerySet[Alarm, int]
+Tuples = QuerySet[Alarm, Any]
+
+# The line. `long_lived__in`, since Django writes a plain test of a boolean as `NOT x`, which no
+# index serves.
+
+
+@Prepared
+def front(long_lived: bool) -> QuerySet[Alarm]:
+    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=long_lived)
+    return ready.order_by(*LINE_ORDER).locked(skip=True)
+
+
+@Prepared
+def front_of_queue(long_lived: bool, queue: str) -> QuerySet[Alarm]:
+    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=long_lived, queue=queue)
+    return ready.order_by(*LINE_ORDER).locked(skip=True)
+
+
+@Prepared
+def kinds_in_line(kinds: list[bool]) -> QuerySet[Alarm, bool]:
+    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=kinds)
+    return ready.order_by("long_lived", *LINE_ORDER).values_list("long_lived", flat=True)
+
+
+@Prepared
+def kinds_in_queues(kinds: list[bool], queues: list[str]) -> QuerySet[Alarm, bool]:
+    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=kinds, queue__in=queues)
+    in_order = ready.order_by("queue", "long_lived", *LINE_ORDER)
+    return in_order.values_list("long_lived", flat=True)
+
+
+@Prepared
+def next_due() -> QuerySet[Alarm, datetime]:
+    sleeping = Alarm.objects.filter(stage=Stage.SLEEPING).order_by("due_at")
+    return sleeping.values_list("due_at", flat=True)
+
+
+@Prepared
+def come_due(now: datetime) -> Ids:
+    due = Alarm.objects.filter(stage=Stage.SLEEPING, due_at__lte=now).order_by("due_at")
+    return due.locked(skip=True).values_list("pk", flat=True)
+
+
+# Claims.
+
+
+@Prepared
+def lock_claims(ids: list[int]) -> Tuples:
+    rows = Alarm.objects.filter(pk__in=ids).order_by("pk").locked()
+    return rows.values_list("pk", "token", "signal")
+
+
+@Prepared
+def holders() -> QuerySet[Alarm, Any]:
+    claimed = Alarm.objects.filter(stage=Stage.CLAIMED)
+    return claimed.values_list("worker_id", flat=True).distinct()
+
+
+# Lanes.
+
+
+@Prepared
+def lock_lanes(ids: list[int]) -> QuerySet[LaneLock, int]:
+    return LaneLock.objects.filter(pk__in=ids).order_by("pk").locked().values_list("pk", flat=True)
+
+
+@Prepared
+def lanes_of(ids: list[int]) -> Tuples:
+    """For each alarm: its lane, how many hold that, and the first that is blocked in it."""
+    lane = Alarm.objects.filter(lane=OuterRef("lane"))
+    holders = lane.filter(stage=Stage.CLAIMED).values("lane").annotate(n=Count("lane_width"))
+    blocked = lane.filter(stage=Stage.BLOCKED).order_by(*LINE_ORDER)
+    return Alarm.objects.filter(pk__in=ids).values_list(
+        "lane", Subquery(holders.values("n")), Subquery(blocked.values("pk")[:1])
+    )
+
+
+@Prepared
+def placements(ids: list[int]) -> QuerySet[Alarm]:
+    return Alarm.objects.filter(pk__in=ids).only("lane", "lane_width", "queue", "rank", "due_at")
+
+
+@Prepared
+def backlog(lane: int) -> QuerySet[Alarm]:
+    return Alarm.objects.filter(lane=lane, stage=Stage.BLOCKED).order_by(*LINE_ORDER)
+
+
+@Prepared
+def lock_blocked(ids: list[int]) -> Tuples:
+    return Alarm.objects.filter(pk__in=ids).locked(skip=True).values_list("pk", "stage")
+
+
+@Prepared
+def in_line_for(lane: int) -> Tuples:
+    ready = Alarm.objects.filter(lane=lane, stage=Stage.READY).order_by(*LINE_ORDER)
+    return ready.locked(skip=True).values_list("pk", "type", "lane_width")
+
+
+@Prepared
+def earlier_in_lanes(lanes: list[int], rank: int, due_at: datetime, id: int) -> Tuples:
+    return Alarm.objects.filter(
+        Q(due_at__lt=due_at) | Q(id__lt=id),
+        lane__in=lanes,
+        stage__in=[Stage.SLEEPING, Stage.READY],
+        rank=rank,
+        due_at__lte=due_at,
+    ).values_list("pk", "type")
