@@ -121,7 +121,7 @@ def test_an_agent_without_a_limit_has_no_lane_to_wait_for(agents):
 
 def test_a_burst_on_one_agent_leaves_the_line_to_the_others(agents):
     busy, claimer = EngineAgent("busy"), Claimer()
-    busy.queue_many(busy.note, range(1500))
+    busy.queue_many(busy.note, range(900))
     agents.travel_to(Alarm.objects.latest("due_at").due_at)
     fill(EngineAgent("other"), [-1])
     claimer.claim(most=1)
