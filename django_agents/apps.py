@@ -14,4 +14,5 @@ class DjangoAgentsConfig(AppConfig):
         # Importing these gives the engine its handlers.
         for layer in ("schedules", "fibers", "workflows", "retention"):
             import_module(f"django_agents.{layer}.handler")
+        import_module("django_agents.checks").register_all()
         autodiscover_modules("agents")

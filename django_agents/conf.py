@@ -1,5 +1,6 @@
 """The `DJANGO_AGENTS` setting, read lazily and checked as it is read."""
 
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import cached_property
@@ -54,15 +55,18 @@ class Conf:
         defaults = read_periods(DEFAULTS["RETENTION"], what, keys)
         given = self._raw("RETENTION")
         # A bare None keeps everything. A bare period leaves the approval record its own.
-        return (
-            dict.fromkeys(keys)
-            if given is None
-            else {**defaults, **read_periods(given, what, keys)}
-        )
+        if given is None:
+            return dict.fromkeys(keys)
+        return {**defaults, **read_periods(given, what, keys)}
 
     @cached_property
     def site_url(self) -> str:
-        return self._read("SITE_URL", str).strip().rstrip("/")
+        url = self._read("SITE_URL", str).strip().rstrip("/")
+        if url and not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", url, re.IGNORECASE):
+            raise InvalidArgument(
+                f'DJANGO_AGENTS["SITE_URL"] must be like "https://example.com", not {url!r}.'
+            )
+        return url
 
     @cached_property
     def worker_timeout(self) -> timedelta:

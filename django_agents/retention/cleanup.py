@@ -9,6 +9,7 @@ from django_agents.basics.durations import Duration, to_timedelta
 from django_agents.basics.options import check_choices
 from django_agents.basics.periods import STATUSES, Periods
 from django_agents.database.clock import clock
+from django_agents.database.counting import MOST_COUNTED
 from django_agents.engine.writing import write
 from django_agents.models import Alarm
 from django_agents.retention import chores, policy, tables
@@ -34,7 +35,7 @@ class Cleanup:
 
     def preview(self) -> dict[str, int]:
         """What would go, by translated noun. A count stops at `MOST_COUNTED`."""
-        return _by_noun(preview(self.rules()))
+        return _by_noun(preview(self.rules(), MOST_COUNTED))
 
     def is_large(self) -> bool:
         return sum(self.preview().values()) > LARGE

@@ -45,8 +45,7 @@ class Swept(Outcome):
         if self.claim.alarm.type == chores.CLEANUP_TYPE:
             logger.info("The cleanup is done. Deleted %s", summary(self.sweep.deleted))
         elif self.sweep.deleted:
-            # Routine: on a busy site it happens every minute.
-            logger.debug("Retention deleted %s", summary(self.sweep.deleted))
+            logger.info("Retention deleted %s", summary(self.sweep.deleted))
 
 
 class Failed(PutOff):

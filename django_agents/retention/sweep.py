@@ -1,12 +1,12 @@
 """Works through rules a batch at a time. It can stop after any batch, and go on elsewhere."""
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from django_agents.database.counting import MOST_COUNTED
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import in_transaction, is_outage
@@ -14,12 +14,12 @@ from django_agents.retention.rule import Rule
 from django_agents.retention.tables import Runs
 
 
-def preview(rules: list[Rule]) -> Counter[str]:
-    """How many rows `rules` would delete, by noun, up to `MOST_COUNTED` of each."""
+def preview(rules: list[Rule], most: int | None) -> Counter[str]:
+    """How many rows `rules` would delete, by noun, up to `most` of each."""
     counts: Counter[str] = Counter()
     for rule in rules:
         noun = str(rule.noun)
-        if room := MOST_COUNTED - counts[noun]:
+        if room := (most or sys.maxsize) - counts[noun]:
             counts[noun] += rule.count(room)
     return counts
 

@@ -11,6 +11,12 @@ class PrunedShop(Agent):
     def fail(self):
         raise NonRetryableError("Out of stock.")
 
+    def trade(self):
+        for payload in (None, "fail"):
+            self.run_workflow(PrunedOrder, payload, metadata={"shop": self.name})
+            self.spawn_fiber(self.crawl, payload)
+        self.queue(self.fail)
+
     def crawl(self, payload, fiber):
         if payload == "fail":
             self.fail()

@@ -5,7 +5,7 @@ from django.db import transaction
 
 from django_agents import AgentsError
 from django_agents.models import Alarm, Fiber, Schedule, WorkflowRun
-from django_agents.retention import STATUSES, Cleanup, cleanup, sweep
+from django_agents.retention import STATUSES, Cleanup, cleanup
 from tests.retention.rows import exists, old_runs
 from tests.retention.subjects import PrunedOrder, PrunedShop
 
@@ -60,7 +60,7 @@ def test_it_overrides_periods_but_spares_what_a_workflow_keeps_for_ever(agents, 
 
 
 def test_counts_are_bounded(agents, monkeypatch):
-    monkeypatch.setattr(sweep, "MOST_COUNTED", 5)
+    monkeypatch.setattr(cleanup, "MOST_COUNTED", 5)
     old_runs(4)
     old_runs(4, status="errored")
     old_runs(4, status="terminated")

@@ -1,18 +1,13 @@
 import argparse
 import logging
 import os
-import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import connections
 
 from django_agents.basics.durations import to_timedelta
-from django_agents.basics.errors import AgentsError
 from django_agents.basics.names import check_name
 from django_agents.basics.options import check_count
 from django_agents.database.upkeep import leave_pools
@@ -20,9 +15,11 @@ from django_agents.engine.apart import Handover
 from django_agents.engine.stuck import stuck_count
 from django_agents.engine.supervisor import Exit, Supervisor
 from django_agents.engine.worker import DEFAULT_GRACE_SECONDS, DEFAULT_THREADS, Worker
+from django_agents.management.console import logging_to
+from django_agents.management.family import RELOAD_STATUS, Family
+from django_agents.management.flags import comma_separated, plain_errors
 from django_agents.management.readiness import require_tables
-
-logger = logging.getLogger("django_agents")
+from django_agents.management.stopping import Stopper, on_signals
 
 
 class Command(BaseCommand):
@@ -33,9 +30,18 @@ class Command(BaseCommand):
             "--threads",
             type=int,
             default=DEFAULT_THREADS,
+            metavar="N",
             help="Threads for callbacks and runs; fibers get as many again (default: %(default)s).",
         )
-        parser.add_argument("--queues", default="", help="Take only these queues, as a,b.")
+        parser.add_argument(
+            "--processes",
+            type=int,
+            metavar="N",
+            help="Run N workers under a parent that replaces any that dies.",
+        )
+        parser.add_argument(
+            "--queues", action="append", metavar="A,B", help="Take only these (default: all)."
+        )
         parser.add_argument("--once", action="store_true", help="Exit when nothing is due.")
         parser.add_argument(
             "--grace",
@@ -43,68 +49,85 @@ class Command(BaseCommand):
             metavar="SECONDS",
             help="How long running work gets after SIGTERM (default: %(default)g).",
         )
+        parser.add_argument(
+            "--reload", action="store_true", help="Restart when the code changes, for development."
+        )
         parser.add_argument("--apart", type=Handover.parse, help=argparse.SUPPRESS)
+        parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            threads = check_count(options["threads"], "--threads", most=10_000)
-            grace = to_timedelta(options["grace"], "--grace").total_seconds()
-            names = [name.strip() for name in options["queues"].split(",")]
-            queues = sorted({check_name(name, "--queues") for name in names if name})
-        except AgentsError as error:
-            raise CommandError(error) from error
-        handover = options["apart"]
+        with plain_errors():
+            _tidy(options)
         leave_pools()
         require_tables()
-        worker = Worker(
-            threads=threads,
-            queues=queues,
-            once=options["once"],
-            grace=grace,
-            apart_as=handover and handover.worker_id,
-        )
+        is_parent = not options["child"] and (options["processes"] or options["reload"])
+        with logging_to(self.stdout, options["verbosity"], names_process=options["child"]):
+            if is_parent:
+                _keep_children(options)
+            else:
+                self._work(options)
+
+    def _work(self, options: dict[str, Any]) -> None:
+        handover = options["apart"]
+        with plain_errors():
+            worker = Worker(
+                threads=options["threads"],
+                queues=options["queues"],
+                once=options["once"],
+                grace=options["grace"],
+                apart_as=handover and handover.worker_id,
+            )
         connections.close_all()
-        with self._log_to_console(options["verbosity"]), _stopping_on_signals(worker):
+        stopper = Stopper(worker, is_child=options["child"])
+        if options["child"]:
+            stopper.obey_parent()
+        if options["reload"]:
+            stopper.watch_code()
+        with on_signals(stopper.hear_signal):
             exit = Supervisor(worker).run(handover)
-        self._leave(exit)
+        self._leave(exit, stopper)
 
-    @contextmanager
-    def _log_to_console(self, verbosity: int) -> Iterator[None]:
-        """Unless the project's LOGGING already sends the app's records somewhere."""
-        if logger.hasHandlers():
-            yield
-            return
-        handler = logging.StreamHandler(self.stdout)
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
-        level = logger.level
-        logger.addHandler(handler)
-        logger.setLevel(level or (logging.INFO if verbosity else logging.WARNING))
-        try:
-            yield
-        finally:
-            logger.removeHandler(handler)
-            logger.setLevel(level)
-
-    def _leave(self, exit: Exit) -> None:
+    def _leave(self, exit: Exit, stopper: Stopper) -> None:
         is_own_process = getattr(self, "_called_from_command_line", False)
-        if is_own_process and (exit is Exit.CLOGGED or stuck_count()):
+        if is_own_process and (exit is Exit.CLOGGED or stuck_count() or stopper.code_has_changed):
             # Python would wait for the helper threads of abandoned async code.
             logging.shutdown()
             sys.stdout.flush()
-            if exit is Exit.CLOGGED:
+            if exit is Exit.CLOGGED and not stopper.is_child and not stopper.was_signalled:
                 os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
-            os._exit(exit is Exit.BROKEN)
+            os._exit(RELOAD_STATUS if stopper.code_has_changed else exit is not Exit.STOPPED)
         if exit is not Exit.STOPPED:
             raise CommandError("The worker could not go on. The log above says why.")
 
 
-@contextmanager
-def _stopping_on_signals(worker: Worker) -> Iterator[None]:
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    previous = {number: signal.signal(number, lambda *_: worker.stop()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+def _tidy(options: dict[str, Any]) -> None:
+    check_count(options["threads"], "--threads", most=10_000)
+    if options["processes"] is not None:
+        check_count(options["processes"], "--processes", most=1_000)
+    options["grace"] = to_timedelta(options["grace"], "--grace").total_seconds()
+    names = comma_separated(options["queues"])
+    options["queues"] = sorted({check_name(name, "--queues") for name in names})
+    if options["once"] and options["reload"]:
+        raise CommandError("--once exits, while --reload waits for changes. Choose one of them.")
+
+
+def _keep_children(options: dict[str, Any]) -> None:
+    if not os.environ.get("DJANGO_SETTINGS_MODULE"):
+        raise CommandError(
+            "--processes and --reload start new interpreters, which need DJANGO_SETTINGS_MODULE."
+        )
+    connections.close_all()
+    arguments = [
+        "--child",
+        f"--threads={options['threads']}",
+        f"--queues={','.join(options['queues'])}",
+        f"--grace={options['grace']:f}",
+        f"--verbosity={options['verbosity']}",
+        *(f"--{flag}" for flag in ("once", "reload") if options[flag]),
+    ]
+    size = options["processes"] or 1
+    family = Family(size, arguments, once=options["once"], grace=options["grace"])
+    with on_signals(family.stop):
+        went_well = family.run()
+    if not went_well:
+        raise CommandError("A worker did not end well. The log above says why.")

@@ -1,0 +1,19 @@
+"""System checks. The ids that begin 0 are about settings, 1 the database, and 2 the classes."""
+
+from django.core.checks import Tags, register
+
+from django_agents.checks import classes, database, project
+
+
+def register_all() -> None:
+    for check in (
+        project.check_settings,
+        project.check_surroundings,
+        project.check_approval_emails,
+        project.check_channel_layers,
+        database.check_database,
+        classes.check_labels,
+        classes.check_declared_schedules,
+    ):
+        register(check, "django_agents")
+    register(database.check_server, Tags.database)

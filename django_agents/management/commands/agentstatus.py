@@ -1,0 +1,114 @@
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from django_agents import health
+from django_agents.basics.durations import describe
+from django_agents.basics.names import printable
+from django_agents.management.readiness import require_tables
+
+
+class Command(BaseCommand):
+    help = "Shows the live workers, how late work is, what has failed and what waits for people."
+    # A probe runs this every few seconds, and a parser reads what it prints.
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+        parser.add_argument(
+            "--check",
+            action="store_true",
+            help="Exit with status 1 if no worker is alive, or if work is long overdue.",
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        require_tables()
+        now = health.snapshot()
+        problems = list(_problems(now))
+        if options["json"]:
+            self.stdout.write(json.dumps(_as_json(now, problems), indent=2))
+        elif options["verbosity"]:
+            for line in _as_lines(now):
+                self.stdout.write(printable(line))
+            for problem in [] if options["check"] else problems:
+                self.stdout.write(self.style.WARNING(problem))
+        if options["check"] and problems:
+            raise CommandError(" ".join(problems))
+
+
+def _problems(now: health.Snapshot) -> Iterator[str]:
+    if all(worker.runs_apart for worker in now.workers):
+        yield "No worker is alive. Start one with `manage.py runagents`."
+    for queue in now.queues:
+        if queue.is_overdue:
+            cause = "" if queue.workers else ", and no live worker takes it"
+            yield f'The queue "{printable(queue.name)}" is {_roughly(queue.lateness)} late{cause}.'
+
+
+def _as_lines(now: health.Snapshot) -> Iterator[str]:
+    yield f"Live workers: {len(now.workers)}"
+    for worker in now.workers:
+        queues = f"queues {', '.join(worker.queues)}" if worker.queues else "all queues"
+        silence = _roughly(now.taken_at - worker.beat_at)
+        yield f"  {worker}: {worker.threads} threads, {queues}, last heard {silence} ago"
+    yield f"Running: {_count(now.running)}"
+    yield f"Due: {_count(sum(queue.due for queue in now.queues))}"
+    for queue in now.queues:
+        yield f"  {queue.name}: {_count(queue.due)}, the oldest {_roughly(queue.lateness)} late"
+    yield f"Put off: {_count(sum(work.count for work in now.put_off))}"
+    for work in now.put_off:
+        yield f"  {_count(work.count)}, such as {work.example}: {work.because}"
+    yield f"Runs errored in the last day: {_count(now.errored_runs)}"
+    yield f"Fibers errored in the last day: {_count(now.errored_fibers)}"
+    yield f"Failed schedules: {_count(now.failed_schedules)}"
+    yield f"Pending approvals: {_count(now.pending_approvals)}"
+
+
+def _as_json(now: health.Snapshot, problems: list[str]) -> dict[str, Any]:
+    return {
+        "ok": not problems,
+        "problems": problems,
+        "taken_at": now.taken_at.isoformat(),
+        "workers": [
+            {
+                "host": worker.host,
+                "pid": worker.pid,
+                "threads": worker.threads,
+                "queues": worker.queues,
+                "started_at": worker.started_at.isoformat(),
+                "heartbeat_at": worker.beat_at.isoformat(),
+            }
+            for worker in now.workers
+        ],
+        "running": now.running,
+        "queues": [
+            {
+                "name": queue.name,
+                "due": queue.due,
+                "oldest_due_at": queue.oldest_due_at.isoformat(),
+                "late_seconds": queue.lateness.total_seconds(),
+                "workers": queue.workers,
+            }
+            for queue in now.queues
+        ],
+        "put_off": [
+            {"because": work.because, "count": work.count, "example": work.example}
+            for work in now.put_off
+        ],
+        "errored_runs": now.errored_runs,
+        "errored_fibers": now.errored_fibers,
+        "failed_schedules": now.failed_schedules,
+        "pending_approvals": now.pending_approvals,
+    }
+
+
+def _count(count: int) -> str:
+    return f"{count:,}{'+' if count >= health.MOST_COUNTED else ''}"
+
+
+def _roughly(duration: timedelta) -> str:
+    seconds = max(int(duration.total_seconds()), 0)
+    return describe(timedelta(seconds=seconds if seconds < 600 else seconds - seconds % 60))

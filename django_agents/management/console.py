@@ -1,0 +1,41 @@
+"""Sees to it that a worker's log is seen, and seen once."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+logger = logging.getLogger("django_agents")
+
+LEVELS = [logging.WARNING, logging.INFO, logging.DEBUG, logging.DEBUG]  # By --verbosity.
+
+
+@contextmanager
+def logging_to(stream: Any, verbosity: int, *, names_process: bool) -> Iterator[None]:
+    """Whatever the project's LOGGING says about the app's own logger stands."""
+    level, was_disabled = logger.level, logger.disabled
+    handler = logging.StreamHandler(stream)
+    process = "[%(process)d] " if names_process else ""
+    handler.setFormatter(logging.Formatter(f"%(asctime)s %(levelname)-7s {process}%(message)s"))
+    if not any(map(_keeps_a_log, _handlers(logger))):
+        logger.addHandler(handler)
+    # A root logger is usually at WARNING, which would hide every outcome but a failure.
+    if level == logging.NOTSET or verbosity != 1:
+        logger.setLevel(LEVELS[verbosity])
+    logger.disabled = False  # By `disable_existing_loggers`, if the settings import the app.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.disabled = was_disabled
+
+
+def _handlers(start: logging.Logger) -> list[logging.Handler]:
+    inherited = _handlers(start.parent) if start.propagate and start.parent else []
+    return start.handlers + inherited
+
+
+def _keeps_a_log(handler: logging.Handler) -> bool:
+    """Unlike a handler that only raises the alarm, such as `mail_admins`."""
+    return isinstance(handler, logging.StreamHandler) or handler.level <= logging.INFO
