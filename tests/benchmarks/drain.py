@@ -1,15 +1,19 @@
 """One worker, at its default settings, drains due callbacks as fast as the ORM commits inserts."""
 
 import time
-from statistics import median
+from functools import partial
 
-from tests.benchmarks import noops
-from tests.benchmarks.draining import drain
+from django.db import connection
+
+from tests.benchmarks.arena import Arena, medians
+from tests.benchmarks.contenders.roster import OURS
+from tests.benchmarks.workloads import drain_rate
 from tests.testapp.models import Order
 
 
 def insert_rate(count):
-    Order.objects.create()  # Connects.
+    if connection.vendor == "sqlite":
+        connection.cursor().execute("PRAGMA synchronous=FULL")  # As the worker has it.
     started = time.monotonic()
     for _ in range(count):
         Order.objects.create()
@@ -17,16 +21,12 @@ def insert_rate(count):
 
 
 def run(bench):
-    count, agents = bench.size(5000), bench.size(noops.AGENTS)
-    drains, inserts = [], []
-    for _ in range(bench.repeats):
-        bench.reset()
-        inserts.append(insert_rate(count))
-        noops.queue_callbacks(range(count), agents)
-        seconds, _ = drain(bench, count)
-        drains.append(count / seconds)
+    count = bench.size(5000)
+    with Arena(bench) as arena:
+        drain = partial(drain_rate, arena, OURS, arena.settings(OURS, "defaults"), count)
+        rates = medians(bench.repeats, {"inserts": partial(insert_rate, count), "drain": drain})
 
-    ratio = median(drains) / median(inserts)
-    bench.report("Single-row ORM inserts, a commit each", f"{median(inserts):,.0f}/s")
-    bench.report(f"Drain {count:,} callbacks over {agents} agents", f"{median(drains):,.0f}/s")
+    ratio = rates["drain"] / rates["inserts"]
+    bench.report("Single-row ORM inserts, a commit each", f"{rates['inserts']:,.0f}/s")
+    bench.report(f"Drain {count:,} due callbacks", f"{rates['drain']:,.0f}/s")
     bench.report("Drain against inserts", f"{ratio:.2f}x", target="at least 1x", met=ratio >= 1)

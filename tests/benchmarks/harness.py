@@ -1,5 +1,6 @@
 """What a benchmark's `run(bench)` is given. Its module is imported once Django is set up."""
 
+import json
 import os
 import sys
 import tempfile
@@ -18,9 +19,11 @@ DEFAULT_SETTINGS = {"WORKER_TIMEOUT": 30, "POLL_INTERVAL": None}
 
 
 class Bench:
-    def __init__(self, scale, repeats, directory):
+    def __init__(self, scale, repeats, directory, only=(), overrides=None):
         self.scale = scale
         self.repeats = repeats
+        self.only = only
+        self.overrides = overrides or {}
         self.directory = directory  # for scratch files
         self.vendor = connection.vendor
         self.processes = Processes(directory)
@@ -29,6 +32,13 @@ class Bench:
 
     def size(self, full):
         return max(1, round(full * self.scale))
+
+    def choose(self, *groups):
+        """What `--only` names of each group of names. A group that it leaves out stays whole."""
+        known = [name for group in groups for name in group]
+        if unknown := [name for name in self.only if name not in known]:
+            sys.exit(f"--only: no such thing as {unknown[0]!r}. Choose from: {', '.join(known)}.")
+        return [[name for name in group if name in self.only] or list(group) for group in groups]
 
     def start_worker(self, *arguments, settings=None, **options):
         """A real worker with default settings. Takes what `Workers.start` takes."""
@@ -48,24 +58,25 @@ class Bench:
 
 
 def process_status(pid):
-    """A process's resident memory in MiB, its threads, and the CPU seconds that it has used."""
+    """A process's resident memory in MiB, now and at its peak, its threads and its CPU seconds."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     status = dict(line.split(":", 1) for line in lines)
     stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return {
         "memory": int(status["VmRSS"].split()[0]) / 1024,
+        "peak_memory": int(status["VmHWM"].split()[0]) / 1024,
         "threads": int(status["Threads"]),
         "cpu": (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK"),
     }
 
 
-def main(name, scale, repeats):
+def main(name, options):
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     django.setup()
     original = connection.settings_dict["NAME"]
     connection.creation.create_test_db(verbosity=0, autoclobber=True)
     with tempfile.TemporaryDirectory() as directory:
-        bench = Bench(float(scale), int(repeats), Path(directory))
+        bench = Bench(directory=Path(directory), **json.loads(options))
         try:
             import_module(f"tests.benchmarks.{name}").run(bench)
         finally:

@@ -57,10 +57,19 @@ class Sheet:
 class Tally:
     """The entries of all processes that were started with `environment`."""
 
-    def __init__(self, parent):
-        self.directory = Path(tempfile.mkdtemp(prefix="tally-", dir=parent))
-        self.environment = {VARIABLE: str(self.directory)}
+    def __init__(self, directory):
+        self.directory = Path(directory)
+        self.environment = {VARIABLE: str(directory)}
         self._sheets = {}
+
+    @classmethod
+    def create(cls, parent):
+        return cls(tempfile.mkdtemp(prefix="tally-", dir=parent))
+
+    @classmethod
+    def inherited(cls):
+        """The one that this process was started with."""
+        return cls(os.environ[VARIABLE])
 
     def __len__(self):
         return sum(map(len, self._all_sheets()))

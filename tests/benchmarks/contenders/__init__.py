@@ -1,0 +1,26 @@
+"""One module for each engine, with the same few functions, all through its public API.
+
+    install()                       make its tables
+    work(**settings)                be its worker, until killed
+    client()                        a context manager, around all of the following
+    enqueue(number)                 one callback, committed
+    fill(count)                     callbacks 0 to count - 1, by its quickest way
+    start_workflow(first, steps)    a workflow whose steps are the bodies from `first` on
+    start_waiter(number)            a workflow: body `number`, an event, body `number + 1`
+    send_event(waiter)              takes what `start_waiter` returned
+
+These modules run in child processes, which `tests.benchmarks.arena` starts. The peers' children
+use a virtualenv of their own, so their modules import nothing of this app.
+"""
+
+import os
+
+
+def database_url():
+    return os.environ["BENCH_DATABASE_URL"]
+
+
+def sqlite_path():
+    """None on PostgreSQL."""
+    scheme, _, path = database_url().partition(":///")
+    return path if scheme == "sqlite" else None

@@ -1,0 +1,92 @@
+"""DBOS. A callback is a workflow with no steps, which is the least that it can queue."""
+
+import threading
+from contextlib import contextmanager
+from functools import cache
+
+import sqlalchemy
+from dbos import DBOS, DBOSClient
+
+from tests.benchmarks.contenders import database_url
+from tests.benchmarks.tally import record
+
+NAME = "bench"
+CONFIG = {
+    "name": NAME,
+    "application_version": "1",
+    "system_database_url": database_url(),
+    "enable_otlp": False,
+    "log_level": "WARNING",
+}
+
+recorded_step = DBOS.step(name="record")(record)
+
+
+@DBOS.workflow()
+def note(number):
+    record(number)
+
+
+@DBOS.workflow()
+def take_steps(first, steps):
+    for index in range(steps):
+        recorded_step(first + index)
+
+
+@DBOS.workflow()
+def wait(number):
+    recorded_step(number)
+    if DBOS.recv("go", timeout_seconds=3600):
+        recorded_step(number + 1)
+
+
+@cache
+def connect():
+    return DBOSClient(system_database_url=database_url(), application_name=NAME)
+
+
+@contextmanager
+def client():
+    yield
+    connect().destroy()
+
+
+def install():
+    DBOS(config=CONFIG)
+    DBOS.launch()
+    DBOS.destroy()
+
+
+def work(pool_size=None, **queue_settings):
+    with client():  # Before the launch, so that the first poll already has these settings.
+        connect().register_queue(NAME, **queue_settings)
+    DBOS(config=CONFIG | ({"sys_db_pool_size": pool_size} if pool_size else {}))
+    DBOS.launch()
+    threading.Event().wait()
+
+
+def options(workflow):
+    return {"queue_name": NAME, "workflow_name": workflow.__name__}
+
+
+def enqueue(number):
+    connect().enqueue(options(note), number)
+
+
+def fill(count):
+    url = database_url().replace("postgresql:", "postgresql+psycopg:")
+    with sqlalchemy.create_engine(url).begin() as connection:
+        for number in range(count):
+            connect().enqueue_in_transaction(connection, options(note), number)
+
+
+def start_workflow(first, steps):
+    connect().enqueue(options(take_steps), first, steps)
+
+
+def start_waiter(number):
+    return connect().enqueue(options(wait), number).get_workflow_id()
+
+
+def send_event(waiter):
+    connect().send(waiter, True, "go")

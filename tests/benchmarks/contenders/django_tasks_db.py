@@ -1,0 +1,54 @@
+"""django-tasks-db. Its worker runs one task at a time, and has no setting for more."""
+
+from contextlib import nullcontext
+
+import django
+from django.conf import settings
+from django.core.management import call_command
+from django.db import transaction
+from django_tasks import task
+from psycopg.conninfo import conninfo_to_dict
+
+from tests.benchmarks.contenders import database_url, sqlite_path
+from tests.benchmarks.tally import record
+
+
+def database():
+    if path := sqlite_path():
+        options = {"transaction_mode": "EXCLUSIVE"}
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": options}
+    options = conninfo_to_dict(database_url())
+    name = options.pop("dbname")
+    return {"ENGINE": "django.db.backends.postgresql", "NAME": name, "OPTIONS": options}
+
+
+settings.configure(
+    # Otherwise the worker reconnects for every task.
+    DATABASES={"default": database() | {"CONN_MAX_AGE": None}},
+    INSTALLED_APPS=["django_tasks", "django_tasks_db"],
+    TASKS={"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}},
+)
+django.setup()
+
+
+@task
+def note(number):
+    record(number)
+
+
+client = nullcontext
+enqueue = note.enqueue
+
+
+def install():
+    call_command("migrate", verbosity=0)
+
+
+def work():
+    call_command("db_worker", "--no-startup-delay", verbosity=0)
+
+
+def fill(count):
+    with transaction.atomic():
+        for number in range(count):
+            enqueue(number)
