@@ -26,25 +26,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Frame",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("agent_id", models.CharField(max_length=32)),
-                ("text", models.TextField()),
-                ("created_at", models.DateTimeField()),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-                "base_manager_name": "objects",
-            },
-        ),
-        migrations.CreateModel(
             name="LaneLock",
             fields=[
                 ("id", models.SmallIntegerField(primary_key=True, serialize=False)),
@@ -215,6 +196,20 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="EventCounter",
+            fields=[
+                ("id", models.CharField(max_length=32, primary_key=True, serialize=False)),
+                ("seq", models.BigIntegerField(default=0)),
+                ("used_at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["used_at"], name="agents_counter_by_use")],
+            },
+        ),
+        migrations.CreateModel(
             name="Fiber",
             fields=[
                 (
@@ -289,6 +284,125 @@ class Migration(migrations.Migration):
                     models.Index(fields=["key", "status"], name="agents_fiber_by_key"),
                     models.Index(fields=["status", "id"], name="agents_fiber_by_status"),
                     models.Index(fields=["status", "finished_at"], name="agents_fiber_by_end"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Frame",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("reader", models.BigIntegerField()),
+                ("agent_id", models.CharField(max_length=32)),
+                ("text", models.TextField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["reader", "id"], name="agents_frame_of_reader")],
+            },
+        ),
+        migrations.CreateModel(
+            name="SentEvent",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("agent_id", models.CharField(max_length=32)),
+                ("seq", models.BigIntegerField()),
+                ("text", models.TextField()),
+                ("created_at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["created_at"], name="agents_sent_by_age")],
+                "constraints": [
+                    models.UniqueConstraint(fields=("agent_id", "seq"), name="agents_sent_seq")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="StreamHead",
+            fields=[
+                ("id", models.CharField(max_length=32, primary_key=True, serialize=False)),
+                ("agent_id", models.CharField(max_length=32)),
+                ("encoded_source", models.TextField()),
+                ("generation", models.BigIntegerField()),
+                ("writer", models.BigIntegerField()),
+                ("is_repeat", models.BooleanField()),
+                ("length", models.BigIntegerField(default=0)),
+                ("has_ended", models.BooleanField(default=False)),
+                ("alarm_id", models.BigIntegerField()),
+                ("token", models.BigIntegerField()),
+                ("written_at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["agent_id", "has_ended"], name="agents_stream_of_agent"),
+                    models.Index(fields=["written_at"], name="agents_stream_by_age"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="StreamPart",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("head_id", models.CharField(max_length=32)),
+                ("generation", models.BigIntegerField()),
+                ("start", models.BigIntegerField()),
+                ("text", models.TextField()),
+                ("created_at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(
+                        fields=["head_id", "generation", "start"], name="agents_part_of_stream"
+                    ),
+                    models.Index(fields=["created_at"], name="agents_part_by_age"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Watch",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("agent_id", models.CharField(max_length=32)),
+                ("reader", models.BigIntegerField()),
+                ("expires_at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["reader"], name="agents_watch_of_reader")],
+                "constraints": [
+                    models.UniqueConstraint(fields=("agent_id", "reader"), name="agents_watch")
                 ],
             },
         ),
