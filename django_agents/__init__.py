@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from django_agents.agent import Agent
     from django_agents.approvals.terms import SYSTEM, Approvers, Decision, Escalation
     from django_agents.engine.context import current
+    from django_agents.live.client_hooks import rpc
     from django_agents.schedules.declaring import cron, every
+    from django_agents.sockets.connection import Connection
     from django_agents.testing.mixin import AgentsTestMixin
     from django_agents.workflows.step import Step
     from django_agents.workflows.waits import Event
@@ -40,6 +42,7 @@ _LAZY = {
     "Agent": "agent",
     "AgentsTestMixin": "testing.mixin",
     "Approvers": "approvals.terms",
+    "Connection": "sockets.connection",
     "Decision": "approvals.terms",
     "Escalation": "approvals.terms",
     "Event": "workflows.waits",
@@ -50,6 +53,7 @@ _LAZY = {
     "cron": "schedules.declaring",
     "current": "engine.context",
     "every": "schedules.declaring",
+    "rpc": "live.client_hooks",
 }
 
 __all__ = [
@@ -61,6 +65,7 @@ __all__ = [
     "ApprovalNotPending",
     "Approvers",
     "ClaimLost",
+    "Connection",
     "Decision",
     "Escalation",
     "Event",
@@ -85,6 +90,7 @@ __all__ = [
     "cron",
     "current",
     "every",
+    "rpc",
 ]
 
 if not TYPE_CHECKING:

@@ -32,6 +32,7 @@ from django_agents.engine.context import keep_alive
 from django_agents.engine.deadline import KeepAlive
 from django_agents.engine.writing import write
 from django_agents.fibers import controls as fibers
+from django_agents.live.client_hooks import ClientHooks
 from django_agents.live.publishing import publish
 from django_agents.models import Approval, Fiber, Schedule, WorkflowRun
 from django_agents.models.schedule import SCHEDULE_TYPES
@@ -48,7 +49,7 @@ Payload = TypeVar("Payload")
 Callback: TypeAlias = Callable[[Payload], object] | Callable[[], object] | str
 
 
-class Agent(AgentHooks):
+class Agent(AgentHooks, ClientHooks):
     """`Shop("berlin")` is a handle on one instance. Making it costs no query."""
 
     initial_state: ClassVar[Any] = None

@@ -128,8 +128,8 @@ class PostgreSQL(Dialect):
             with socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
                 duplicate.shutdown(socket.SHUT_RDWR)
 
-    def notify(self, channel: str) -> None:
-        self._execute(f"NOTIFY {channel}")
+    def notify(self, *channels: str) -> None:
+        self._execute("; ".join(f"NOTIFY {channel}" for channel in channels))
 
     @contextmanager
     def listening(self, channel: str) -> Iterator[Any]:

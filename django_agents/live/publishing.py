@@ -1,35 +1,87 @@
 """Sends frames in the caller's transaction, so that what is rolled back is never seen."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from django.db import transaction
+
+from django_agents import registry
 from django_agents.basics import plain_json
 from django_agents.basics.address import Address
 from django_agents.database.clock import clock
-from django_agents.models import Frame
+from django_agents.database.routing import alias
+from django_agents.database.transactions import with_patience
+from django_agents.live import audience, doorbell, frames, mail
+from django_agents.live.frames import FrameData, Parcel, Update
+from django_agents.models import EventCounter, SentEvent, StreamHead, StreamPart
 
 
 def publish(address: Address | None, frame: Any) -> None:
     publish_all([(address, frame)])
 
 
-def publish_all(frames: Iterable[tuple[Address | None, Any]]) -> None:
-    """Work that has no agent has no clients."""
-    Frame.objects.bulk_create(
-        Frame(agent_id=address.id, text=plain_json.encode(frame, "frame"), created_at=clock.now())
-        for address, frame in frames
-        if address is not None
+def publish_all(addressed: Iterable[tuple[Address | None, Any]]) -> None:
+    """A frame is one of `frames`, or a broadcast. Work that has no agent has no clients."""
+    news: dict[Address, list[Parcel | Update]] = defaultdict(list)
+    for address, frame in addressed:
+        if address is not None and audience.is_possible(address):
+            is_ours = isinstance(frame, Parcel | Update)
+            news[address].append(frame if is_ours else Parcel(plain_json.encode(frame, "message")))
+    if not news:
+        return
+    # Half of an answer's life is left for the commit, so most transactions need no second look.
+    readers = audience.readers_of(news, within=audience.SETTLE_SECONDS / 2)
+    mail.post({to: [_pack(item) for item in news[to]] for to in news if readers[to]}, readers)
+    # An update may be out of date by the time that it is sent late, so only its topic is.
+    kept = {
+        to: [Parcel("", item.topic) if isinstance(item, Update) else item for item in items]
+        for to, items in news.items()
+    }
+    transaction.on_commit(lambda: _follow_up(kept, readers), using=alias(), robust=True)
+
+
+def publish_state(address: Address, frame: Update, source: Any) -> None:
+    """`source` is "server", or the connection that need not be told of its own write."""
+    publish(address, replace(frame, origin=getattr(source, "id", "")))
+
+
+def publish_event(address: Address, frame: FrameData) -> None:
+    """The counter stays locked until the commit, so `seq` is in commit order and has no holes."""
+    if not audience.is_possible(address):
+        return
+    now = clock.now()
+    EventCounter.objects.upsert(
+        [EventCounter(id=address.id, used_at=now)], unique=["id"], update=["used_at"]
     )
-
-
-def publish_state(address: Address, frame: Any, source: Any) -> None:
-    publish(address, frame)
-
-
-def publish_event(address: Address, frame: dict[str, Any]) -> None:
-    publish(address, frame)
+    counter = EventCounter.objects.filter(pk=address.id)
+    seq = counter.locked().values_list("seq", flat=True).get() + 1
+    counter.update(seq=seq)
+    text = frames.encode(frame | {"seq": seq})
+    SentEvent.objects.insert(SentEvent(agent_id=address.id, seq=seq, text=text, created_at=now))
+    publish(address, Parcel(text, f"event/{seq}"))
 
 
 def forget(address: Address) -> None:
-    """Drop what is kept for an instance that is destroyed."""
-    Frame.objects.filter(agent_id=address.id).erase()
+    """Drop what is kept for a destroyed instance. `seq` goes on, since clients remember it."""
+    SentEvent.objects.filter(agent_id=address.id).erase()
+    for ids in StreamHead.objects.filter(agent_id=address.id).id_pages():
+        StreamHead.objects.filter(pk__in=ids).erase()
+        StreamPart.objects.filter(head_id__in=ids).erase()
+    if cls := registry.agents.find(address.label):
+        initial = plain_json.encode(cls.initial_state, "initial_state")
+        publish(address, frames.state(plain_json.decode(initial)))
+
+
+def _pack(item: Parcel | Update) -> Parcel:
+    return item.pack() if isinstance(item, Update) else item
+
+
+def _follow_up(parcels: dict[Address, list[Parcel]], served: dict[Address, frozenset[int]]) -> None:
+    """Ring the readers, and serve those that began to watch while the transaction was open."""
+    doorbell.ring(frozenset().union(*served.values()))
+    readers = audience.readers_of(parcels, within=audience.SETTLE_SECONDS)
+    if new := {to: readers[to] - served[to] for to in parcels if readers[to] - served[to]}:
+        with_patience(lambda: mail.post({to: parcels[to] for to in new}, new))
+        doorbell.ring(frozenset().union(*new.values()))

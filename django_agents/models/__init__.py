@@ -6,6 +6,7 @@ from django_agents.models.approval import Approval
 from django_agents.models.approval_entry import ApprovalEntry
 from django_agents.models.approver import Approver
 from django_agents.models.declaration import Declaration
+from django_agents.models.event_counter import EventCounter
 from django_agents.models.fiber import Fiber
 from django_agents.models.frame import Frame
 from django_agents.models.lane_lock import LaneLock
@@ -13,7 +14,11 @@ from django_agents.models.run import WorkflowRun
 from django_agents.models.run_event import RunEvent
 from django_agents.models.run_tag import RunTag
 from django_agents.models.schedule import Schedule
+from django_agents.models.sent_event import SentEvent
 from django_agents.models.step import StepRecord
+from django_agents.models.stream_head import StreamHead
+from django_agents.models.stream_part import StreamPart
+from django_agents.models.watch import Watch
 from django_agents.models.worker import Worker
 
 __all__ = [
@@ -23,13 +28,18 @@ __all__ = [
     "ApprovalEntry",
     "Approver",
     "Declaration",
+    "EventCounter",
     "Fiber",
     "Frame",
     "LaneLock",
     "RunEvent",
     "RunTag",
     "Schedule",
+    "SentEvent",
     "StepRecord",
+    "StreamHead",
+    "StreamPart",
+    "Watch",
     "Worker",
     "WorkflowRun",
 ]

@@ -19,6 +19,7 @@ from django_agents.database.clock import clock
 from django_agents.database.routing import connection
 from django_agents.engine.claim import Claim
 from django_agents.engine.inline import InlineWorker
+from django_agents.live import audience, mail
 from django_agents.models import Frame
 from django_agents.schedules import declared
 from django_agents.testing.autocommit import as_in_autocommit
@@ -61,6 +62,7 @@ class Kit:
             start = math.ceil(time.time())
             self._traveller = stack.enter_context(time_machine.travel(start, tick=False))
             stack.enter_context(clock.following(timezone.now))
+            stack.enter_context(audience.recording())
             results.stand_in.append(lambda: self.drain(raise_errors=False))
             stack.callback(results.stand_in.pop)
             yield self
@@ -103,8 +105,9 @@ class Kit:
 
     def frames(self, agent: "Agent") -> list[Any]:
         """What the clients of `agent` would have received, in order."""
-        sent = Frame.objects.filter(agent_id=agent._address.id).order_by("id")
-        return [plain_json.decode(frame.text) for frame in sent]
+        rows = Frame.objects.filter(reader=audience.RECORDER, agent_id=agent._address.id)
+        sent = (parcel for row in rows.order_by("id") for parcel in mail.unpack(row.text))
+        return [plain_json.decode(parcel.text) for parcel in sent]
 
     def _prepare(self) -> None:
         if self._is_running_work:

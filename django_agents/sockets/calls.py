@@ -1,0 +1,126 @@
+"""One call of an `@rpc` method. It runs on a thread, and answers through the socket's outbox."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import AsyncGenerator, Callable, Generator
+from concurrent.futures import Future
+from contextlib import aclosing, closing
+from typing import Any
+
+from django.utils import timezone
+
+from django_agents.agent import Agent
+from django_agents.basics import plain_json
+from django_agents.basics.errors import RpcError
+from django_agents.basics.failures import Failure
+from django_agents.basics.names import quoted, suggest
+from django_agents.engine.context import ABANDON_CHECK_SECONDS, Execution
+from django_agents.live.client_hooks import is_rpc
+from django_agents.live.frames import encode
+from django_agents.sockets import threads
+from django_agents.sockets.connection import Connection
+from django_agents.sockets.incoming import Call
+from django_agents.sockets.outbox import Outbox
+
+logger = logging.getLogger("django_agents")
+
+
+class ClientExecution(Execution):
+    """`current()` in code that a client set off."""
+
+    def __init__(self, connection: Connection, *identity: str | int) -> None:
+        identity = ("client", connection.id, *identity)
+        super().__init__(
+            None, identity=identity, scheduled_for=timezone.now(), user=connection.user
+        )
+        self._connection = connection
+
+    @property
+    def stopping(self) -> bool:
+        return self._connection._outbox.is_closed
+
+
+def failure(call: Call, error: str) -> str:
+    return encode({"type": "rpc", "id": call.id, "success": False, "error": error})
+
+
+def public_text(error: RpcError) -> str:
+    return Failure.of(error).message
+
+
+class Answering:
+    def __init__(self, agent: Agent, connection: Connection, outbox: Outbox, call: Call) -> None:
+        self._agent = agent
+        self._outbox = outbox
+        self._call = call
+        self._execution = ClientExecution(connection, call.id)
+        self._loop = asyncio.get_running_loop()
+
+    async def last_frame(self) -> str:
+        """Run the method, sending its chunks on the way."""
+        try:
+            method = self._find()
+            return await threads.run(threads.calling, self._run, method)
+        except RpcError as error:
+            return failure(self._call, public_text(error))
+        except Exception:
+            logger.exception("%s.%s failed for a client", self._agent._address, self._call.method)
+            return failure(self._call, "The call failed. The server's log has the cause.")
+
+    def _find(self) -> Callable[..., Any]:
+        cls, name = type(self._agent), self._call.method
+        if not is_rpc(cls, name):
+            hint = suggest(name, [other for other in dir(cls) if is_rpc(cls, other)])
+            raise RpcError(f"There is no @rpc method {quoted(name)}.{hint}")
+        method: Callable[..., Any] = getattr(self._agent, name)
+        try:
+            inspect.signature(method, follow_wrapped=False).bind(*self._call.args)
+        except TypeError as error:
+            raise RpcError(f"The arguments do not fit {name}: {error}.") from None
+        return method
+
+    def _run(self, method: Callable[..., Any]) -> str:
+        return self._frame(self._execution.call(self._exhaust, method), done=True)
+
+    def _exhaust(self, method: Callable[..., Any]) -> Any:
+        result = method(*self._call.args)
+        if inspect.isgenerator(result):
+            return self._pump(result)
+        return self._apump_while_open(result) if inspect.isasyncgen(result) else result
+
+    def _pump(self, chunks: Generator[Any, None, Any]) -> Any:
+        with closing(chunks):
+            while not self._outbox.is_closed:
+                try:
+                    chunk = next(chunks)
+                except StopIteration as end:
+                    return end.value
+                self._send(chunk).result()
+        return None
+
+    async def _apump_while_open(self, chunks: AsyncGenerator[Any, None]) -> None:
+        pumping = asyncio.ensure_future(self._apump(chunks))
+        while not pumping.done() and not self._outbox.is_closed:
+            await asyncio.wait([pumping], timeout=ABANDON_CHECK_SECONDS)
+        pumping.cancel()
+        await asyncio.wait([pumping])
+        if not pumping.cancelled():
+            pumping.result()
+
+    async def _apump(self, chunks: AsyncGenerator[Any, None]) -> None:
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    await asyncio.wrap_future(self._send(chunk))
+        except (SystemExit, KeyboardInterrupt) as error:  # These would stop the task's loop.
+            raise RuntimeError(f"Async code raised {error!r}.") from error
+
+    def _send(self, chunk: Any) -> Future[None]:
+        text = self._frame(chunk, done=False)
+        return asyncio.run_coroutine_threadsafe(self._outbox.put_patiently(text), self._loop)
+
+    def _frame(self, result: Any, *, done: bool) -> str:
+        encoded = plain_json.encode(result, "result", plain_json.MAX_STATE_BYTES)
+        start = encode({"type": "rpc", "id": self._call.id, "success": True, "done": done})
+        return f'{start[:-1]},"result":{encoded}}}'

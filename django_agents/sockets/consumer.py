@@ -1,0 +1,161 @@
+"""The life of one socket.
+
+It is a plain ASGI application. Channels' consumers listen to the channel layer, so that a
+broken layer would end them, and visit one shared thread for every message.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from django.apps import apps
+from django.core.exceptions import ObjectDoesNotExist, PermissionDenied
+from django.http import Http404
+
+from django_agents import registry
+from django_agents.agent import Agent
+from django_agents.basics.errors import InvalidArgument
+from django_agents.basics.names import MAX_NAME_LENGTH, kebab, printable
+from django_agents.engine.context import call_hook
+from django_agents.live.client_hooks import overrides
+from django_agents.sockets import codes, origins, threads
+from django_agents.sockets.connection import Connection
+from django_agents.sockets.conversation import Conversation
+from django_agents.sockets.feed import Feed
+from django_agents.sockets.outbox import Outbox
+from django_agents.sockets.reader import Reader
+from django_agents.sockets.resuming import Resume
+from django_agents.sockets.snapshots import Snapshot
+from django_agents.sockets.wire import Send, Wire
+
+logger = logging.getLogger("django_agents")
+
+Receive = Callable[[], Awaitable[Any]]
+
+
+async def consumer(scope: Any, receive: Receive, send: Send) -> None:
+    if (await receive())["type"] == "websocket.connect":
+        await Socket(scope, receive, send).serve()
+
+
+class Socket:
+    def __init__(self, scope: Any, receive: Receive, send: Send) -> None:
+        self._scope = scope
+        self._receive = receive
+        self._wire = Wire(scope, send)
+        self._outbox = Outbox(self._wire)
+        self._connection = Connection(scope.get("user") or _anonymous(), scope, self._outbox)
+        self._joined: tuple[Reader, Feed] | None = None
+
+    async def serve(self) -> None:
+        # A client cannot send before it is accepted, so what comes first is that it has gone.
+        hearing = asyncio.ensure_future(self._receive())
+        opening = asyncio.create_task(self._open())
+        tasks: list[asyncio.Future[Any]] = [hearing, opening]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if hearing.done() and hearing.result()["type"] == "websocket.disconnect":
+                return
+            conversation = await opening
+            # Even to refuse: clients retry a failed handshake for ever, but heed a close code.
+            await self._wire.accept()
+            tasks.append(sending := asyncio.create_task(self._outbox.serve()))
+            if conversation is None:
+                await sending
+                return
+            tasks.append(serving := asyncio.create_task(conversation.serve()))
+            tasks.append(listening := asyncio.create_task(self._listen(hearing, conversation)))
+            await asyncio.wait([sending, listening], return_when=asyncio.FIRST_COMPLETED)
+            sending.cancel()
+            self._part()
+            conversation.end()
+            await serving
+        finally:
+            self._part()
+            for task in tasks:
+                task.cancel()
+
+    async def _listen(self, first: Awaitable[Any], conversation: Conversation) -> None:
+        event = await first
+        while event["type"] != "websocket.disconnect":
+            conversation.hear(event.get("text"))
+            event = await self._receive()
+
+    def _part(self) -> None:
+        self._outbox.close(codes.NORMAL)
+        if self._joined is not None:
+            (reader, feed), self._joined = self._joined, None
+            reader.leave(feed)
+
+    async def _open(self) -> Conversation | None:
+        """If there is to be no conversation, the outbox is left closing, with the reason."""
+        try:
+            agent = await self._admit()
+            if agent is None:
+                self._outbox.close(codes.REFUSED, "Refused.")
+                return None
+            try:
+                resume = Resume.parse(self._scope.get("query_string", b""))
+            except InvalidArgument as error:
+                self._outbox.put_frame(type="error", error=str(error))
+                self._outbox.close(codes.BAD_REQUEST, "The query string is wrong.")
+                return None
+            return await self._greet(agent, resume)
+        except Exception:
+            logger.exception("A socket for %s could not be opened", printable(self._scope["path"]))
+            self._outbox.close(codes.SERVER_ERROR)
+            return None
+
+    async def _admit(self) -> Agent | None:
+        route = self._scope["url_route"]["kwargs"]
+        cls, name = _class_at(route.get("agent")), route.get("name", "")
+        if cls is None or len(name) > MAX_NAME_LENGTH:
+            return None
+        if origins.is_foreign(self._scope):
+            logger.warning(
+                "A socket from another origin was refused. If the site is yours, add it to "
+                "CSRF_TRUSTED_ORIGINS."
+            )
+            return None
+        return await threads.run(threads.admitting, self._ask, cls, name)
+
+    def _ask(self, cls: type[Agent], name: str) -> Agent | None:
+        agent = cls(name)
+        try:
+            is_welcome = call_hook(agent.can_connect, self._connection.user, self._scope)
+        except (PermissionDenied, ObjectDoesNotExist, Http404):
+            return None
+        return agent if is_welcome else None
+
+    async def _greet(self, agent: Agent, resume: Resume) -> Conversation | None:
+        feed = Feed(agent, self._connection.id, self._outbox)
+        reader, admitted = Reader.join(feed)
+        self._joined = reader, feed
+        await admitted
+        snapshot = await threads.run(threads.admitting, Snapshot, agent, resume)
+        await reader.catch_up()
+        feed.begin(snapshot)
+        if self._outbox.is_closed:
+            return None
+        return Conversation(self._connection, self._outbox, feed, reader)
+
+
+def _class_at(word: str | None) -> type[Agent] | None:
+    found = [
+        cls
+        for cls in registry.agents
+        if overrides(cls, "can_connect") and kebab(cls._label) == word
+    ]
+    if len(found) > 1:
+        labels = " and ".join(cls._label for cls in found)
+        logger.error("%s have the same URL, so both are refused. Give one another label.", labels)
+    return found[0] if len(found) == 1 else None
+
+
+def _anonymous() -> Any:
+    if not apps.is_installed("django.contrib.auth"):
+        return None
+    from django.contrib.auth.models import AnonymousUser
+
+    return AnonymousUser()

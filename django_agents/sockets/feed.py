@@ -1,0 +1,123 @@
+"""Joins a snapshot to the frames that follow it, with no hole, repeat or step back."""
+
+import asyncio
+from collections.abc import Iterable
+
+from django_agents.agent import Agent
+from django_agents.basics.names import kebab
+from django_agents.live.frames import RESET_INDEX, STATE, Parcel, encode
+from django_agents.sockets import codes
+from django_agents.sockets.outbox import Outbox
+from django_agents.sockets.snapshots import Snapshot
+
+MOST_ENDED_STREAMS = 1000
+
+
+class Feed:
+    """An instance's frames, for one socket. Everything here happens on `loop`."""
+
+    def __init__(self, agent: Agent, connection_id: str, outbox: Outbox) -> None:
+        self.agent = agent
+        self.agent_id = agent._address.id
+        self.loop = asyncio.get_running_loop()
+        self._connection_id = connection_id
+        self._outbox = outbox
+        self._early: list[Parcel] | None = []
+        self._seq = 0
+        # By the id of a stream's head: its generation, and the index that comes next.
+        self._places: dict[str, tuple[int, int]] = {}
+        self._ended: dict[str, None] = {}
+        self._state = ""
+        self._own_writes = 0
+        self._is_overwritten = False
+
+    def begin(self, snapshot: Snapshot) -> None:
+        """All that was committed before `snapshot` was complete must have been delivered."""
+        early, self._early = self._early or [], None
+        # So the last frame of a topic is at least as new as the snapshot, and the others are not.
+        updates = snapshot.updates | {
+            topic: text for text, topic, _ in early if topic in snapshot.updates
+        }
+        self._state = updates.get(STATE, snapshot.state)
+        self._seq, self._places = snapshot.seq, snapshot.places
+        identity: dict[str, object] = {
+            "type": "cf_agent_identity",
+            "name": self.agent.name,
+            "agent": kebab(self.agent._label),
+        }
+        if STATE in updates:
+            identity["stateFollows"] = True
+        self._outbox.put_greeting([encode(identity), *updates.values(), *snapshot.missed])
+        self.deliver(parcel for parcel in early if parcel.topic not in updates)
+
+    def deliver(self, parcels: Iterable[Parcel]) -> None:
+        if self._early is not None:
+            self._early += parcels
+            return
+        for parcel in parcels:
+            if self._is_wanted(parcel):
+                self._outbox.put(parcel.text)
+
+    def interrupt(self) -> None:
+        self._outbox.close(codes.TRY_AGAIN, "Frames may have been missed. Connect again.")
+
+    def expect_own_state(self) -> None:
+        self._own_writes += 1
+
+    def restore_state(self) -> None:
+        """The client's write was refused, and it shows that write as its state."""
+        self._own_writes -= 1
+        self._is_overwritten = self._own_writes > 0
+        self._outbox.put(self._state)
+
+    def _is_wanted(self, parcel: Parcel) -> bool:
+        kind, _, place = parcel.topic.partition("/")
+        if kind == STATE:
+            return self._wants_state(parcel)
+        if kind == "event":
+            return self._wants_event(int(place))
+        if kind in ("stream", "end"):
+            head_id, generation, index = place.split("/")
+            is_wanted = self._wants_chunk(head_id, int(generation), int(index))
+            if is_wanted and kind == "end":
+                self._note_end(head_id)
+            return is_wanted
+        return True
+
+    def _wants_state(self, parcel: Parcel) -> bool:
+        """A client is told of its own write only if we have since sent it an older state."""
+        self._state = parcel.text
+        if parcel.origin != self._connection_id:
+            self._is_overwritten = self._own_writes > 0
+            return True
+        self._own_writes -= 1
+        is_wanted = self._is_overwritten
+        self._is_overwritten = is_wanted and self._own_writes > 0
+        return is_wanted
+
+    def _wants_event(self, seq: int) -> bool:
+        if seq > self._seq + 1:
+            self.interrupt()
+        if seq != self._seq + 1:
+            return False
+        self._seq = seq
+        return True
+
+    def _wants_chunk(self, head_id: str, generation: int, index: int) -> bool:
+        known, expected = self._places.get(head_id, (0, 0))
+        if generation > known:
+            if index not in (RESET_INDEX, 0):
+                return False  # The tail of a stream that had ended when the client came.
+            self._ended.pop(head_id, None)
+        elif (generation, index) != (known, expected):
+            if (generation, index) > (known, expected):
+                self.interrupt()
+            return False
+        self._places[head_id] = generation, index + 1
+        return True
+
+    def _note_end(self, head_id: str) -> None:
+        self._ended[head_id] = None
+        if len(self._ended) > MOST_ENDED_STREAMS:
+            oldest = next(iter(self._ended))
+            del self._ended[oldest], self._places[oldest]

@@ -1,0 +1,77 @@
+"""A reader's side of the database: its watches and its mail."""
+
+import secrets
+import time
+from collections.abc import Collection, Iterator
+from datetime import datetime, timedelta
+
+from django_agents.database.clock import clock
+from django_agents.database.transactions import with_patience
+from django_agents.engine.alarms import chunks
+from django_agents.live import mail
+from django_agents.live.frames import Parcel
+from django_agents.models import Frame, Watch
+
+WATCH_LIFE = timedelta(seconds=60)
+ROWS_PER_READ = 200
+# Deleting is a commit, so it waits until there is this much to delete, or for this long.
+ROWS_PER_DELETE = 50
+DELETE_SECONDS = 1.0
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self.id = secrets.randbits(62) + 1
+        self._watches = Watch.objects.filter(reader=self.id)
+        self._rows = Frame.objects.filter(reader=self.id)
+        self._expires_at: datetime | None = None
+        self._read: list[int] = []
+        self._deleted_at = time.monotonic()
+
+    def watch(self, agent_ids: Collection[str]) -> None:
+        expires_at = self._expires_at = self._expires_at or clock.now() + WATCH_LIFE
+        rows = [Watch(agent_id=id, reader=self.id, expires_at=expires_at) for id in agent_ids]
+        with_patience(
+            lambda: Watch.objects.upsert(rows, unique=["agent_id", "reader"], update=["expires_at"])
+        )
+
+    def unwatch(self, agent_ids: list[str]) -> None:
+        for some in chunks(agent_ids):
+            with_patience(self._watches.filter(agent_id__in=some).erase)
+
+    def renew(self, count: int) -> bool:
+        """Keep the `count` watches alive. False if senders may have taken them for dead."""
+        previous = self._expires_at
+        if previous is None or previous - clock.now() > WATCH_LIFE * 2 / 3:
+            return True
+        expires_at = clock.now() + WATCH_LIFE
+        renewed = with_patience(lambda: self._watches.update(expires_at=expires_at))
+        self._expires_at = expires_at
+        return renewed >= count and clock.now() < previous
+
+    def collect(self) -> Iterator[dict[str, list[Parcel]]]:
+        """All that is committed by now, in batches, by instance. Nothing comes twice."""
+        while True:
+            unread = self._rows.exclude(pk__in=self._read).order_by("id")
+            rows = list(unread.values_list("id", "agent_id", "text")[:ROWS_PER_READ])
+            batch: dict[str, list[Parcel]] = {}
+            for _, agent_id, text in rows:
+                batch.setdefault(agent_id, []).extend(mail.unpack(text))
+            if batch:
+                yield batch
+            self._read += [id for id, _, _ in rows]
+            if len(rows) < ROWS_PER_READ:
+                return
+            self.tidy()
+
+    def tidy(self) -> None:
+        is_time = time.monotonic() - self._deleted_at > DELETE_SECONDS
+        if len(self._read) >= ROWS_PER_DELETE or (self._read and is_time):
+            with_patience(Frame.objects.filter(pk__in=self._read).erase)
+            self._read = []
+            self._deleted_at = time.monotonic()
+
+    def clear(self) -> None:
+        # By id: on MySQL, deleting by reader would wait for mail that is not yet committed.
+        for ids in self._rows.id_pages():
+            with_patience(Frame.objects.filter(pk__in=ids).erase)

@@ -1,0 +1,41 @@
+"""Browsers send cookies with any site's WebSocket, so the handshake needs Django's CSRF rule."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.http.request import split_domain_port, validate_host
+from django.utils.http import is_same_domain
+
+
+def is_foreign(scope: Any) -> bool:
+    headers = {name: value.decode("latin-1") for name, value in scope.get("headers", ())}
+    if b"origin" not in headers:
+        return False  # Not a browser.
+    try:
+        origin = urlsplit(headers[b"origin"].lower())
+    except ValueError:
+        return True
+    if _is_trusted(origin.scheme, origin.netloc):
+        return False
+    schemes = ("https",) if scope.get("scheme") == "wss" else ("http", "https")
+    host = headers.get(b"host", origin.netloc)
+    if settings.USE_X_FORWARDED_HOST:
+        host = headers.get(b"x-forwarded-host", host)
+    return not (origin.scheme in schemes and origin.netloc == host.lower() and _is_ours(host))
+
+
+def _is_trusted(scheme: str, netloc: str) -> bool:
+    trusted = [urlsplit(origin.lower()) for origin in settings.CSRF_TRUSTED_ORIGINS]
+    return any(
+        scheme == origin.scheme and is_same_domain(netloc, origin.netloc.lstrip("*"))
+        for origin in trusted
+    )
+
+
+def _is_ours(host: str) -> bool:
+    allowed = settings.ALLOWED_HOSTS
+    if settings.DEBUG and not allowed:
+        allowed = [".localhost", "127.0.0.1", "[::1]"]
+    domain, _ = split_domain_port(host)
+    return bool(domain) and validate_host(domain, allowed)

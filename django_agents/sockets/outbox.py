@@ -1,0 +1,104 @@
+"""The frames that wait for one client. Everything here happens on the event loop."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from django_agents.live.frames import encode
+from django_agents.sockets import codes
+from django_agents.sockets.wire import Wire
+
+logger = logging.getLogger("django_agents")
+
+MOST_BYTES = 8 * 1024 * 1024
+# A streaming call waits above this, and so never gets its own client closed.
+COMFORTABLE_BYTES = 256 * 1024
+BYTES_PER_FRAME = 64
+FRAMES_PER_TURN = 200
+PARTING_SECONDS = 5
+
+
+class Outbox:
+    def __init__(self, wire: Wire) -> None:
+        self.is_closed = False
+        self._wire = wire
+        self._texts: deque[str] = deque()
+        self._size = 0
+        self._allowance = 0
+        self._has_frames = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._closing: asyncio.Future[tuple[int, str]] = asyncio.get_running_loop().create_future()
+
+    def put(self, text: str) -> None:
+        if self.is_closed:
+            return
+        if self._size > MOST_BYTES + self._allowance:
+            self._texts.clear()
+            self._has_frames.clear()
+            self.close(codes.TRY_AGAIN, "This client fell too far behind. Connect again.")
+            return
+        self._texts.append(text)
+        self._size += len(text) + BYTES_PER_FRAME
+        self._has_frames.set()
+
+    def put_frame(self, **frame: Any) -> None:
+        self.put(encode(frame))
+
+    def put_greeting(self, texts: Iterable[str]) -> None:
+        """However large it is, it does not count as being behind."""
+        for text in texts:
+            self._allowance += len(text) + BYTES_PER_FRAME
+            self.put(text)
+
+    async def put_patiently(self, text: str) -> None:
+        while self._size > COMFORTABLE_BYTES and not self.is_closed:
+            self._has_room.clear()
+            await self._has_room.wait()
+        self.put(text)
+
+    def close(self, code: int, reason: str = "") -> None:
+        """Close the socket, after the frames that are waiting."""
+        if not self.is_closed:
+            self.is_closed = True
+            self._has_room.set()
+            self._closing.set_result((code, reason))
+
+    async def serve(self) -> None:
+        """Send until closed."""
+        sending = asyncio.create_task(self._send_all())
+        try:
+            code, reason = await asyncio.shield(self._closing)
+            if self._texts:
+                self._has_frames.set()
+                await asyncio.wait([sending], timeout=PARTING_SECONDS)
+        finally:
+            sending.cancel()
+        try:
+            await self._wire.close(code, reason)
+        except Exception as error:
+            logger.debug("A socket could not be closed: %r", error)
+
+    async def _send_all(self) -> None:
+        try:
+            while self._texts or not self.is_closed:
+                await self._has_frames.wait()
+                await self._send_some()
+        except Exception as error:  # Each server has its own for a client that has gone.
+            logger.debug("A frame could not be sent: %r", error)
+            self.close(codes.SERVER_ERROR)
+
+    async def _send_some(self) -> None:
+        for _ in range(FRAMES_PER_TURN):
+            if not self._texts:
+                self._has_frames.clear()
+                return
+            text = self._texts.popleft()
+            size = len(text) + BYTES_PER_FRAME
+            self._size -= size
+            self._allowance = max(self._allowance - size, 0)
+            await self._wire.send(text)
+            if self._size <= COMFORTABLE_BYTES:
+                self._has_room.set()
+        await asyncio.sleep(0)

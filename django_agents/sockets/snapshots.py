@@ -1,0 +1,145 @@
+"""What is stored about an instance, as the frames that bring a new client up to date."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q
+
+from django_agents import state
+from django_agents.agent import Agent
+from django_agents.live import frames
+from django_agents.live.frames import Parcel, StreamFrames, Update, encode
+from django_agents.models import (
+    Alarm,
+    Approval,
+    EventCounter,
+    Fiber,
+    SentEvent,
+    StreamHead,
+    StreamPart,
+    WorkflowRun,
+)
+from django_agents.sockets.resuming import Resume
+
+MOST_JOBS = 1000
+
+TABLES: dict[str, Any] = {"workflow": WorkflowRun, "fiber": Fiber, "approval": Approval}
+COLUMNS = {
+    "workflow": ("workflow_id", "status", "encoded_progress"),
+    "fiber": ("status", "encoded_progress"),
+    "approval": ("workflow_id", "status", "title"),
+}
+
+
+class Snapshot:
+    def __init__(self, agent: Agent, resume: Resume) -> None:
+        self._address = agent._address
+        # The latest value of each topic.
+        self.updates: dict[str, str] = {}
+        # What the client has missed, in order, and where that leaves it.
+        self.missed: list[str] = []
+        self.seq = 0
+        self.places: dict[str, tuple[int, int]] = {}
+
+        value = state.read(agent)
+        self.state = frames.state(value).pack().text
+        if value is not None:
+            self.updates[frames.STATE] = self.state
+        runs = self._add_jobs("workflow", Q(workflow_id__in=resume.workflow_ids))
+        self._add_jobs("fiber", Q(pk__in=resume.fiber_ids))
+        self._add_approvals(runs)
+        self._add_events(resume)
+        self._add_streams(resume.streams)
+
+    def _add(self, update: Update) -> None:
+        self.updates[update.topic] = update.pack().text
+
+    def _add_gap(self, **where: Any) -> None:
+        self.missed.append(encode({"type": "gap", **where}))
+
+    def _add_jobs(self, kind: str, asked_for: Q) -> list[int]:
+        own = TABLES[kind].objects.of(self._address).only(*COLUMNS[kind])
+        newest = list(own.unfinished().order_by("-id")[: MOST_JOBS + 1])
+        if len(newest) > MOST_JOBS:
+            newest.pop()
+            self._add_gap(omitted=f"{kind}s")
+        jobs = {job.pk: job for job in [*newest, *own.filter(asked_for)]}
+        for _, job in sorted(jobs.items()):
+            self._add(frames.status(job))
+            if (progress := job.progress) is not None:
+                self._add(frames.progress(job, progress))
+        return list(jobs)
+
+    def _add_approvals(self, run_ids: list[int]) -> None:
+        pending = Approval.objects.pending().filter(run_id__in=run_ids)
+        for approval in pending.only(*COLUMNS["approval"]).order_by("id"):
+            self._add(frames.approval_status(approval))
+
+    def _add_events(self, resume: Resume) -> None:
+        counter = EventCounter.objects.filter(pk=self._address.id)
+        self.seq = counter.values_list("seq", flat=True).first() or 0
+        if resume.wants_position:
+            self.missed.append(encode({"type": "position", "seq": self.seq}))
+        if (seen := resume.after) is None or seen == self.seq:
+            return
+        events = SentEvent.objects.filter(agent_id=self._address.id, seq__lte=self.seq)
+        for seq, text in events.filter(seq__gt=seen).order_by("seq").values_list("seq", "text"):
+            if seq != seen + 1:
+                self._add_gap(after=seen, seq=seq - 1)
+            self.missed.append(text)
+            seen = seq
+        if seen != self.seq:
+            self._add_gap(after=seen, seq=self.seq)
+
+    def _add_streams(self, seen: dict[str, tuple[int, int]]) -> None:
+        is_held = Exists(Alarm.objects.filter(pk=OuterRef("alarm_id"), token=OuterRef("token")))
+        own = StreamHead.objects.filter(agent_id=self._address.id).annotate(is_held=is_held)
+        heads = {
+            head.pk: head
+            for head in [*own.filter(has_ended=False, is_held=True), *own.filter(pk__in=seen)]
+        }
+        for id in seen.keys() - heads.keys():
+            self._add_gap(stream=f"{id}-{seen[id][0]}")
+        for head in sorted(heads.values(), key=lambda head: head.generation):
+            is_open = head.is_held and not head.has_ended
+            self.missed += self._catch_up(head, seen.get(head.pk), is_open)
+            self.places[head.pk] = head.generation, head.length + (not is_open)
+
+    def _catch_up(
+        self, head: StreamHead, seen: tuple[int, int] | None, is_open: bool
+    ) -> Iterator[str]:
+        make = StreamFrames(head)
+        index = 0
+        if seen is not None and seen[0] == head.generation:
+            index = seen[1]
+        elif seen is not None or head.is_repeat:
+            yield make.reset().text
+        parts = StreamPart.objects.filter(
+            head_id=head.pk, generation=head.generation, start__lt=head.length
+        )
+        first = parts.filter(start__lte=index).order_by("-start").values_list("start").first()
+        wanted = parts.filter(start__gte=first[0] if first else 0).order_by("start")
+        for start, text in wanted.values_list("start", "text"):
+            if start > index:
+                yield encode({"type": "gap", "stream": str(head), "index": start})
+            for number, chunk in enumerate(text.split("\n"), start):
+                if number >= index:
+                    yield make.chunk(number, chunk).text
+                    index = number + 1
+        if index < head.length:
+            yield encode({"type": "gap", "stream": str(head), "index": head.length})
+        if not is_open:
+            yield make.end(head.length).text
+
+
+def look_up(agent: Agent, topic: str) -> Parcel | None:
+    """The present value of one topic, unless its row is gone."""
+    if topic == frames.STATE:
+        return frames.state(state.read(agent)).pack()
+    kind, aspect, pk = topic.split("/")
+    row = TABLES[kind].objects.filter(pk=pk).only(*COLUMNS[kind]).first()
+    if row is None:
+        return None
+    if kind == "approval":
+        return frames.approval_status(row).pack()
+    return (frames.status(row) if aspect == "status" else frames.progress(row, row.progress)).pack()

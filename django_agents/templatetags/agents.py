@@ -1,0 +1,35 @@
+"""`{% load agents %}`"""
+
+import json
+from typing import Any
+
+from django import template
+
+from django_agents.basics.errors import InvalidType
+from django_agents.basics.names import kebab, type_name
+from django_agents.models import Fiber, WorkflowRun
+
+register = template.Library()
+
+
+@register.inclusion_tag("django_agents/progress.html")
+def agent_progress(job: WorkflowRun | Fiber | str | None) -> dict[str, Any]:
+    """A progress bar for a run or a fiber, which keeps itself up to date."""
+    if job is None or job == "":
+        return {}
+    if not isinstance(job, WorkflowRun | Fiber):
+        raise InvalidType(f"agent_progress takes a run or a fiber, not {type_name(job)}.")
+    progress = job.progress
+    report = progress if isinstance(progress, dict) else {"message": progress}
+    percent, message = report.get("percent"), report.get("message")
+    fraction = min(max(percent, 0), 1) if type(percent) in (int, float) else 0  # type: ignore[type-var]
+    return {
+        "job": job,
+        "kind": "fiber" if isinstance(job, Fiber) else "workflow",
+        # As text, which no locale formats.
+        "id": str(job.pk) if isinstance(job, Fiber) else job.workflow_id,
+        "value": str(1 if job.status == "complete" else fraction),
+        "agent": kebab(job.agent_label),
+        "message": message if isinstance(message, str) else "",
+        "labels": json.dumps({status.value: str(status.label) for status in job.Status}),
+    }
