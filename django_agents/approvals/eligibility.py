@@ -9,6 +9,7 @@ from django.db.models import Q
 
 from django_agents.approvals.terms import Approvers, user_key
 from django_agents.basics.names import quoted
+from django_agents.database.routing import fresh
 from django_agents.models import Approval, Approver
 
 logger = logging.getLogger("django_agents")
@@ -82,7 +83,8 @@ def named_users(approval: Approval) -> list[Any]:
             for path in ("user_permissions", "groups__permissions"):
                 lookups = {"content_type__app_label": app_label, "codename": codename}
                 matches.append(Q(**{f"{path}__{name}": value for name, value in lookups.items()}))
-    found = {user.pk: user for match in matches for user in model._default_manager.filter(match)}
+    users = fresh(model._default_manager)
+    found = {user.pk: user for match in matches for user in users.filter(match)}
     return [u for u in found.values() if _is_active(u) and user_key(u) not in rules[Kind.EXCLUDED]]
 
 
@@ -91,7 +93,8 @@ def _is_active(user: Any) -> bool:
 
 
 def _groups_of(user: Any) -> list[str]:
-    return list(user.groups.values_list("name", flat=True)) if hasattr(user, "groups") else []
+    has_groups = hasattr(user, "groups")
+    return list(fresh(user.groups).values_list("name", flat=True)) if has_groups else []
 
 
 def _approvals_with(rule: Q) -> Any:
@@ -109,9 +112,8 @@ def _rules_by_kind(approval: Approval) -> dict[str, set[str]]:
 
 def _spelt_as_stored(name: str) -> str:
     """The name of the group that is meant, in whatever letter case it was given."""
-    storable = name.isprintable()
-    alike = Group.objects.filter(name__iexact=name.strip()) if storable else Group.objects.none()
-    names = list(alike.values_list("name", flat=True))
+    alike = fresh(Group.objects).filter(name__iexact=name.strip())
+    names = list(alike.values_list("name", flat=True)) if name.isprintable() else []
     if not names:
         logger.warning("An approval names the group %s, which does not exist yet", quoted(name))
     return names[0] if len(names) == 1 else name

@@ -15,6 +15,7 @@ from django_agents.attempts import Setback, timeout_error
 from django_agents.basics.address import lane_for
 from django_agents.basics.retry import Retry
 from django_agents.conf import conf
+from django_agents.database.routing import fresh
 from django_agents.engine import alarms
 from django_agents.engine.claim import Claim
 from django_agents.engine.deadline import Deadline
@@ -55,8 +56,8 @@ def _address_of(user: Any) -> str:
 def _send(alarm: Alarm) -> None:
     options = json.loads(alarm.encoded_options)
     approval = Approval.objects.pending().filter(pk=alarm.subject_id or 0).first()
-    user = get_user_model()._default_manager.filter(pk=options["user"]).first()
-    if approval is None or user is None:
+    user = fresh(get_user_model()._default_manager).filter(pk=options["user"]).first()
+    if approval is None or user is None or not eligibility.may_decide(approval, user):
         return
     path = reverse("admin:django_agents_approval_change", args=[approval.pk])
     context = {

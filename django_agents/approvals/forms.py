@@ -27,15 +27,14 @@ def clean(approval: Approval, metadata: Any) -> Any:
     form_class = form_class_of(approval)
     if form_class is None:
         return metadata
-    initial = approval.initial or {}
-    if metadata is None:
-        blank = form_class(initial=initial)
-        metadata = {field.html_name: field.value() for field in blank}
-    if not isinstance(metadata, Mapping):
+    if metadata is not None and not isinstance(metadata, Mapping):
         raise InvalidType(
             f"metadata must be a dict of the form's fields, not {type_name(metadata)}."
         )
-    form = form_class(data=metadata, initial=initial)
+    form = form_class(data=metadata or {}, initial=approval.initial or {})
+    if metadata is None:
+        for field in form.fields.values():
+            field.disabled = True  # Django then validates its initial value, whatever its widget.
     if not form.is_valid():
         raise InvalidDecision(form.errors.as_data())
     return with_primary_keys(form.cleaned_data)
@@ -46,6 +45,6 @@ def with_primary_keys(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _primary_keys(value: Any) -> Any:
-    if isinstance(value, QuerySet | list):
+    if isinstance(value, QuerySet | list | tuple):
         return [_primary_keys(item) for item in value]
     return value.pk if isinstance(value, Model) else value

@@ -1,10 +1,12 @@
 """Every change of an approval goes through here, and leaves an entry on its record."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
 from django_agents.basics import values
 from django_agents.basics.failures import storable
+from django_agents.basics.names import quoted
 from django_agents.database.clock import clock
 from django_agents.live import frames
 from django_agents.live.publishing import publish
@@ -44,6 +46,20 @@ def close(approval: Approval, status: str, reason: str = "") -> None:
     """End it as "expired" or "cancelled", which nobody decides."""
     note(approval, status, reason=reason)
     settle(approval, status, reason)
+
+
+def withdraw(approval: Approval, event_type: str) -> None:
+    close(approval, "cancelled", f"The event {quoted(event_type)} withdrew it.")
+
+
+def withdraw_on(run: WorkflowRun, event_type: str) -> bool:
+    """Withdraw the request that an event cancels, at once: no later decision may overtake it."""
+    requests = Approval.objects.filter(run_id=run.pk).pending().exclude(encoded_cancel_on="[]")
+    for approval in requests:
+        if event_type in json.loads(approval.encoded_cancel_on):
+            withdraw(approval, event_type)
+            return True
+    return False
 
 
 def cancel_pending(runs: Iterable[WorkflowRun], reason: str, **which: int) -> None:

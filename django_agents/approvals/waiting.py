@@ -55,16 +55,13 @@ class Request:
 
 
 def wait(replay: Replay, name: str, request: Request) -> Decision:
-    cancel_on = (
-        [] if request.cancel_on is None else waits.check_types(request.cancel_on, "cancel_on")
-    )
     step = replay.reach(name, "wait_for_approval")
     if not step.is_settled:
         replay.go_live(step)
         # A request that stands is left as it was asked, whatever the code says now.
         asking = None if step.status else _prepare(replay, step, request)
         reached = step
-        step = replay.transact(lambda: _advance(replay, reached, asking, cancel_on))
+        step = replay.transact(lambda: _advance(replay, reached, asking))
     if not step.is_settled:
         replay.unwind(Park(f"the approval {quoted(step.facts['title'])}", step.wakes_at))
     if step.status == "failed":
@@ -89,6 +86,7 @@ def _prepare(
 ) -> tuple[Approval, list[eligibility.Rule]]:
     run, now = replay.run, clock.now()
     approvers = check_approvers(request.approvers, "approvers")
+    cancel_on = waits.check_types(request.cancel_on, "cancel_on") if request.cancel_on else []
     approval = Approval(
         run_id=run.pk,
         workflow_id=run.workflow_id,
@@ -100,7 +98,8 @@ def _prepare(
         quorum=check_count(request.quorum, "quorum"),
         names_approvers=approvers is not None,
         encoded_escalations=json.dumps(_escalations(request.escalate, step.started_at)),
-        expires_at=waits.end_of(step, waits.check_limit(request.timeout)),
+        encoded_cancel_on=json.dumps(cancel_on),
+        expires_at=waits.end_of(step, request.timeout),
         created_at=now,
         **_subject_columns(request.subject),
         **_form_columns(replay, request),
@@ -152,7 +151,6 @@ def _advance(
     replay: Replay,
     step: StepRecord,
     asking: tuple[Approval, list[eligibility.Rule]] | None,
-    cancel_on: list[str],
 ) -> StepRecord:
     """Bring the approval up to date, and give the step's record as it now stands."""
     if asking is None:
@@ -163,8 +161,10 @@ def _advance(
         eligibility.add_rules(approval, asking[1])
         record.note(approval, "requested")
     if approval.status == "pending":
+        # Only an event that came before the request is still unread.
+        cancel_on = json.loads(approval.encoded_cancel_on) if asking else []
         if cancel_on and (event := events.consume(replay.run, cancel_on, approval.expires_at)):
-            record.close(approval, "cancelled", f"The event {quoted(event.type)} withdrew it.")
+            record.withdraw(approval, event.type)
         elif approval.expires_at is not None and approval.expires_at <= clock.now():
             record.close(approval, "expired")
         elif asking is not None:

@@ -1,8 +1,11 @@
 """Which database the app lives on."""
 
+from typing import Any
+
 from django.apps import apps
 from django.db import connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Manager, QuerySet
 
 
 def alias() -> str:
@@ -12,3 +15,8 @@ def alias() -> str:
 
 def connection() -> BaseDatabaseWrapper:
     return connections[alias()]
+
+
+def fresh(manager: Manager[Any]) -> QuerySet[Any]:
+    """The rows of another app's model, such as the users, read where they are written."""
+    return manager.using(router.db_for_write(manager.model))

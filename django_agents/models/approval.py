@@ -10,6 +10,7 @@ from django_agents.basics import values
 from django_agents.basics.names import printable
 from django_agents.basics.twins import twin
 from django_agents.database.clock import clock
+from django_agents.database.routing import fresh
 from django_agents.models import layers
 from django_agents.models.base import AgentsWork, Rows, link
 from django_agents.models.fields import ExactTextField
@@ -62,6 +63,7 @@ class Approval(AgentsWork):
     quorum = models.IntegerField(_("quorum"), default=1)
     names_approvers = models.BooleanField(default=False)
     encoded_escalations = models.TextField(default="[]")  # Those still to come, soonest first.
+    encoded_cancel_on = models.TextField(default="[]")  # The types of event that withdraw it.
     expires_at = models.DateTimeField(_("expires"), null=True)
 
     status = models.CharField(_("status"), max_length=12, choices=Status, default="pending")
@@ -104,7 +106,8 @@ class Approval(AgentsWork):
         """The object that this is about, if there is one and it still exists."""
         try:
             model = apps.get_model(self.subject_model)
-            subject: models.Model | None = model._base_manager.filter(pk=self.subject_pk).first()
+            rows = fresh(model._base_manager)
+            subject: models.Model | None = rows.filter(pk=self.subject_pk).first()
         except (LookupError, ValueError, ValidationError):
             return None
         return subject

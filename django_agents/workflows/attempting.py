@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from django.db import transaction
 
 from django_agents.attempts import Setback, encode_result, timeout_error
 from django_agents.basics.errors import InvalidType, StepError
+from django_agents.basics.failures import Failure
 from django_agents.basics.names import quoted, type_name
 from django_agents.basics.options import INHERIT, Timeout, check_retry, check_timeout
 from django_agents.basics.retry import Retry
@@ -169,10 +169,12 @@ def _attempt(replay: Replay, attempt: Attempt, function: Callable[[], Any]) -> S
         record = attempt.failed(error)
     finally:
         replay.step_under_way = None
-    is_stored = attempt.policy.is_atomic and attempt.setback is None
-    record = replay.saved(record) if is_stored else replay.save(record)
+    if attempt.policy.is_atomic and attempt.setback is None:
+        replay.saved(record)
+        replay.watch_own_code()
+    else:
+        replay.save(record)
     attempt.log()
-    replay.watch_own_code()
     return record
 
 
@@ -196,14 +198,19 @@ def _call_atomically(
     return record
 
 
-def undo_all(replay: Replay) -> None:
-    """Undo the recorded steps, newest first. One that fails for good does not stop the rest."""
+def undo_all(replay: Replay) -> list[str]:
+    """Undo the recorded steps, newest first. Returns a sentence for each that failed for good."""
+    failures = []
     for done, policy in reversed(replay.undos):
         key = done.key._replace(is_undo=True)
         record = replay.history.get(key) or replay.blank(key, "undo")
         own_policy = replace(policy, undo=None)
-        with suppress(StepError):
+        try:
             perform(replay, record, own_policy, _discarding(policy.undo), replay.result_of(done))
+        except StepError as error:
+            cause = Failure(error.error_type, error.message).text
+            failures.append(f"The step {quoted(str(done))} could not be undone: {cause}")
+    return failures
 
 
 def _discarding(undo: Any) -> Callable[[Any], Any]:

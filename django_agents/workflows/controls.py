@@ -13,20 +13,23 @@ from django_agents.engine.writing import write
 from django_agents.models import StepRecord, WorkflowRun
 from django_agents.models.alarm import Signal
 from django_agents.models.run import UNFINISHED
-from django_agents.workflows import slots, status, wakeups
+from django_agents.models.step import WHOLE
+from django_agents.workflows import records, slots, status, wakeups
 
 
 def pause(run: WorkflowRun) -> None:
     def apply(row: WorkflowRun) -> None:
         status.move(row, status="paused")
-        wakeups.withdraw([row], Signal.CANCEL)
+        # Not CANCEL: a step that saw `stopping` might return early, and that would be recorded.
+        wakeups.withdraw([row], Signal.PAUSE)
 
     _control(run, "pause", apply)
 
 
 def resume(run: WorkflowRun) -> None:
     def apply(row: WorkflowRun) -> None:
-        status.move(row, status="queued", **(status.NOT_WAITING if row.admitted else {}))
+        resumed = "running" if wakeups.unpause(row) else "queued"
+        status.move(row, status=resumed, **(status.NOT_WAITING if row.admitted else {}))
         wakeups.set_going(row)
 
     _control(run, "resume", apply)
@@ -63,13 +66,22 @@ def retry(run: WorkflowRun) -> None:
                 f"The run {row} has undone its steps, so it cannot go on. Use restart()."
             )
         if row.failed_step is not None:
-            # The items that a `map` had finished stay recorded.
-            steps.filter(position=row.failed_step).exclude(status="complete").erase()
-            approvals.forget(row, step_position=row.failed_step)
+            _forget_failure(row, row.failed_step)
         steps.filter(status="retrying").erase()
         _start_again(row)
 
     _control(run, "retry", apply)
+
+
+def _forget_failure(run: WorkflowRun, position: int) -> None:
+    steps = StepRecord.objects.filter(run_id=run.pk)
+    failed = steps.filter(position=position, status="failed")
+    # A `map` keeps its place, which its finished items share.
+    failed.filter(kind="map", item=WHOLE).update(**records.REOPENED)
+    failed.erase()
+    approvals.forget(run, step_position=position)
+    # These have no names, so what was said of the failure would stand in for what comes next.
+    steps.filter(position__gt=position, kind__in=records.UNNAMED_KINDS).erase()
 
 
 def restart(run: WorkflowRun, from_step: str | None) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db.models import F
 
+from django_agents.approvals import record as approvals
 from django_agents.basics import values
 from django_agents.basics.errors import LimitExceeded
 from django_agents.basics.names import check_name
@@ -38,8 +39,9 @@ def deliver(run: WorkflowRun, type: str, payload: Any, key: str | None) -> bool:
                 "Let it catch up before sending more."
             )
         event.created_at = clock.now()
+        event.consumed = approvals.withdraw_on(row, event.type)
         RunEvent.objects.insert(event)
-        status.move(row, unread_events=row.unread_events + 1)
+        status.move(row, unread_events=row.unread_events + (not event.consumed))
         # Always, even if it is running: it may have looked already and be about to park.
         wakeups.nudge(row)
         return True

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from django.db.models import Q
+
 from django_agents import methods, registry
 from django_agents.attempts import encode_result
-from django_agents.basics.errors import ReplayError, WorkflowFailedError
+from django_agents.basics.errors import ReplayError, UnknownWork, WorkflowFailedError
+from django_agents.basics.failures import MAX_TRACEBACK_LENGTH, storable
 from django_agents.engine.claim import Claim
 from django_agents.engine.handlers import Handler, is_blameless, register
 from django_agents.engine.writes import Outcome
 from django_agents.engine.writing import write
-from django_agents.models import Alarm
+from django_agents.models import Alarm, WorkflowRun
 from django_agents.workflows import outcomes, status, wakeups
 from django_agents.workflows.attempting import undo_all
 from django_agents.workflows.replay import Replay
@@ -24,9 +27,15 @@ class RunHandler(Handler):
 
     def execute(self, claim: Claim) -> Outcome:
         alarm = claim.alarm
-        workflow = registry.workflows.get(alarm.callback)()
-        if alarm.address is not None:
-            workflow.agent = methods.agent_for(alarm)
+        try:
+            workflow = registry.workflows.get(alarm.callback)()
+            if alarm.address is not None:
+                workflow.agent = methods.agent_for(alarm)
+        except UnknownWork:
+            run = WorkflowRun.objects.filter(pk=alarm.subject_id or 0)
+            if run.filter(Q(finished_at=None) | Q(undoing=True)).exists():
+                raise
+            return Outcome(claim)  # A spare wake-up, which would be put off for ever.
         begin = outcomes.Begin(claim)
         claim.commit(begin)
         if begin.run is None:
@@ -91,11 +100,14 @@ def _unwind(replay: Replay, error: BaseException | None) -> Outcome:
         columns = outcomes.error_columns(error) | {"failed_step": failed_step}
         if replay.undos:
             # From here on no replay may go forward, even if a deploy mends the error.
-            write(lambda: _begin_undoing(replay, columns), replay.execution)
+            with replay.engine_work():
+                write(lambda: _begin_undoing(replay, columns), replay.execution)
             run.undoing = True
-    undo_all(replay)
     text = columns["error"] or ""
     was_reported = not replay.reported_errors.isdisjoint([text, text.partition(": ")[2]])
+    if failures := undo_all(replay):
+        columns["error"] = storable("\n".join([text, *failures]).strip(), MAX_TRACEBACK_LENGTH)
+        was_reported = False
     return outcomes.Ended(
         replay.claim,
         {"status": "errored", **columns},

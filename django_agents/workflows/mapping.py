@@ -164,7 +164,7 @@ class Items:
             self._escaped = self._escaped or error
 
     def _count_due(self) -> int:
-        if self._has_failed or self._escaped is not None or self._replay.claim.stopping:
+        if self._has_failed or self._escaped is not None or self._replay.must_stop:
             return 0
         if self._later:
             now = clock.now()

@@ -162,7 +162,8 @@ class Ended(RunWrite, Outcome):
         moves = []
         for write, run in ending:
             if run.status == "terminated":  # Only its undoing has ended, and no hook follows.
-                moves.append((run, shared | {"finished_at": run.finished_at}))
+                error = write.columns.get("error")
+                moves.append((run, shared | {"finished_at": run.finished_at, "error": error}))
             else:
                 moves.append((run, shared | write.columns))
                 write.failure = write._failure

@@ -27,6 +27,23 @@ CHANGING = [
 # A result above this gets a statement of its own: MySQL refuses one above its packet size.
 LARGE = 10_000
 
+# The steps that tell the agent something. They are matched by their kind and its occurrence.
+UNNAMED_KINDS = [
+    "report_complete",
+    "report_error",
+    "send_event",
+    "update_agent_state",
+    "merge_agent_state",
+    "reset_agent_state",
+]
+REOPENED = {
+    "status": "waiting",
+    "attempts": 0,
+    "error_type": "",
+    "error_message": "",
+    "finished_at": None,
+}
+
 
 # Each of these gives a copy. The original stands until the copy is committed.
 

@@ -22,6 +22,7 @@ from django_agents.engine.writes import Outcome
 from django_agents.engine.writing import write
 from django_agents.live.streams import Stream
 from django_agents.models import StepRecord, WorkflowRun
+from django_agents.models.alarm import Signal
 from django_agents.models.step import WHOLE, StepKey
 from django_agents.workflows import outcomes, records, status
 from django_agents.workflows.signals import EndOfRecord, Interrupted, Unwind, Yield
@@ -57,8 +58,8 @@ class Replay:
         # Once set, this is how the pass ends, whatever the run's code does about it.
         self.ending: Unwind | ReplayError | None = None
         self.step_under_way: StepRecord | None = None
-        self.is_writing = False
 
+        self._own_writes: list[None] = []  # A list, since the threads of a map share it.
         self._occurrences: Counter[str] = Counter()
         self._positions = 1 + max((r.position for r in self.history.values()), default=-1)
         self._ahead = sum(key.item == WHOLE and not key.is_undo for key in self.history)
@@ -78,6 +79,15 @@ class Replay:
     def is_catching_up(self) -> bool:
         return self._ahead > 0
 
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._own_writes)
+
+    @property
+    def must_stop(self) -> bool:
+        """Whether no further step may begin."""
+        return self.claim.stopping or self.claim.signal == Signal.PAUSE
+
     def reach(self, name: str, kind: str) -> StepRecord:
         """The record of the step that the code has come to. A new one has no status yet."""
         name = check_name(name, "A step's name")
@@ -90,6 +100,7 @@ class Replay:
             record = self.blank(key, kind)
         elif record.kind == kind:
             self._ahead -= 1
+            self.deadline.start_over()
         else:
             self.refuse(
                 f"The step {quoted(name)} was recorded by step.{record.kind}, and the code now "
@@ -122,7 +133,7 @@ class Replay:
         if self.run.undoing and not record.is_undo:
             self.unwind(EndOfRecord())
         self.claim.check()
-        if self.claim.stopping:
+        if self.must_stop:
             self.unwind(Yield())
 
     def save(self, record: StepRecord) -> StepRecord:
@@ -145,10 +156,7 @@ class Replay:
             return record
 
         with self.engine_work():
-            # Waiting for a lock is no fault of the run's.
-            self.claim.watch(None, self.timed_out)
             record = write(apply, self.execution)
-        self.watch_own_code()
         return self.saved(record)
 
     def saved(self, record: StepRecord) -> StepRecord:
@@ -184,19 +192,25 @@ class Replay:
     @contextmanager
     def own_writes(self) -> Iterator[None]:
         """Writes in here are the app's own, and earn no warning."""
-        was_writing, self.is_writing = self.is_writing, True
+        self._own_writes.append(None)
         try:
             yield
         finally:
-            self.is_writing = was_writing
+            self._own_writes.pop()
 
     @contextmanager
     def engine_work(self) -> Iterator[None]:
+        """Waiting for the database is no fault of the run's, so no timeout counts meanwhile."""
+        is_between_steps = self.step_under_way is None
+        if is_between_steps:
+            self.claim.watch(None, self.timed_out)
         try:
             with self.own_writes():
                 yield
         except (Error, UnreadableValue) as error:
             self.unwind(Interrupted(error))
+        if is_between_steps:
+            self.watch_own_code()
 
     def check_not_swallowed(self, escaping: BaseException | None) -> None:
         """Make the pass end as it must, unless `escaping` is on its way to do so."""

@@ -16,6 +16,7 @@ from django_agents.engine.handlers import Handler, register
 from django_agents.engine.writes import HandBack, Outcome, PutOff
 from django_agents.engine.writing import write
 from django_agents.models import Alarm, WorkflowRun
+from django_agents.models.base import Rows
 from django_agents.workflows import status, wakeups
 
 LEAVING = {"slot_group": None}
@@ -36,6 +37,8 @@ class AdmissionHandler(Handler):
 
     def execute(self, claim: Claim) -> Outcome:
         alarm = claim.alarm
+        if not _waiting(alarm.lane).exists():
+            return Outcome(claim)  # Also if the class is gone, or this would be put off for ever.
         limit = registry.workflows.get(alarm.callback).concurrency
         execution = Execution(claim, identity=(), scheduled_for=alarm.scheduled_for)
         admitted = write(lambda: _admit(alarm.lane, limit), execution)
@@ -51,12 +54,17 @@ class AdmissionHandler(Handler):
         return f"The admission of {printable(alarm.callback)} runs"
 
 
+def _waiting(group: int) -> Rows[WorkflowRun]:
+    rivals = WorkflowRun.objects.filter(slot_group=group)
+    return rivals.filter(admitted__in=[False], status="queued").order_by("id")
+
+
 def _admit(group: int, limit: int | None) -> int:
     rivals = WorkflowRun.objects.filter(slot_group=group)
     free = alarms.CHUNK
     if limit is not None:
         free = min(free, limit - rivals.filter(admitted__in=[True]).count())
-    waiting = rivals.filter(admitted__in=[False], status="queued").order_by("id")
+    waiting = _waiting(group)
     count = 0
     # One that is paused or ended just now drops out of `waiting`, and the next takes its place.
     while count < free and (ids := list(waiting.values_list("pk", flat=True)[: free - count])):

@@ -141,8 +141,9 @@ class Step:
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Wait for this long."""
-        length = to_timedelta(duration, "duration")
-        waits.sleep(self._replay, self._replay.reach(name, "sleep"), length)
+        record = self._replay.reach(name, "sleep")
+        length = None if record.status else to_timedelta(duration, "duration")
+        waits.sleep(self._replay, record, length)
 
     def sleep_until(self, name: str, when: datetime) -> None:
         """Wait until this time. A naive one is in `TIME_ZONE`."""
@@ -155,9 +156,9 @@ class Step:
         self, name: str, type: str | Sequence[str], *, timeout: Limit = None
     ) -> Event:
         """Take the oldest unread event of this type, or wait for one."""
-        types, limit = waits.check_types(type, "type"), waits.check_limit(timeout)
+        types = waits.check_types(type, "type")
         record = self._replay.reach(name, "wait_for_event")
-        return waits.wait_for_event(self._replay, record, types, limit)
+        return waits.wait_for_event(self._replay, record, types, timeout)
 
     def wait_for_approval(
         self,
@@ -189,9 +190,9 @@ class Step:
 
     def wait_for_workflow(self, name: str, child: str, *, timeout: Limit = None) -> Any:
         """Return the child's result. Raises `StepError` if it ends without one."""
-        child, limit = check_name(child, "child"), waits.check_limit(timeout)
+        child = check_name(child, "child")
         record = self._replay.reach(name, "wait_for_workflow")
-        return waits.wait_for_child(self._replay, record, child, limit)
+        return waits.wait_for_child(self._replay, record, child, timeout)
 
     def report_complete(self, result: Any = None) -> None:
         """Call the agent's `on_workflow_complete` now, instead of at the end."""

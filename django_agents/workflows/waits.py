@@ -48,10 +48,14 @@ def check_types(types: str | Sequence[str], what: str) -> list[str]:
     return sorted(check_name(one, what) for one in types)
 
 
-def end_of(record: StepRecord, limit: timedelta | datetime | None) -> datetime | None:
-    """When a wait ends. That is fixed when it is first reached."""
+def end_of(record: StepRecord, given: Limit) -> datetime | None:
+    """When a wait ends. That is fixed when it is first reached.
+
+    A replay does not look at `given`: by then, `due - now()` may well be negative.
+    """
     if record.status:
         return record.wakes_at
+    limit = check_limit(given)
     end = after(record.started_at, limit) if isinstance(limit, timedelta) else limit
     # What came before the wait began counts, even if its time is already up.
     return end and max(end, record.started_at)
@@ -62,7 +66,7 @@ def timed_out(record: StepRecord, waiting_for: str) -> StepRecord:
     return records.failed(record, WorkflowTimeoutError.__name__, message, timed_out=True)
 
 
-def sleep(replay: Replay, record: StepRecord, limit: timedelta | datetime | None) -> None:
+def sleep(replay: Replay, record: StepRecord, limit: Limit) -> None:
     if record.is_settled:
         return
     replay.go_live(record)
@@ -75,9 +79,7 @@ def sleep(replay: Replay, record: StepRecord, limit: timedelta | datetime | None
     replay.unwind(Park(f"the end of the sleep {quoted(record.name)}", end))
 
 
-def wait_for_event(
-    replay: Replay, record: StepRecord, types: list[str], limit: timedelta | datetime | None
-) -> Event:
+def wait_for_event(replay: Replay, record: StepRecord, types: list[str], limit: Limit) -> Event:
     def look(end: datetime | None) -> StepRecord | None:
         event = events.consume(replay.run, types, end)
         if event is None:
@@ -89,11 +91,11 @@ def wait_for_event(
     return Event(settled.facts["type"], replay.result_of(settled))
 
 
-def wait_for_child(
-    replay: Replay, record: StepRecord, child_id: str, limit: timedelta | datetime | None
-) -> Any:
+def wait_for_child(replay: Replay, record: StepRecord, child_id: str, limit: Limit) -> Any:
     def look(end: datetime | None) -> StepRecord | None:
-        child = WorkflowRun.objects.filter(workflow_id=child_id, parent_id=replay.run.pk).first()
+        # Locked, so that a child which is ending just now is either seen, or sees its parent.
+        children = WorkflowRun.objects.filter(workflow_id=child_id, parent_id=replay.run.pk)
+        child = children.locked().first()
         if child is None:
             message = f"{quoted(child_id)} is not a child of this run."
             return records.failed(record, WorkflowNotFound.__name__, message)
@@ -113,7 +115,7 @@ def wait_for_child(
 def _wait(
     replay: Replay,
     record: StepRecord,
-    limit: timedelta | datetime | None,
+    limit: Limit,
     waiting_for: str,
     look: Callable[[datetime | None], StepRecord | None],
     **facts: Any,

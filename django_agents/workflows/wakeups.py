@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from django_agents.engine import alarms
 from django_agents.models import Alarm, WorkflowRun
-from django_agents.models.alarm import Signal
-from django_agents.models.base import owned_by
+from django_agents.models.alarm import Signal, Stage
+from django_agents.models.base import Rows, owned_by
 from django_agents.models.job import BULKY
 
 RUN_TYPE = "run"
@@ -60,5 +60,18 @@ def after_ending(runs: Iterable[WorkflowRun]) -> None:
 
 
 def withdraw(runs: Iterable[WorkflowRun], signal: Signal) -> None:
-    lanes = [run.lane for run in runs]
-    alarms.withdraw(Alarm.objects.filter(lane__in=lanes, type=RUN_TYPE), signal)
+    alarms.withdraw(_alarms_of(runs), signal)
+
+
+def unpause(run: WorkflowRun) -> bool:
+    """Take a pause back from the alarms of a locked run. Returns whether a worker still has it."""
+    ids = list(_alarms_of([run]).values_list("pk", flat=True))
+    held = list(Alarm.objects.filter(pk__in=ids).order_by("pk").locked())
+    Alarm.objects.filter(pk__in=[alarm.pk for alarm in held if alarm.stage == Stage.PAUSED]).erase()
+    under_way = [alarm.pk for alarm in held if alarm.signal == Signal.PAUSE]
+    alarms.send_signal(under_way, Signal.NONE)
+    return bool(under_way)
+
+
+def _alarms_of(runs: Iterable[WorkflowRun]) -> Rows[Alarm]:
+    return Alarm.objects.filter(lane__in=[run.lane for run in runs], type=RUN_TYPE)
