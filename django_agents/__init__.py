@@ -23,11 +23,11 @@ from django_agents.basics.errors import (
     WorkflowTimeoutError,
     WorkTimeoutError,
 )
-from django_agents.basics.retry import Retry
 
 if TYPE_CHECKING:
     from django_agents.agent import Agent
     from django_agents.approvals.terms import SYSTEM, Approvers, Decision, Escalation
+    from django_agents.basics.retry import Retry
     from django_agents.engine.context import current
     from django_agents.live.client_hooks import rpc
     from django_agents.schedules.declaring import cron, every
@@ -46,6 +46,7 @@ _LAZY = {
     "Decision": "approvals.terms",
     "Escalation": "approvals.terms",
     "Event": "workflows.waits",
+    "Retry": "basics.retry",
     "SYSTEM": "approvals.terms",
     "Step": "workflows.step",
     "Workflow": "workflows.workflow",

@@ -23,7 +23,7 @@ class Rows(models.QuerySet[M]):
 
     def erase(self) -> int:
         """Delete in one statement, without loading the rows or following their relations."""
-        count: int = self._raw_delete(self.db)
+        count: int = self._raw_delete(self.db) or 0  # None, if the filter can match nothing.
         return count
 
     def insert(self, row: M) -> None:
