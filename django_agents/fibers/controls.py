@@ -4,6 +4,8 @@ import json
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from django.db import transaction
+
 from django_agents import methods, progress
 from django_agents.basics import values
 from django_agents.basics.errors import AgentsError, InvalidTransition
@@ -11,6 +13,7 @@ from django_agents.basics.names import check_name
 from django_agents.basics.options import check_retry
 from django_agents.basics.retry import Retry
 from django_agents.database.clock import clock
+from django_agents.database.routing import alias
 from django_agents.engine import alarms
 from django_agents.engine.writing import write
 from django_agents.fibers import status
@@ -68,7 +71,9 @@ def stash(fiber: Fiber, snapshot: Any) -> None:
         alarms.note_progress([execution.own_claim])
 
     write(save, execution)
-    fiber.encoded_snapshot = encoded
+    fiber.has_uncommitted_stash = True
+    settled = {"encoded_snapshot": encoded, "has_uncommitted_stash": False}
+    transaction.on_commit(lambda: vars(fiber).update(settled), using=alias())
     execution.at_checkpoint()
 
 

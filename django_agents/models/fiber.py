@@ -47,6 +47,7 @@ class Fiber(Job):
 
     # Set on the object that the fiber's own code is given.
     execution: Any = None
+    has_uncommitted_stash = False
 
     objects = FiberRows.as_manager()  # type: ignore[misc]
 
@@ -72,6 +73,8 @@ class Fiber(Job):
     @property
     def snapshot(self) -> Any:
         """What was last stashed, or None."""
+        if self.has_uncommitted_stash:  # Only the database knows whether it was rolled back.
+            self.refresh_from_db(fields=["encoded_snapshot"])
         return values.decode(self.encoded_snapshot)
 
     @property

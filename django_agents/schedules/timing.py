@@ -11,7 +11,9 @@ from django.utils.translation import gettext
 
 from django_agents.basics.cron import Cron
 from django_agents.basics.durations import Duration, describe, looks_like_duration, to_timedelta
+from django_agents.basics.errors import InvalidArgument
 from django_agents.basics.moments import after, parse_moment, to_utc, to_zone
+from django_agents.basics.names import quoted
 from django_agents.basics.options import check_period
 from django_agents.database.clock import clock
 
@@ -133,6 +135,11 @@ def read_when(when: When, tz: Zone = None) -> Once | Recurrence:
         moment = when if isinstance(when, datetime) else datetime.combine(when, time.min)
         return Once("scheduled", to_utc(moment, zone))
     if isinstance(when, str) and not looks_like_duration(when):
+        if len(when.split()) < 3 and not any(mark in when for mark in "@*"):
+            raise InvalidArgument(
+                f'when {quoted(when)} is not a date such as "2026-03-01 09:30", a delay such as '
+                '"3 days", or a cron expression such as "0 3 * * *".'
+            )
         return CronTiming(Cron.parse(when, zone))
     return Once("delayed", after(clock.now(), to_timedelta(when, "when")))
 

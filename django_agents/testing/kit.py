@@ -12,17 +12,14 @@ from django.utils import timezone
 
 from django_agents.basics import plain_json
 from django_agents.basics.durations import Duration, to_timedelta
-from django_agents.basics.errors import AgentsError, ClaimLost
+from django_agents.basics.errors import AgentsError
 from django_agents.basics.moments import after, to_utc
 from django_agents.basics.names import check_name
 from django_agents.database.clock import clock
-from django_agents.database.routing import connection
-from django_agents.engine.claim import Claim
-from django_agents.engine.inline import InlineWorker
 from django_agents.live import audience, mail
 from django_agents.models import Frame
 from django_agents.schedules import declared
-from django_agents.testing.autocommit import as_in_autocommit
+from django_agents.testing.worker import KitWorker
 from django_agents.workflows import results
 
 if TYPE_CHECKING:
@@ -32,28 +29,13 @@ if TYPE_CHECKING:
 MOST_PER_DRAIN = 100_000
 
 
-class CrashingWorker(InlineWorker):
-    def __init__(self) -> None:
-        super().__init__()
-        self.crash_points: list[str] = []
-        self.has_crashed = False
-
-    def passed(self, claim: Claim, checkpoint: str) -> None:
-        if checkpoint in self.crash_points:
-            self.crash_points.remove(checkpoint)
-            self.has_crashed = True
-            claim.conclude()  # No outcome follows, as after `kill -9`.
-            raise ClaimLost("The test crashed this worker.")
-
-
 class Kit:
     """The clock stands still, except when the test moves it."""
 
     def __init__(self) -> None:
         # Turn this off to keep the project's `@cron` and `@every` out of a test.
         self.declared_schedules = True
-        self._worker = CrashingWorker()
-        self._is_running_work = False
+        self._worker = KitWorker()
 
     @contextmanager
     def opened(self) -> Iterator[Self]:
@@ -83,9 +65,9 @@ class Kit:
         failures = self._run_due()
         worker = self._worker
         while not worker.has_crashed and (due := worker.line.next_due()) and due <= end:
-            self.travel_to(due)
+            self.travel_to(max(due, clock.now()))
             failures += self._run_due()
-        self.travel_to(end)
+        self.travel_to(max(end, clock.now()))  # Slow work is played by moving the clock.
         if failures and raise_errors:
             raise failures[0]
 
@@ -110,7 +92,7 @@ class Kit:
         return [plain_json.decode(parcel.text) for parcel in sent]
 
     def _prepare(self) -> None:
-        if self._is_running_work:
+        if self._worker.running is not None:
             raise AgentsError(
                 "Running work cannot wait for other work under the test kit, which has one thread."
             )
@@ -126,12 +108,7 @@ class Kit:
         for _ in range(MOST_PER_DRAIN):
             if (claim := worker.claim_next()) is None:
                 return failures
-            self._is_running_work = True
-            try:
-                with as_in_autocommit(connection()):
-                    outcome = worker.run(claim)
-            finally:
-                self._is_running_work = False
+            outcome = worker.run(claim)
             if outcome is not None and outcome.failure is not None:
                 failures.append(outcome.failure)
             if worker.has_crashed:

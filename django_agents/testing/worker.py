@@ -1,0 +1,43 @@
+"""The worker of the test kit: inline, and able to crash."""
+
+from collections.abc import Iterable
+
+from django_agents.basics.errors import ClaimLost
+from django_agents.database.routing import connection
+from django_agents.engine import waking
+from django_agents.engine.claim import Claim
+from django_agents.engine.inline import InlineWorker
+from django_agents.engine.writes import Outcome
+from django_agents.testing.autocommit import as_in_autocommit
+
+
+class KitWorker(InlineWorker):
+    def __init__(self) -> None:
+        super().__init__()
+        self.crash_points: list[str] = []
+        self.has_crashed = False
+        self.running: Claim | None = None
+
+    def run(self, claim: Claim) -> Outcome | None:
+        self.running = claim
+        waking.local_workers.append(self)
+        try:
+            with as_in_autocommit(connection()):
+                return super().run(claim)
+        finally:
+            waking.local_workers.remove(self)
+            self.running = None
+
+    def passed(self, claim: Claim, checkpoint: str) -> None:
+        if checkpoint in self.crash_points:
+            self.crash_points.remove(checkpoint)
+            self.has_crashed = True
+            claim.conclude()  # No outcome follows, as after `kill -9`.
+            raise ClaimLost("The test crashed this worker.")
+
+    def expect_work(self) -> None:
+        """The kit looks for work when the test says so."""
+
+    def hear_signal(self, alarm_ids: Iterable[int], signal: int) -> None:
+        if self.running is not None and self.running.alarm.pk in alarm_ids:
+            self.running.signal = signal
