@@ -1,0 +1,1 @@
+"""A project unlike the default one: its own user model, and several databases."""

@@ -1,0 +1,125 @@
+"""Controls and events that arrive while a run's code is running."""
+
+import contextvars
+
+import pytest
+
+from django_agents import InvalidTransition
+from django_agents.models import Alarm, WorkflowRun
+from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
+
+
+def from_outside(action):
+    """Act on the only run as a view would, which holds no claim."""
+    return contextvars.Context().run(lambda: action(WorkflowRun.objects.get()))
+
+
+@pytest.fixture(params=["do", "atomic", "map"])
+def interrupted_by(request, workflow, play):
+    """Play a run whose first step meets `action`."""
+
+    def play_with(action):
+        def body(text):
+            if text == "first":
+                from_outside(action)
+            return note(text)
+
+        @workflow
+        def job(self, event, step):
+            if request.param == "map":
+                step.map("both", body, ["first", "second"], undo=undo)
+            else:
+                getattr(step, request.param)("first", body, "first", undo=undo)
+                step.do("second", body, "second", undo=undo)
+
+        return play(job)
+
+    return play_with
+
+
+def test_pause_lets_the_step_finish_and_holds_the_next(interrupted_by):
+    run = interrupted_by(WorkflowRun.pause)
+    assert (run.status, notes()) == ("paused", ["first"])
+    run.resume()
+    run.wait()
+    assert notes() == ["first", "second"]
+    assert not Alarm.objects.exists()
+
+
+def test_a_pause_that_is_taken_back_at_once_changes_nothing(interrupted_by):
+    def hesitate(run):
+        run.pause()
+        run.resume()
+        assert run.status == "running"
+
+    assert interrupted_by(hesitate).status == "complete"
+    assert (notes(), heard()) == (["first", "second"], ["complete None"])
+    assert not Alarm.objects.exists()
+
+
+def test_terminate_with_undo_also_undoes_the_step_under_way(interrupted_by):
+    run = interrupted_by(lambda run: run.terminate(undo=True))
+    assert (run.status, notes(), heard()) == ("terminated", ["first", "undo first"], [])
+
+
+@pytest.mark.parametrize("control", ["resume", "retry", "restart", "delete"])
+def test_the_other_controls_are_refused(interrupted_by, control):
+    def refused(run):
+        with pytest.raises(InvalidTransition):
+            getattr(run, control)()
+
+    assert interrupted_by(refused).status == "complete"
+
+
+@pytest.mark.parametrize("interrupted_by", ["do", "map"], indirect=True)
+def test_after_terminate_nothing_is_recorded_and_no_step_follows(interrupted_by):
+    run = interrupted_by(WorkflowRun.terminate)
+    assert (run.status, notes(), heard()) == ("terminated", ["first"], [])
+    assert not run.steps.filter(status="complete").exists()
+    assert not Alarm.objects.exists()
+
+
+def test_the_step_of_a_terminated_run_does_not_count_for_its_restart(workflow, play):
+    def body():
+        if notes():
+            return "new"
+        from_outside(lambda run: (run.terminate(), run.restart()))
+        return note("old")
+
+    assert play(workflow(lambda self, event, step: step.do("only", body))).result == "new"
+
+
+@pytest.mark.parametrize(("ending", "status"), [(str, "complete"), (fail, "errored")])
+def test_a_run_that_is_paused_on_its_last_line_ends_at_resume(
+    workflow, play, agents, ending, status
+):
+    @workflow
+    def job(self, event, step):
+        step.do("only", lambda: from_outside(WorkflowRun.pause))
+        ending()
+
+    run = play(job)
+    assert (run.status, heard()) == ("paused", [])
+    run.resume()
+    agents.drain(raise_errors=False)
+    assert (reloaded(run).status, len(heard())) == (status, 1)
+
+
+@pytest.mark.parametrize(
+    ("wait", "answer"),
+    [
+        (lambda step: step.wait_for_event("go", "go"), lambda run: run.deliver_event("go")),
+        (lambda step: step.wait_for_approval(), lambda run: run.pending_approval.approve()),
+    ],
+    ids=["event", "decision"],
+)
+def test_an_answer_between_looking_and_parking_wakes_the_run(workflow, play, wait, answer):
+    @workflow
+    def job(self, event, step):
+        try:
+            wait(step)
+        except BaseException:
+            from_outside(answer)
+            raise
+
+    assert play(job).status == "complete"
