@@ -82,6 +82,7 @@ class Approval(AgentsWork):
         indexes = [
             models.Index(name="agents_approval_of_run", fields=["run"]),
             models.Index(name="agents_approval_inbox", fields=["status", "expires_at"]),
+            models.Index(name="agents_approval_by_start", fields=["created_at", "id"]),
             models.Index(name="agents_approval_by_end", fields=["decided_at"]),
             models.Index(name="agents_approval_by_subject", fields=["subject_pk", "subject_model"]),
         ]

@@ -60,6 +60,7 @@ class Fiber(Job):
             ),
             models.Index(name="agents_fiber_by_key", fields=["key", "status"]),
             models.Index(name="agents_fiber_by_status", fields=["status", "id"]),
+            models.Index(name="agents_fiber_by_start", fields=["created_at", "id"]),
             models.Index(name="agents_fiber_by_end", fields=["status", "finished_at"]),
         ]
 

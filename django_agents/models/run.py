@@ -83,6 +83,7 @@ class WorkflowRun(Job):
             ),
             models.Index(name="agents_run_by_status", fields=["status", "id"]),
             models.Index(name="agents_run_by_class", fields=["workflow", "id"]),
+            models.Index(name="agents_run_by_start", fields=["created_at", "id"]),
             models.Index(name="agents_run_by_end", fields=["status", "finished_at"]),
             models.Index(
                 name="agents_run_to_prune", fields=["status", "workflow", "finished_at", "id"]
