@@ -283,6 +283,7 @@ class Migration(migrations.Migration):
                     ),
                     models.Index(fields=["key", "status"], name="agents_fiber_by_key"),
                     models.Index(fields=["status", "id"], name="agents_fiber_by_status"),
+                    models.Index(fields=["created_at", "id"], name="agents_fiber_by_start"),
                     models.Index(fields=["status", "finished_at"], name="agents_fiber_by_end"),
                 ],
             },
@@ -820,6 +821,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="workflowrun",
+            index=models.Index(fields=["created_at", "id"], name="agents_run_by_start"),
+        ),
+        migrations.AddIndex(
+            model_name="workflowrun",
             index=models.Index(fields=["status", "finished_at"], name="agents_run_by_end"),
         ),
         migrations.AddIndex(
@@ -871,6 +876,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="approval",
             index=models.Index(fields=["status", "expires_at"], name="agents_approval_inbox"),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(fields=["created_at", "id"], name="agents_approval_by_start"),
         ),
         migrations.AddIndex(
             model_name="approval",
