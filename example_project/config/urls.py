@@ -1,0 +1,17 @@
+from django.contrib import admin
+from django.contrib.admin.forms import AdminAuthenticationForm
+from django.contrib.auth.views import LoginView
+from django.urls import path
+from shop import views
+
+login = LoginView.as_view(template_name="shop/login.html", form_class=AdminAuthenticationForm)
+
+urlpatterns = [
+    path("", views.home, name="home"),
+    path("orders/", views.place_order, name="place-order"),
+    path("orders/<int:order_id>/", views.order_card, name="order-card"),
+    path("orders/<int:order_id>/refund/", views.request_refund, name="request-refund"),
+    path("import/", views.start_import, name="start-import"),
+    path("login/", login, name="login"),
+    path("admin/", admin.site.urls),
+]

@@ -1,0 +1,23 @@
+from decimal import Decimal
+
+from django import forms
+
+
+class RefundRequestForm(forms.Form):
+    reason = forms.CharField(max_length=200, required=False)
+
+
+class RefundAmountForm(forms.Form):
+    """What the approver fills in. It starts with the order's total, which is also the limit."""
+
+    amount = forms.DecimalField(
+        min_value=Decimal("0.01"),
+        decimal_places=2,
+        help_text="In euros. Lower it for a partial refund.",
+    )
+
+    def clean_amount(self) -> Decimal:
+        amount: Decimal = self.cleaned_data["amount"]
+        if amount > self.initial["amount"]:
+            raise forms.ValidationError(f"The customer paid only €{self.initial['amount']}.")
+        return amount

@@ -1,0 +1,31 @@
+import re
+import sys
+
+from tests.support.processes import REPOSITORY
+
+
+def launch(processes, data_dir, port, settings="config.settings"):
+    """Run the command behind `make demo`."""
+    env = {
+        "DJANGO_SETTINGS_MODULE": settings,
+        "PYTHONPATH": str(REPOSITORY),
+        "SHOP_DATA_DIR": str(data_dir),
+    }
+    command = ["example_project/manage.py", "demo", "--port", port]
+    return processes.start(sys.executable, *command, env=env)
+
+
+class Demo:
+    """A running demo, known only by what it prints."""
+
+    def __init__(self, process):
+        process.wait_for_output("Ctrl-C stops", timeout=60)
+        self.process = process
+        self.url, self.username, self.password = (
+            re.search(rf"^  {label} +(\S+)$", process.output, re.MULTILINE)[1]
+            for label in ("Shop", "Username", "Password")
+        )
+
+    @property
+    def worker_pid(self):
+        return int(re.findall(r"kill -9 (\d+)", self.process.output)[-1])

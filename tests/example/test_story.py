@@ -1,0 +1,101 @@
+"""What a newcomer does with `make demo`, in Chromium, against the real server and worker."""
+
+import os
+import signal
+
+import pytest
+
+from tests.example.pages import ShopPage
+
+PAGES = [f"delivery-page-{page}" for page in range(30)]
+MARKUP = '<script>window.hacked = 1</script><img src=x onerror="window.hacked = 1">'
+
+
+@pytest.fixture
+def shop(page, demo):
+    return ShopPage(page, demo)
+
+
+@pytest.fixture
+def expect():
+    from playwright.sync_api import expect  # late, because `make test` does not install it
+
+    return expect
+
+
+def test_a_refund_moves_live_through_approval_and_outlives_its_worker(shop, demo, gates, expect):
+    order = shop.request_refund(1, "Chipped")
+    stage = order.locator("[aria-current]")
+    expect(stage).to_have_text("Return label")
+
+    gates.open("create-label")
+    expect(stage).to_have_text("Approval")
+    admin = shop.open_approval(order)
+    expect(admin.get_by_label("Amount")).to_have_value("64.00")
+    admin.get_by_label("Amount").fill("40")
+    admin.get_by_role("button", name="Approve").click()
+    expect(stage).to_have_text("Payment")
+
+    os.kill(gates.wait_for("pay-out"), signal.SIGKILL)
+    assert gates.wait_for("pay-out", times=2) == demo.worker_pid
+    gates.open("pay-out")
+
+    expect(order.locator(".badge")).to_have_text("Refunded")
+    expect(order).to_contain_text("€40.00 paid back")
+    expect(shop.figure("refunded")).to_have_text("40.00")
+    assert len(gates.arrivals("create-label")) == 1
+    assert not shop.was_reloaded()
+
+
+def test_a_rejection_shows_its_reason_as_text_and_voids_the_label(shop, gates, expect):
+    gates.open_all()
+    order = shop.request_refund(2, MARKUP)
+    admin = shop.open_approval(order)
+    expect(admin.locator("#content")).to_contain_text(MARKUP)
+    admin.get_by_label("Reason").fill(f"No {MARKUP}")
+    admin.get_by_role("button", name="Reject").click()
+
+    expect(order.locator(".badge")).to_have_text("Refund declined")
+    expect(order).to_contain_text(f"Refund requested: {MARKUP}")
+    expect(order).to_contain_text(f"Rejected: No {MARKUP}")
+    expect(order).to_contain_text("voided")
+    assert [tab.evaluate("window.hacked") for tab in (shop.page, admin)] == [None, None]
+    assert not gates.arrivals("pay-out")
+    assert not shop.was_reloaded()
+
+
+def test_an_import_fills_its_bar_and_outlives_its_worker(shop, gates, expect):
+    for page in PAGES[:12]:
+        gates.open(page)
+    card = shop.start_import()
+    bar = card.locator("progress")
+    expect(bar).to_have_js_property("position", 12 / 30)
+
+    os.kill(gates.wait_for(PAGES[12]), signal.SIGKILL)
+    gates.open_all()
+
+    expect(bar).to_have_js_property("position", 1)
+    expect(shop.figure("stock")).to_have_text("3660")
+    assert [len(gates.arrivals(page)) for page in PAGES] == [1] * 12 + [2] + [1] * 17
+    assert not shop.was_reloaded()
+
+
+def test_an_import_can_be_cancelled_from_the_page(shop, gates, expect):
+    card = shop.start_import()
+    gates.wait_for(PAGES[0])
+
+    card.get_by_role("button", name="Cancel import").click()
+
+    expect(card.get_by_role("status")).to_have_text("Cancelled")
+    expect(card.get_by_role("button", name="Start import")).to_be_visible()
+
+
+def test_the_schedule_ticks_on_a_page_that_fits_a_phone(shop, expect):
+    shop.page.set_viewport_size({"width": 360, "height": 740})
+    ticks = shop.figure("ticks")
+
+    for _ in range(2):
+        expect(ticks).not_to_have_text(ticks.inner_text())
+
+    assert shop.page.evaluate("document.documentElement.scrollWidth") == 360
+    assert not shop.was_reloaded()
