@@ -7,6 +7,7 @@ from django.apps import apps
 from django.utils import timezone
 
 from django_agents import AgentsError, Approvers, Workflow
+from django_agents.live import pruning
 from django_agents.models import (
     AgentInstance,
     Alarm,
@@ -17,13 +18,14 @@ from django_agents.models import (
     RunEvent,
     RunTag,
     Schedule,
+    SentEvent,
     StepRecord,
     Worker,
     WorkflowRun,
 )
 from django_agents.models.alarm import Stage
 from django_agents.retention import policy
-from tests.retention.rows import exists, look, old_runs, prune, worker_row
+from tests.retention.rows import exists, expiries, look, old_runs, prune, worker_row
 from tests.retention.subjects import (
     PrunedAtOnce,
     PrunedListener,
@@ -49,11 +51,11 @@ def statuses(model):
 
 def test_every_table_has_a_rule(agents):
     old_runs(1)
-    own_rule = {rule.model.__name__ for rule in policy.automatic(timezone.now())}
+    own_rule = set(expiries())
     with_their_run = {"StepRecord", "RunEvent", "RunTag"}
     with_their_approval = {"ApprovalEntry", "Approver"}
     bounded = {"LaneLock", "Declaration"}  # By a constant, and by the code.
-    live = {"Frame"}
+    live = {"EventCounter", "Frame", "SentEvent", "StreamHead", "StreamPart", "Watch"}
 
     tables = apps.get_app_config("django_agents").get_models()
     assert {table.__name__ for table in tables if not table._meta.proxy} == (
@@ -274,6 +276,22 @@ def test_an_unused_instance_goes_unless_it_has_state(agents):
 
     PrunedShop("stateless").schedule("50 days", "succeed", key="review")
     assert PrunedShop("stateless").get_schedules().count() == 1
+
+
+class PrunedHerald(Workflow):
+    def run(self, event, step):
+        for number in range(7):
+            step.send_event(number)
+
+
+def test_live_updates_go_within_the_hour_however_many_batches_they_take(agents, monkeypatch):
+    monkeypatch.setattr(pruning, "BATCH", 2)
+    shop.run_workflow(PrunedHerald)
+    agents.drain()
+    prune_after(agents, minutes=10)
+    assert SentEvent.objects.count() == 7
+    prune_after(agents, minutes=45)
+    assert SentEvent.objects.count() == 0
 
 
 def test_the_test_kit_does_not_prune_by_itself(agents):
