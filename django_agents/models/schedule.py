@@ -85,11 +85,17 @@ class Schedule(Alarm):
     @property
     def options(self) -> dict[str, Any]:
         """What the caller asked for: the timing, and any `retry` or `timeout` of its own."""
-        options: dict[str, Any] = json.loads(self.encoded_options)
-        return options
+        return _as_far_as_readable(self.encoded_options)
 
     @property
     def record(self) -> dict[str, Any]:
         """What has happened: the `last` outcome, and the counts of `skipped` and `missed` ticks."""
-        record: dict[str, Any] = json.loads(self.encoded_record)
-        return record
+        return _as_far_as_readable(self.encoded_record)
+
+
+def _as_far_as_readable(text: str) -> dict[str, Any]:
+    """A broken row can still be listed and mended. The worker that meets it flags it."""
+    try:
+        return dict(json.loads(text))
+    except (TypeError, ValueError):
+        return {}

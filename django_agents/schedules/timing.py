@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 
 from django_agents.basics.cron import Cron
 from django_agents.basics.durations import Duration, describe, looks_like_duration, to_timedelta
-from django_agents.basics.errors import InvalidArgument
+from django_agents.basics.errors import InvalidArgument, UnreadableValue
 from django_agents.basics.moments import after, parse_moment, to_utc, to_zone
 from django_agents.basics.names import quoted
 from django_agents.basics.options import check_period
@@ -146,8 +146,11 @@ def read_when(when: When, tz: Zone = None) -> Once | Recurrence:
 
 def recurrence_of(options: dict[str, Any]) -> Recurrence:
     """The timing in a recurring schedule's stored options."""
-    timing = options["timing"]
-    if "cron" in timing:
-        return CronTiming(Cron.parse(timing["cron"], timing["tz"]))
-    period = timedelta(microseconds=timing["microseconds"])
-    return Interval(period, datetime.fromisoformat(timing["from"]))
+    try:
+        timing = options["timing"]
+        if "cron" in timing:
+            return CronTiming(Cron.parse(timing["cron"], timing["tz"]))
+        period = check_period(timedelta(microseconds=timing["microseconds"]), "The interval")
+        return Interval(period, datetime.fromisoformat(timing["from"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise UnreadableValue(f"Cannot read the stored timing: {error}") from error

@@ -30,6 +30,7 @@ def test_concurrency_is_one_or_a_number_or_unlimited_across_workers(workers, gat
     start_two(workers, "--threads=6")
     gates.wait_for("CrewUnlimited", times=7)
     gates.wait_for("CrewOfThree", times=3)
+    gates.wait_for("Crew")
     # Work that was queued later gets the one free thread, so the rest has been held back.
     Crew("later").queue("note", 1)
     wait_until(lambda: Note.objects.about("later").exists())

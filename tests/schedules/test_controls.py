@@ -150,6 +150,15 @@ def test_a_broken_recurring_schedule_can_be_mended_and_is_unique_again(agents, p
     assert probe.calls
 
 
+def test_unreadable_timing_is_named_by_retry_and_mended_by_retime(agents, probe, broken):
+    Alarm.objects.update(encoded_options="{")
+    with pytest.raises(ValueError, match="Cannot read the stored timing"):
+        controls.retry(broken)
+    controls.retime(broken, Interval.from_now(5))
+    agents.advance(10)
+    assert len(probe.calls) == 2
+
+
 def test_a_broken_schedule_is_not_retried_beside_its_replacement(probe, broken):
     assert probe.schedule_every(10, probe.record) != broken
     with pytest.raises(InvalidTransition, match="scheduled again"):

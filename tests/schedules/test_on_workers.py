@@ -30,6 +30,7 @@ def test_four_workers_run_a_hundred_schedules_of_one_second_once_each(workers):
     assert min(note.created_at for note in Note.objects.all()) >= moment
 
 
+@pytest.mark.slow
 def test_a_timeout_takes_the_claim_and_frees_the_lane_unless_kept_alive(workers, gates):
     Crew("kept").queue("wait_kept_alive", "kept", timeout=0.5)
     workers.start(modules=MODULES)
@@ -40,7 +41,8 @@ def test_a_timeout_takes_the_claim_and_frees_the_lane_unless_kept_alive(workers,
     Crew("async").queue("sleep_for_ever", timeout=0.5)
 
     wait_until(lambda: Note.objects.texts("errors") == ["WorkTimeoutError"] * 3)
-    assert (len(gates.arrivals("slow")), Note.objects.numbers("slow")) == (2, [1])
+    gates.wait_for("slow", times=2)
+    wait_until(lambda: Note.objects.numbers("slow") == [1])
     assert "timeout of 0.5 s" in last_outcome(Crew("slow"))["error"]
     assert Crew("kept").get_schedules().get().status == "running"
 
@@ -86,3 +88,21 @@ def test_cancelling_stops_what_is_due_in_the_same_pass_and_tells_what_is_running
     wait_until(lambda: not Alarm.objects.exists())
     assert Note.objects.numbers("default") == list(range(51))
     assert Note.objects.texts("running") == ["begun", "stopping"]
+
+
+@pytest.mark.slow
+def test_workers_with_wrong_clocks_steal_nothing_and_run_nothing_early(workers, gates):
+    def start(skew):
+        modules = [*MODULES, "tests.schedules.skewed"]
+        return workers.start(modules=modules, env={"SKEW_SECONDS": str(skew)})
+
+    Crew("held").queue("wait", "held")
+    Crew().schedule("5 minutes", "note", 2)
+    slow = start(-600)
+    gates.wait_for("held")
+    start(600)
+    # By then the fast worker has had more than a worker timeout to misjudge the slow one.
+    due = Crew().schedule(3, "note", 1).next_run_at
+    wait_until(lambda: Note.objects.exists())
+    assert timezone.now() >= due
+    assert (Note.objects.numbers("default"), gates.arrivals("held")) == ([1], [slow.pid])
