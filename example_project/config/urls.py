@@ -2,6 +2,7 @@ from django.contrib import admin
 from django.contrib.admin.forms import AdminAuthenticationForm
 from django.contrib.auth.views import LoginView
 from django.urls import path
+from django.views.generic import RedirectView
 from shop import views
 
 login = LoginView.as_view(template_name="shop/login.html", form_class=AdminAuthenticationForm)
@@ -13,5 +14,6 @@ urlpatterns = [
     path("orders/<int:order_id>/refund/", views.request_refund, name="request-refund"),
     path("import/", views.start_import, name="start-import"),
     path("login/", login, name="login"),
+    path("favicon.ico", RedirectView.as_view(url="/static/shop/logo.svg")),
     path("admin/", admin.site.urls),
 ]

@@ -14,9 +14,9 @@ class Product(models.Model):
 class Order(models.Model):
     class Status(models.TextChoices):
         PAID = "paid"
-        REFUNDING = "refunding", "Refund under way"
+        REFUNDING = "refunding"
         REFUNDED = "refunded"
-        DECLINED = "declined", "Refund declined"
+        DECLINED = "declined"
 
     product = models.ForeignKey(Product, models.PROTECT)
     quantity = models.PositiveSmallIntegerField()

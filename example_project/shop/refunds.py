@@ -19,7 +19,7 @@ from shop import services
 from shop.forms import RefundAmountForm
 from shop.models import Order, Product
 
-STAGES = {"label": "Return label", "approval": "Approval", "payment": "Payment", "books": "Books"}
+STAGES = {"label": "Label", "approval": "Approval", "payment": "Payment", "books": "Books"}
 
 
 class Refund(Workflow):

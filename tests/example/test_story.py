@@ -26,7 +26,7 @@ def expect():
 def test_a_refund_moves_live_through_approval_and_outlives_its_worker(shop, demo, gates, expect):
     order = shop.request_refund(1, "Chipped")
     stage = order.locator("[aria-current]")
-    expect(stage).to_have_text("Return label")
+    expect(stage).to_have_text("Label")
 
     gates.open("create-label")
     expect(stage).to_have_text("Approval")
@@ -55,7 +55,7 @@ def test_a_rejection_shows_its_reason_as_text_and_voids_the_label(shop, gates, e
     admin.get_by_label("Reason").fill(f"No {MARKUP}")
     admin.get_by_role("button", name="Reject").click()
 
-    expect(order.locator(".badge")).to_have_text("Refund declined")
+    expect(order.locator(".badge")).to_have_text("Declined")
     expect(order).to_contain_text(f"Refund requested: {MARKUP}")
     expect(order).to_contain_text(f"Rejected: No {MARKUP}")
     expect(order).to_contain_text("voided")

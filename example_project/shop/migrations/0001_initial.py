@@ -27,9 +27,9 @@ class Migration(migrations.Migration):
                     models.CharField(
                         choices=[
                             ("paid", "Paid"),
-                            ("refunding", "Refund under way"),
+                            ("refunding", "Refunding"),
                             ("refunded", "Refunded"),
-                            ("declined", "Refund declined"),
+                            ("declined", "Declined"),
                         ],
                         default="paid",
                         max_length=20,

@@ -25,13 +25,13 @@ class Command(BaseCommand):
         parser.add_argument("--port", type=int, default=8000)
 
     def handle(self, *args: Any, port: int, **options: Any) -> None:
-        require_free(port)
-        self.stdout.write("Setting up the shop...")
-        password = set_up_shop()
-
         self.stopping = False
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "stopping", True))
+
+        require_free(port)
+        self.stdout.write("Setting up the shop...")
+        password = set_up_shop()
 
         self.server = start(f"-m daphne -v 0 -b {HOST} -p {port} config.asgi:application")
         self.worker = start("manage.py runagents")

@@ -20,7 +20,7 @@ shop.on("state", (state) => {
     const text = String(state[figure.dataset.state]);
     if (figure.textContent === text) continue;
     figure.textContent = text;
-    figure.animate({ color: ["var(--accent)", "var(--text)"] }, 1500);
+    figure.animate({ opacity: [0.3, 1] }, 600);
   }
 });
 
