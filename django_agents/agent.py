@@ -202,7 +202,8 @@ class Agent(AgentHooks, ClientHooks):
             raise InvalidArgument("cancel_schedule takes an id or a key, and not both.")
         if key is not None:
             return schedules.cancel_by_key(self._address, check_name(key, "key")) > 0
-        return schedules.cancel(self.get_schedules().filter(pk=check_id(id, "id"))) > 0
+        own = Schedule.objects.of(self._address)
+        return schedules.cancel(own.filter(pk=check_id(id, "id"))) > 0
 
     # Workflows
 
