@@ -9,10 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
 
 from django_agents import registry
 from django_agents.basics.address import Address
+from django_agents.database.clock import clock
+from django_agents.database.prepared import Prepared
 from django_agents.database.routing import connection
 from django_agents.database.transactions import in_transaction
 from django_agents.engine.alarms import chunks
@@ -73,12 +77,17 @@ def _admits_clients(address: Address) -> bool:
     return cls is None or overrides(cls, "can_connect")
 
 
+@Prepared
+def _watches(agent_ids: Any, now: Any) -> QuerySet[Watch, tuple[str, int]]:
+    watches = Watch.objects.filter(agent_id__in=agent_ids, expires_at__gt=now)
+    return watches.values_list("agent_id", "reader")
+
+
 def _ask(addresses: Iterable[Address]) -> dict[Address, frozenset[int]]:
     asked_at = time.monotonic()
     ids = {address: address.id for address in addresses}
     readers = defaultdict(list)
-    watches = Watch.objects.current().filter(agent_id__in=ids.values())
-    for agent_id, reader in watches.values_list("agent_id", "reader"):
+    for agent_id, reader in _watches(ids.values(), clock.now()):
         readers[agent_id].append(reader)
     found = {address: frozenset(readers[agent_id]) for address, agent_id in ids.items()}
     # Above READ COMMITTED, a transaction's answer is as old as the transaction.

@@ -1,16 +1,13 @@
 """Parcels as rows of the frame table: a line each, with its topic and origin before it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from django_agents.basics.address import Address
+from django_agents.database import statements
 from django_agents.live.frames import Parcel
 from django_agents.models import Frame
-from django_agents.models.base import Rows
 
 ROW_BYTES = 256 * 1024
-# Well below MySQL's smallest usual `max_allowed_packet`, even when every character is escaped.
-STATEMENT_BYTES = 4 * 1024 * 1024
 
 
 def post(
@@ -22,7 +19,7 @@ def post(
         for lines in bundles(f"{topic} {origin} {text}" for text, topic, origin in some)
         for reader in readers[address]
     ]
-    insert_all(Frame.objects.all(), rows)
+    statements.insert_all(rows)
 
 
 def unpack(text: str) -> Iterator[Parcel]:
@@ -43,9 +40,3 @@ def bundles(lines: Iterable[str]) -> Iterator[list[str]]:
         size += len(line)
     if bundle:
         yield bundle
-
-
-def insert_all(table: Rows[Any], rows: Sequence[Any]) -> None:
-    if rows:
-        largest = max(len(row.text) for row in rows)
-        table.bulk_create(rows, batch_size=max(1, STATEMENT_BYTES // largest))

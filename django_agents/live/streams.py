@@ -11,6 +11,7 @@ from django_agents.basics import plain_json
 from django_agents.basics.address import Address
 from django_agents.basics.errors import ClaimLost, LimitExceeded
 from django_agents.basics.names import digest
+from django_agents.database import statements
 from django_agents.database.clock import clock
 from django_agents.database.transactions import in_transaction
 from django_agents.engine.claim import Claim
@@ -130,7 +131,7 @@ class StoreChunks(Write):
             news += [(backlog.address, parcel) for parcel in write._extend(head, parts, now)]
         fields = [field.name for field in StreamHead._meta.fields if not field.primary_key]
         StreamHead.objects.upsert(heads.values(), unique=["id"], update=fields)
-        mail.insert_all(StreamPart.objects.all(), parts)
+        statements.insert_all(parts)
         publish_all(news)
 
     def _new_head(self, previous: StreamHead | None, now: datetime) -> StreamHead:

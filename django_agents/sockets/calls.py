@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import aclosing, closing
 from typing import Any
 
@@ -96,7 +96,12 @@ class Answering:
                     chunk = next(chunks)
                 except StopIteration as end:
                     return end.value
-                self._send(chunk).result()
+                sending = self._send(chunk)
+                # Not one long wait, which would outlast a server that has stopped.
+                while (
+                    wait([sending], ABANDON_CHECK_SECONDS).not_done and not self._outbox.is_closed
+                ):
+                    pass
         return None
 
     async def _apump_while_open(self, chunks: AsyncGenerator[Any, None]) -> None:

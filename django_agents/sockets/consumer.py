@@ -130,7 +130,7 @@ class Socket:
 
     async def _greet(self, agent: Agent, resume: Resume) -> Conversation | None:
         feed = Feed(agent, self._connection.id, self._outbox)
-        reader, admitted = Reader.join(feed)
+        reader, admitted = Reader.enter(feed)
         self._joined = reader, feed
         await admitted
         snapshot = await threads.run(threads.admitting, Snapshot, agent, resume)

@@ -1,7 +1,7 @@
 """Reads what a client sends, and holds it to its limits."""
 
-import time
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from django_agents.basics import plain_json
@@ -49,14 +49,14 @@ class Pace:
     def __init__(self) -> None:
         self._tokens = float(FRAMES_PER_SECOND)
         self._refused = 0
-        self._counted_at = time.monotonic()
+        self._counted_at = monotonic()
 
     @property
     def is_flooding(self) -> bool:
         return self._refused > MOST_REFUSED
 
     def allows_one(self) -> bool:
-        now = time.monotonic()
+        now = monotonic()
         earned = (now - self._counted_at) * FRAMES_PER_SECOND
         self._tokens, self._counted_at = min(self._tokens + earned, FRAMES_PER_SECOND), now
         if self._tokens == FRAMES_PER_SECOND:

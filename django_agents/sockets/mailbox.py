@@ -4,8 +4,12 @@ import secrets
 import time
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import QuerySet
 
 from django_agents.database.clock import clock
+from django_agents.database.prepared import Prepared
 from django_agents.database.transactions import with_patience
 from django_agents.engine.alarms import chunks
 from django_agents.live import mail
@@ -17,6 +21,12 @@ ROWS_PER_READ = 200
 # Deleting is a commit, so it waits until there is this much to delete, or for this long.
 ROWS_PER_DELETE = 50
 DELETE_SECONDS = 1.0
+
+
+@Prepared
+def _unread(reader: Any, read: Any) -> QuerySet[Frame, tuple[int, str, str]]:
+    unread = Frame.objects.filter(reader=reader).exclude(pk__in=read)
+    return unread.order_by("id").values_list("id", "agent_id", "text")
 
 
 class Mailbox:
@@ -52,8 +62,7 @@ class Mailbox:
     def collect(self) -> Iterator[dict[str, list[Parcel]]]:
         """All that is committed by now, in batches, by instance. Nothing comes twice."""
         while True:
-            unread = self._rows.exclude(pk__in=self._read).order_by("id")
-            rows = list(unread.values_list("id", "agent_id", "text")[:ROWS_PER_READ])
+            rows = _unread(self.id, self._read or [0], limit=ROWS_PER_READ)
             batch: dict[str, list[Parcel]] = {}
             for _, agent_id, text in rows:
                 batch.setdefault(agent_id, []).extend(mail.unpack(text))

@@ -58,7 +58,7 @@ class Reader(Service):
     # For sockets, on their event loop
 
     @classmethod
-    def join(cls, feed: Feed) -> tuple["Reader", Waiter]:
+    def enter(cls, feed: Feed) -> tuple["Reader", Waiter]:
         """Once the future is done, `feed` gets every frame that a snapshot could lack."""
         admitted = feed.loop.create_future()
         with cls._lock:

@@ -1,0 +1,58 @@
+from datetime import timedelta
+
+from django.utils import timezone
+
+from django_agents import current
+from django_agents.live import pruning
+from django_agents.models import EventCounter, Frame, SentEvent, StreamHead, StreamPart, Watch
+from tests.live.agents import LiveEvents, LiveRoom
+
+room = LiveRoom()
+
+
+def counts():
+    return [table.objects.count() for table in (SentEvent, StreamHead, StreamPart, EventCounter)]
+
+
+def test_what_is_kept_for_resuming_goes_within_the_hour_and_counters_later(db, agents, script):
+    @script
+    def speak():
+        current().stream("a")
+
+    room.queue(room.perform, speak)
+    room.run_workflow(LiveEvents, ["a"])
+    agents.drain()
+    began = timezone.now()
+
+    for age, left in [
+        (timedelta(minutes=45), [1, 1, 1, 1]),
+        (timedelta(minutes=55), [0, 0, 0, 1]),
+        (timedelta(days=31), [0, 0, 0, 0]),
+    ]:
+        agents.travel_to(began + age)
+        pruning.prune()
+        assert counts() == left
+
+
+def test_a_stream_that_is_quiet_but_still_running_keeps_its_head(db, agents, script):
+    @script
+    def speak():
+        current().stream("a")
+        agents.travel_to(timezone.now() + timedelta(hours=2))
+        pruning.prune()
+        assert counts() == [0, 1, 0, 0]
+
+    room.spawn_fiber(room.perform, speak)
+    agents.drain()
+
+
+def test_only_the_mail_of_dead_readers_is_pruned_and_in_batches(db, monkeypatch):
+    monkeypatch.setattr(pruning, "BATCH", 2)
+    for reader, minutes in [(1, -1), (2, 1)]:
+        expires_at = timezone.now() + timedelta(minutes=minutes)
+        Watch.objects.create(agent_id="a", reader=reader, expires_at=expires_at)
+        Frame.objects.bulk_create([Frame(reader=reader, agent_id="a", text="") for _ in range(3)])
+
+    assert [pruning.prune() for _ in range(3)] == [3, 1, 0]
+    assert list(Watch.objects.values_list("reader", flat=True)) == [2]
+    assert list(Frame.objects.values_list("reader", flat=True)) == [2, 2, 2]
