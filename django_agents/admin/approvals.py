@@ -78,6 +78,9 @@ class ApprovalAdmin(PageAdmin):
     def badge(self, row: Any) -> str:
         return inbox.badge(row)
 
+    def in_brief(self, row: Any) -> str:
+        return inbox.time_left(row) or display.relative(row.decided_at)
+
     @admin.display(description=_("request"))
     def asked(self, row: Approval) -> str:
         return display.with_note(display.text(row, 160), display.text(row.workflow))

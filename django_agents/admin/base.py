@@ -13,10 +13,11 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from django_agents.admin import display
+from django_agents.admin import display, stored
 from django_agents.admin.controls import Control, ControlViews
 from django_agents.admin.links import Links
 from django_agents.admin.lists import BoundedList, BoundedPaginator
+from django_agents.models import Worker
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -37,7 +38,7 @@ class PageAdmin(ModelAdmin):
     body = ""  # The template of a row's page.
     controls: Sequence[Control] = ()
     bulky: Sequence[str] = ()  # Columns that a list never loads.
-    empty_text: Any = ""
+    excerpted: Sequence[str] = ()  # Columns of which a row's page loads only the beginning.
 
     list_per_page = 50
     list_max_show_all = 0
@@ -67,13 +68,17 @@ class PageAdmin(ModelAdmin):
     def badge(self, row: Any) -> str:
         return display.status_badge(row)
 
+    def in_brief(self, row: Any) -> str:
+        """What another page says of a row that has been through `prepare_rows`."""
+        raise NotImplementedError
+
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
         """The links above the list."""
         return [(_("Overview"), self.links(request).overview())]
 
     def notices(self, request: HttpRequest) -> dict[str, Any]:
         """Context that both the list and a row's page get."""
-        return {}
+        return {"has_no_worker": not Worker.objects.alive().exists()}
 
     # Nothing is added, edited or deleted as a raw row.
 
@@ -144,11 +149,9 @@ class PageAdmin(ModelAdmin):
             return None
         return pk if text.isprintable() else None
 
-    def for_page(self, rows: QuerySet[Any]) -> QuerySet[Any]:
-        return rows
-
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
-        return self.for_page(self.get_queryset(request)).filter(pk=self.pk_in(object_id)).first()
+        rows = self.get_queryset(request).filter(pk=self.pk_in(object_id))
+        return stored.with_excerpts(rows, self.excerpted).first()
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -175,6 +178,7 @@ class PageAdmin(ModelAdmin):
                 for control in self.controls
                 if control.applies(row) and control.is_permitted(self, request, row)
             ],
+            "refresh_seconds": 15 if getattr(row, "is_finished", False) else 2,
             **self.notices(request),
             **self.describe(request, row),
         }

@@ -26,6 +26,8 @@ MOST_SELECTED = 1_000
 class ControlForm(Form):
     """Asks for a control's arguments. `row` is None for a selection."""
 
+    offered: tuple[str, ...] = ()  # The fields that a link may fill in.
+
     def __init__(self, data: Any, row: Any, user: Any) -> None:
         super().__init__(data, label_suffix="")
         self.row = row
@@ -75,7 +77,7 @@ class ControlViews:
             if refusal is None:
                 messages.success(request, f"{control.done}: {display.text(row)}")
                 return HttpResponseRedirect(pages.url(request) if control.removes else back)
-            if not form.fields:
+            if not control.explanation:
                 messages.error(request, refusal)
                 return HttpResponseRedirect(back)
             form.add_error(None, refusal)
@@ -139,7 +141,9 @@ class ControlViews:
 
     def _form(self, request: HttpRequest, row: Any) -> ControlForm:
         data = request.POST if request.method == "POST" else None
-        return self.control.form(data, row, request.user)
+        form = self.control.form(data, row, request.user)
+        form.initial |= {name: request.GET[name] for name in form.offered if name in request.GET}  # type: ignore[operator]
+        return form
 
     def _rows(self, request: HttpRequest, ids: list[str]) -> dict[str, Any]:
         pks = {id: self.pages.pk_in(id) for id in ids}

@@ -62,7 +62,7 @@ def with_note(main: object, note: object) -> SafeString:
 
 
 def roughly(span: timedelta) -> str:
-    """In one unit, or two while the first is small: "1 day 3 hours", but "5 days"."""
+    """In one unit, or two while the first is 1: "1 day 3 hours", but "5 days"."""
     span = abs(span)
     unit = next((unit for unit in UNITS if span >= 2 * unit), UNITS[-1])
     return describe(round(span / unit) * unit)

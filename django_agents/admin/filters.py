@@ -102,6 +102,7 @@ class DateFilter(Filter):
     parameter_name = "date"
     template = "admin/django_agents/date_filter.html"
     field = "created_at"
+    looks_ahead = False
     spans = {
         "hour": (_("Past hour"), timedelta(hours=1)),
         "day": (_("Past 24 hours"), timedelta(days=1)),
@@ -115,13 +116,16 @@ class DateFilter(Filter):
         return display.unless_damaged(lambda: formats.date_format(_day(value)[0].date()))
 
     def narrow(self, rows: Any, value: str) -> Any:
-        if value in self.spans:
+        if value in self.spans and self.looks_ahead:
+            within = {f"{self.field}__lte": clock.now() + self.spans[value][1]}
+        elif value in self.spans:
             within = {f"{self.field}__gte": clock.now() - self.spans[value][1]}
         else:
             start, end = _day(value)
             within = {f"{self.field}__gte": start, f"{self.field}__lt": end}
         rows = rows.filter(**within)
-        return rows if rows.query.order_by else rows.order_by(f"-{self.field}", "-pk")
+        sign = "" if self.looks_ahead else "-"
+        return rows if rows.query.order_by else rows.order_by(sign + self.field, f"{sign}pk")
 
     @property
     def other_parameters(self) -> list[tuple[str, Any]]:

@@ -14,6 +14,7 @@ from django.utils import formats
 from django.utils.text import capfirst
 
 from django_agents import registry
+from django_agents.database import counting
 
 if TYPE_CHECKING:
     from django_agents.admin.base import PageAdmin
@@ -25,11 +26,16 @@ LARGEST_ID = 2**63 - 1
 
 def count_up_to(rows: QuerySet[Any], most: int = MOST_COUNTED) -> int:
     """The number of rows, or `most + 1` if there are more."""
-    return rows.values("pk")[: most + 1].count()
+    return counting.bounded_count(rows, most + 1)
 
 
 def count_in_words(count: int, most: int = MOST_COUNTED) -> str:
     return formats.number_format(min(count, most), force_grouping=True) + "+" * (count > most)
+
+
+def bounded_in_words(count: int) -> str:
+    """For a count of the health snapshot or of a cleanup, which stops at their own limit."""
+    return count_in_words(count + (count >= counting.MOST_COUNTED), counting.MOST_COUNTED)
 
 
 class BoundedPaginator(Paginator):  # type: ignore[type-arg]
@@ -65,10 +71,13 @@ class BoundedList(ChangeList):
         self.model_admin.prepare_rows(request, list(self.result_list))
 
 
-def has_id(term: str) -> Q:
+def id_in(term: str) -> int | None:
     digits = term.removeprefix("#")
-    is_id = digits.isdecimal() and len(digits) < len(str(LARGEST_ID))
-    return Q(pk=int(digits)) if is_id else Q(pk__in=[])
+    return int(digits) if digits.isdecimal() and len(digits) < len(str(LARGEST_ID)) else None
+
+
+def has_id(term: str) -> Q:
+    return Q(pk__in=[id_in(term)])
 
 
 def contains(term: str, fields: Sequence[str]) -> Q:

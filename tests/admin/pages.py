@@ -1,13 +1,15 @@
 """Finding and reading the admin's pages."""
 
 import re
+from datetime import timedelta
 from html import unescape
 
 from django.contrib.messages import get_messages
 from django.urls import reverse
 from django.utils.html import strip_tags
 
-from django_agents.models import Approval
+from django_agents.database.clock import clock
+from django_agents.models import Approval, Worker
 from tests.admin.work import AdminRefund
 
 OVERVIEW = "/admin/django_agents/"
@@ -59,3 +61,17 @@ def select(client, control, rows, **more):
 
 def confirm(client, asking, **data):
     return client.post(asking.context["target"], {"ids": asking.context["ids"], **data})
+
+
+def beating(**fields):
+    """The row of a worker that is alive for the next hour."""
+    now = clock.now()
+    times = {"started_at": now, "beat_at": now, "expires_at": now + timedelta(hours=1)}
+    usual = {"id": Worker.objects.count() + 1, "host": "web-1", "pid": 4021, "threads": 8}
+    return Worker.objects.create(**usual | times | fields)
+
+
+def settled(agents, row):
+    """The row once all that is due has run."""
+    agents.drain(raise_errors=False)
+    return fresh(row)

@@ -78,7 +78,7 @@
 
     // Resolves to whether there is any point in asking again.
     async function refresh() {
-        const response = await fetch(location.href, {
+        const response = await fetch(region.dataset.url ?? location.href, {
             headers: { "X-Agents-Fragment": "1" },
             redirect: "manual",
             signal: AbortSignal.timeout(PATIENCE_SECONDS * 1000),

@@ -1,0 +1,65 @@
+"""Fibers."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.admin import display, filters, lists, stored
+from django_agents.admin.controls import Control
+from django_agents.admin.jobs import DELETE, JobAdmin
+from django_agents.basics.errors import InvalidTransition
+from django_agents.fibers import controls
+from django_agents.models import Fiber
+
+
+def _cancel(fiber: Fiber) -> None:
+    if not controls.cancel(fiber.pk):
+        raise InvalidTransition(gettext("It has already finished."))
+
+
+RETRY = Control("retry", _("Retry"), _("Retried"), Fiber.retry, lambda f: f.status == "errored")
+CANCEL = Control(
+    "cancel",
+    _("Cancel"),
+    _("Cancelled"),
+    _cancel,
+    lambda fiber: not fiber.is_finished,
+    _("A running fiber stops at its next stash. A cancelled one cannot be started again."),
+    is_grave=True,
+)
+
+
+class FiberAdmin(JobAdmin):
+    body = "job"
+    controls = [RETRY, CANCEL, DELETE]
+    bulky = (*JobAdmin.bulky, "encoded_snapshot")
+    excerpted = [*JobAdmin.excerpted, "encoded_snapshot"]
+    list_filter = [
+        filters.StatusFilter,
+        filters.DateFilter,
+        filters.AgentFilter,
+        filters.InstanceFilter,
+    ]
+    search_fields = ["key"]
+    search_help_text = _("An id, a key or an agent. A method finds only recent fibers.")
+
+    def matching(self, rows: QuerySet[Any], term: str) -> Q:
+        recent = lists.newest_contain(rows, term, ["callback", "key", "agent_name"])
+        return lists.has_id(term) | Q(key=term) | lists.of_agent(term) | recent
+
+    def own_values(self, row: Any) -> list[tuple[object, object]]:
+        return [(gettext("Snapshot"), stored.value(row.encoded_snapshot_excerpt))]
+
+    def own_facts(self, request: HttpRequest, row: Any) -> list[tuple[object, object]]:
+        return [
+            (gettext("Key"), display.text(row.key or "")),
+            (gettext("Recoveries"), row.recoveries),
+        ]
+
+    @admin.display(description=_("fiber"))
+    def name(self, row: Fiber) -> str:
+        return display.with_note(f"{display.text(row.callback)} #{row.pk}", row.address)

@@ -1,0 +1,105 @@
+"""What the pages of runs and fibers share."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.admin import cleanup, display, stored, whereabouts
+from django_agents.admin.base import PageAdmin
+from django_agents.admin.controls import Control
+from django_agents.basics.errors import InvalidTransition
+from django_agents.database.clock import clock
+from django_agents.models.job import BULKY, Job
+
+LONGEST_LISTED_PROGRESS = 2_000
+
+
+def _delete(job: Job) -> None:
+    if not job.delete()[0]:
+        raise InvalidTransition(gettext("It has not finished, or its hooks have yet to run."))
+
+
+DELETE = Control(
+    "delete",
+    _("Delete"),
+    _("Deleted"),
+    _delete,
+    lambda job: job.is_finished,
+    _("Finished work is deleted with its result and its steps. Approvals stay on record."),
+    permission="delete",
+    is_grave=True,
+    removes=True,
+)
+
+
+class JobAdmin(PageAdmin):
+    bulky = BULKY
+    excerpted = ["encoded_payload", "encoded_result", "encoded_progress"]
+    list_display = ["name", "state", "in_brief", "created"]
+
+    def for_list(self, rows: QuerySet[Any]) -> Any:
+        rows = super().for_list(rows)
+        return stored.with_excerpts(rows, ["encoded_progress"], LONGEST_LISTED_PROGRESS)
+
+    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
+        whereabouts.note_on(rows)
+
+    def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
+        return [*cleanup.tools(self.links(request)), *super().tools(request)]
+
+    def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        whereabouts.note_on([row])
+        bar = stored.progress_bar(row.encoded_progress_excerpt)
+        return {
+            "whereabouts": row.whereabouts,
+            "progress_bar": "" if row.status == "complete" else bar,
+            "error": display.lines(row.error or ""),
+            "traceback": display.lines(row.traceback),
+            "values": display.facts(
+                (gettext("Result"), stored.value(row.encoded_result_excerpt)),
+                *self.own_values(row),
+                (gettext("Payload"), stored.value(row.encoded_payload_excerpt)),
+                (gettext("Progress"), None if bar else stored.plain(row.encoded_progress_excerpt)),
+            ),
+            "facts": display.facts(
+                (gettext("Agent"), self.links(request).to_agent(row.address)),
+                *self.own_facts(request, row),
+                (gettext("Created"), display.moment(row.created_at)),
+                (gettext("Finished"), display.moment(row.finished_at)),
+                (gettext("Took") if row.is_finished else gettext("Age"), _took(row)),
+                (gettext("Queue"), display.text(row.queue)),
+                (gettext("Priority"), row.priority or None),
+            ),
+        }
+
+    def own_values(self, row: Any) -> list[tuple[object, object]]:
+        raise NotImplementedError
+
+    def own_facts(self, request: HttpRequest, row: Any) -> list[tuple[object, object]]:
+        raise NotImplementedError
+
+    @admin.display(description=_("status"))
+    def state(self, row: Any) -> str:
+        return self.badge(row)
+
+    @admin.display(description=_("details"))
+    def in_brief(self, row: Any) -> str:
+        if not row.is_finished:
+            bar = stored.progress_bar(row.encoded_progress_excerpt)
+            return display.with_note(bar, row.whereabouts) if bar else str(row.whereabouts)
+        if row.error:
+            return format_html('<span class="ag-error">{}</span>', display.text(row.error, 140))
+        return str(row.whereabouts or gettext("Took %(span)s.") % {"span": _took(row)})
+
+    @admin.display(description=_("created"))
+    def created(self, row: Any) -> str:
+        return display.relative(row.created_at)
+
+
+def _took(job: Job) -> str:
+    return display.took((job.finished_at or clock.now()) - job.created_at)

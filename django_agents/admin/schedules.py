@@ -1,0 +1,168 @@
+"""Schedules, and the hooks that wait among them."""
+
+from datetime import datetime
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.admin import display, filters, lists, stored, whereabouts
+from django_agents.admin.base import PageAdmin
+from django_agents.admin.schedule_controls import SCHEDULE_CONTROLS, is_declared, recurrence
+from django_agents.database.clock import clock
+from django_agents.models import Schedule
+from django_agents.models.alarm import Stage
+from django_agents.models.schedule import HOOK_TYPE, ONE_TIME_TYPES
+
+STATUSES = {
+    "pending": (_("Pending"), [Stage.SLEEPING, Stage.READY, Stage.BLOCKED]),
+    "running": (_("Running"), [Stage.CLAIMED]),
+    "paused": (_("Paused"), [Stage.PAUSED]),
+    "failed": (_("Failed"), [Stage.FAILED]),
+}
+KINDS = {
+    "cron": (_("Cron"), ["cron"]),
+    "interval": (_("Interval"), ["interval"]),
+    "once": (_("Once"), ONE_TIME_TYPES),
+    "hook": (_("Hook"), [HOOK_TYPE]),
+}
+OUTCOMES = {"done": _("Done"), "retrying": _("Retrying"), "failed": _("Failed"), "hung": _("Hung")}
+
+
+class StageFilter(filters.StatusFilter):
+    def options(self, model: Any) -> filters.Choices:
+        return [(key, label) for key, (label, _stages) in STATUSES.items()]
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        return rows.filter(stage__in=STATUSES[value][1])
+
+
+class KindFilter(filters.Filter):
+    title = _("kind")
+    parameter_name = "kind"
+
+    def options(self, model: Any) -> filters.Choices:
+        return [(key, label) for key, (label, _types) in KINDS.items()]
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        return rows.filter(type__in=KINDS[value][1])
+
+
+class DueFilter(filters.DateFilter):
+    title = _("due date")
+    field = "due_at"
+    looks_ahead = True
+    spans = {"hour": (_("Within an hour"), display.HOUR), "day": (_("Within a day"), display.DAY)}
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        return super().narrow(rows.filter(stage__in=STATUSES["pending"][1]), value)
+
+
+class ScheduleAdmin(PageAdmin):
+    body = "schedule"
+    controls = SCHEDULE_CONTROLS
+    bulky = ["encoded_payload"]
+    excerpted = ["encoded_payload"]
+    list_display = ["name", "timing", "state", "last"]
+    list_filter = [StageFilter, KindFilter, DueFilter, filters.AgentFilter, filters.InstanceFilter]
+    search_fields = ["callback"]
+    search_help_text = _("An id, or a part of a callback, a key or an agent.")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Schedule]:
+        return Schedule.with_hooks.all()
+
+    def matching(self, rows: QuerySet[Any], term: str) -> Q:
+        """This table holds no history, so all of it is read."""
+        parts = lists.contains(term, ["callback", "key", "agent_label", "agent_name"])
+        return lists.has_id(term) | lists.of_agent(term) | parts
+
+    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
+        whereabouts.note_on(rows)
+
+    def badge(self, row: Any) -> str:
+        tone = "scheduled" if row.status == "pending" and not row.put_off_because else row.status
+        return display.badge(tone, STATUSES[row.status][0])
+
+    def in_brief(self, row: Any) -> str:
+        if row.stage == Stage.FAILED and (error := _last(row).get("error")):
+            return format_html('<span class="ag-error">{}</span>', display.text(error, 140))
+        return str(row.whereabouts)
+
+    def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        whereabouts.note_on([row])
+        record, last = _record(row), _last(row)
+        options = display.unless_damaged(lambda: dict(row.options)) or {}
+        counted = [
+            (gettext("Skipped, as it was still running"), record.get("skipped", 0)),
+            (gettext("Missed, as no worker ran it"), record.get("missed", 0)),
+            (gettext("After downtime"), options.get("missed", "once")),
+        ]
+        timeout = options.get("timeout")
+        return {
+            "whereabouts": row.whereabouts,
+            "timing": self.timing(row),
+            "next_times": [display.moment(at) for at in _next_times(row)],
+            "is_declared": is_declared(row),
+            "last": self.last(row),
+            "error": display.lines(str(last.get("error", ""))),
+            "traceback": display.lines(str(last.get("traceback", ""))),
+            "values": display.facts(
+                (gettext("Payload"), stored.value(row.encoded_payload_excerpt))
+            ),
+            "facts": display.facts(
+                (gettext("Agent"), self.links(request).to_agent(row.address)),
+                (gettext("Key"), display.text(row.key or "")),
+                *(counted if row.is_recurring else []),
+                (gettext("Timeout"), timeout and gettext("%(num)s s") % {"num": timeout}),
+                (gettext("Created"), display.moment(row.created_at)),
+                (gettext("Queue"), display.text(row.queue)),
+                (gettext("Priority"), row.priority or None),
+            ),
+        }
+
+    @admin.display(description=_("callback"))
+    def name(self, row: Schedule) -> str:
+        return display.with_note(display.text(row.callback), row.address or "")
+
+    @admin.display(description=_("timing"))
+    def timing(self, row: Schedule) -> str:
+        if row.is_recurring:
+            timing = recurrence(row)
+            return gettext("Its timing cannot be read.") if timing is None else timing.describe()
+        if row.type == HOOK_TYPE:
+            return gettext("Once, as a hook")
+        return gettext("Once, on %(at)s") % {"at": display.on_the_clock(row.scheduled_for)}
+
+    @admin.display(description=_("status"))
+    def state(self, row: Any) -> str:
+        return display.with_note(self.badge(row), self.in_brief(row))
+
+    @admin.display(description=_("last outcome"))
+    def last(self, row: Schedule) -> str:
+        last = _last(row)
+        if (outcome := str(last.get("outcome"))) not in OUTCOMES:
+            return ""
+        at = display.unless_damaged(lambda: display.relative(datetime.fromisoformat(last["at"])))
+        return display.with_note(display.badge(outcome, OUTCOMES[outcome]), at or "")
+
+
+def _record(schedule: Schedule) -> dict[str, Any]:
+    return display.unless_damaged(lambda: dict(schedule.record)) or {}
+
+
+def _last(schedule: Schedule) -> dict[str, Any]:
+    return display.unless_damaged(lambda: dict(_record(schedule)["last"])) or {}
+
+
+def _next_times(schedule: Schedule) -> list[datetime]:
+    if schedule.next_run_at is None:
+        return []
+    times = [] if schedule.stage == Stage.CLAIMED else [schedule.next_run_at]
+    timing = recurrence(schedule)
+    while timing is not None and len(times) < 3:
+        times.append(timing.next_after(max([clock.now(), *times])))
+    return times

@@ -1,0 +1,99 @@
+"""Workers, and the claims that they hold."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, Q, QuerySet
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.admin import display, lists
+from django_agents.admin.base import PageAdmin
+from django_agents.admin.links import Links
+from django_agents.admin.related import Line, Related
+from django_agents.engine.handlers import describe
+from django_agents.fibers.status import FIBER_TYPE
+from django_agents.models import Alarm, Fiber, Schedule, Worker, WorkflowRun
+from django_agents.models.alarm import Stage
+from django_agents.models.schedule import HOOK_TYPE, SCHEDULE_TYPES
+from django_agents.workflows.wakeups import RUN_TYPE
+
+MOST_CLAIMS_SHOWN = 100
+SUBJECTS = {RUN_TYPE: WorkflowRun, FIBER_TYPE: Fiber}
+
+
+class WorkerAdmin(PageAdmin):
+    body = "layout"
+    bulky = ["declares"]
+    ordering = ["-started_at", "pk"]
+    list_display = ["name", "state", "in_brief", "beat"]
+    search_fields = ["host"]
+    search_help_text = _("A host or a process id.")
+
+    def matching(self, rows: QuerySet[Any], term: str) -> Q:
+        host, _colon, pid = term.rpartition(":")
+        return Q(host__icontains=term) | Q(host__icontains=host, pid=lists.id_in(pid) or -1)
+
+    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
+        counts = dict(_claims().values_list("worker_id").annotate(Count("pk")))
+        for row in rows:
+            row.claims = counts.get(row.pk, 0)
+
+    def badge(self, row: Any) -> str:
+        if row.stopped_at is not None:
+            return display.badge("stopped", gettext("Stopped"))
+        if row.is_alive:
+            return display.badge("alive", gettext("Alive"))
+        return display.badge("lost", gettext("Lost"))
+
+    def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        self.prepare_rows(request, [row])
+        claims = _claims().filter(worker_id=row.pk).defer("encoded_payload", "encoded_record")
+        links = self.links(request)
+        lines = [_line(links, alarm) for alarm in claims.order_by("claimed_at")[:MOST_CLAIMS_SHOWN]]
+        apart = gettext("It runs one piece of work apart, to see if that is what crashes workers.")
+        idle = [Line("", gettext("Nothing at the moment."), "")]
+        return {
+            "whereabouts": apart if row.runs_apart else self.in_brief(row),
+            "related": [Related(gettext("What it holds"), lines or idle)],
+            "facts": display.facts(
+                (gettext("Queues"), _queues(row)),
+                (gettext("Started"), display.moment(row.started_at)),
+                (gettext("Last heartbeat"), display.moment(row.beat_at)),
+                (gettext("Stopped"), display.moment(row.stopped_at)),
+            ),
+        }
+
+    @admin.display(description=_("worker"))
+    def name(self, row: Worker) -> str:
+        return display.with_note(display.text(row), _queues(row))
+
+    @admin.display(description=_("status"))
+    def state(self, row: Worker) -> str:
+        return self.badge(row)
+
+    @admin.display(description=_("load"))
+    def in_brief(self, row: Any) -> str:
+        return gettext("Claims: %(claims)d. Threads: %(threads)d.") % vars(row)
+
+    @admin.display(description=_("last heartbeat"))
+    def beat(self, row: Worker) -> str:
+        return display.relative(row.beat_at)
+
+
+def _claims() -> QuerySet[Alarm]:
+    return Alarm.objects.filter(stage=Stage.CLAIMED)
+
+
+def _queues(worker: Worker) -> str:
+    return display.text(", ".join(worker.queues)) or gettext("All queues")
+
+
+def _line(links: Links, alarm: Alarm) -> Line:
+    is_schedule = alarm.type in (*SCHEDULE_TYPES, HOOK_TYPE)
+    model = Schedule if is_schedule else SUBJECTS.get(alarm.type)
+    name = display.text(describe(alarm))
+    if model is not None:
+        name = links.to(model, alarm.pk if is_schedule else alarm.subject_id, name)
+    return Line(display.badge("running", alarm.type), name, display.relative(alarm.claimed_at))
