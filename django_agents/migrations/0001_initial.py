@@ -871,7 +871,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="approval",
-            index=models.Index(fields=["run"], name="agents_approval_of_run"),
+            index=models.Index(fields=["run", "decided_at"], name="agents_approval_of_run"),
         ),
         migrations.AddIndex(
             model_name="approval",
