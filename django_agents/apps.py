@@ -1,6 +1,6 @@
 from importlib import import_module
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
@@ -11,8 +11,10 @@ class DjangoAgentsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        import_module("django_agents.checks").register_all()
+        if not apps.is_installed("django.contrib.auth"):
+            return  # A check says so, which it could not if the imports below failed first.
         # Importing these gives the engine its handlers.
         for layer in ("schedules", "fibers", "workflows", "retention"):
             import_module(f"django_agents.{layer}.handler")
-        import_module("django_agents.checks").register_all()
         autodiscover_modules("agents")

@@ -1,6 +1,8 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_agents import Agent, health
@@ -48,6 +50,19 @@ def test_each_queue_shows_its_oldest_due_work_whatever_its_priority(agents, monk
     assert default == health.QueueHealth("default", 3, start, 6 * MINUTE, workers=0)
     assert mail == health.QueueHealth("mail", 3, start + 2 * MINUTE, 4 * MINUTE, workers=1)
     assert (default.is_overdue, mail.is_overdue) == (True, False)
+
+
+@pytest.mark.sqlite  # Its planner needs no statistics to show what an index can do.
+def test_no_query_reads_or_sorts_a_whole_table_of_work(agents, monkeypatch):
+    monkeypatch.setattr(health, "SAMPLE", 1)
+    PrunedShop().queue("succeed")
+    with CaptureQueriesContext(connection) as queries:
+        health.snapshot()
+    with connection.cursor() as cursor:
+        for sql in (query["sql"] for query in queries if "agents_worker" not in query["sql"]):
+            plan = " ".join(row[-1] for row in cursor.execute(f"EXPLAIN QUERY PLAN {sql}"))
+            assert "INDEX agents_" in plan, sql
+            assert "TEMP B-TREE" not in plan, sql
 
 
 def test_work_that_is_put_off_is_grouped_by_its_cause(agents):

@@ -80,7 +80,7 @@ class Approval(AgentsWork):
         default_permissions = ("view", "delete")
         permissions = [("decide_approval", "Can decide approvals that name no approvers")]
         indexes = [
-            models.Index(name="agents_approval_of_run", fields=["run"]),
+            models.Index(name="agents_approval_of_run", fields=["run", "decided_at"]),
             models.Index(name="agents_approval_inbox", fields=["status", "expires_at"]),
             models.Index(name="agents_approval_by_start", fields=["created_at", "id"]),
             models.Index(name="agents_approval_by_end", fields=["decided_at"]),

@@ -1,6 +1,6 @@
 """Retention inside `runagents`.
 
-There is no leader. Each worker looks now and then, with a few reads, whether anything has had its
+There is no leader. Each worker looks now and then, with a few queries, whether anything has had its
 time, and only then sets an alarm. Whoever claims it sweeps for a moment and puts it back in line.
 """
 

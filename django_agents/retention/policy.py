@@ -11,6 +11,7 @@ from django_agents.conf import conf
 from django_agents.models import Worker, WorkflowRun
 from django_agents.models.alarm import Stage
 from django_agents.retention import tables
+from django_agents.retention.live import LiveUpdates
 from django_agents.retention.rule import Rule
 
 DEAD_WORKERS = timedelta(minutes=30)
@@ -57,6 +58,7 @@ def automatic(now: datetime, statuses: list[str] | None = None) -> list[Rule]:
     if statuses:
         return work
     rules: list[Rule] = [
+        LiveUpdates(),
         tables.DeadWorkers(now - DEAD_WORKERS),
         *work,
         tables.UnusedInstances(now - UNUSED_INSTANCES, has_state__in=[False], encoded_state=None),

@@ -1,8 +1,7 @@
-"""One range of an index whose rows have had their time, and how to delete a batch of it."""
+"""Finding the rows that have had their time, and deleting them a batch at a time."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from datetime import datetime
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from django.db.models import BooleanField, ExpressionWrapper, Q
@@ -24,9 +23,26 @@ class Batch(NamedTuple):
     place: list[Any] | None
 
 
-class Rule:
-    model: ClassVar[type[Table]]
+class Rule(ABC):
+    name: str  # The same on every worker.
     noun: ClassVar["StrOrPromise"]
+
+    @abstractmethod
+    def is_due(self) -> bool:
+        """A quick look, which may be wrong in favour of a sweep."""
+
+    @abstractmethod
+    def count(self, most: int) -> int: ...
+
+    @abstractmethod
+    def prune(self, place: list[Any] | None) -> Batch:
+        """Delete one batch. Going on from `place` passes the rows that were spared only once."""
+
+
+class Expiry(Rule):
+    """The rows that match `columns` and are older than `cutoff`: one range of an index."""
+
+    model: ClassVar[type[Table]]
     # The column that a period counts from. An index serves `rows` in this order.
     since: ClassVar[str]
 
@@ -49,12 +65,13 @@ class Rule:
         return bounded_count(self.rows, most)
 
     def prune(self, place: list[Any] | None) -> Batch:
-        """Delete one batch. Going on from `place` passes the rows that were spared only once."""
-        page = list(self.after(place).values_list(self.since, "pk")[:BATCH])
-        ids = [pk for _, pk in page]
-        deleted = sum(write(partial(self._take, part)) for part in self.portions(ids) if part)
-        following = [page[-1][0].isoformat(), ids[-1]] if len(page) == BATCH else None
-        return Batch(deleted, len(page) - deleted, following)
+        ages = dict(self.after(place).values_list("pk", self.since)[:BATCH])
+        ids = self.trim(list(ages))
+        unwanted = self.unwanted(ids) if ids else []
+        deleted = write(lambda: self._take(unwanted)) if unwanted else 0
+        is_last = len(ids) == len(ages) < BATCH
+        following = None if is_last else [ages[ids[-1]].isoformat(), ids[-1]]
+        return Batch(deleted, len(ids) - deleted, following)
 
     def after(self, place: list[Any] | None) -> Rows[Any]:
         rows = self.rows.order_by(self.since, "pk")
@@ -64,9 +81,13 @@ class Rule:
         is_later = Q(**{f"{self.since}__gt": moment}) | Q(pk__gt=pk)
         return rows.filter(is_later, **{f"{self.since}__gte": moment})
 
-    def portions(self, ids: list[Any]) -> Sequence[list[Any]]:
-        """Which of a batch to delete, split into transactions. Nothing is locked yet."""
-        return [ids]
+    def trim(self, ids: list[Any]) -> list[Any]:
+        """As much of the front of a batch as one small transaction can delete."""
+        return ids
+
+    def unwanted(self, ids: list[Any]) -> list[Any]:
+        """Those that nothing seems to need. Asking before locking spares the others a lock."""
+        return ids
 
     def erase(self, ids: list[Any]) -> int:
         """Delete these locked rows, and whatever goes with them."""

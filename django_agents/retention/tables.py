@@ -1,10 +1,9 @@
 """What it takes to prune each table."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.database.counting import bounded_count
@@ -23,14 +22,14 @@ from django_agents.models import (
 )
 from django_agents.models.run import UNFINISHED
 from django_agents.models.schedule import HOOK_TYPE
-from django_agents.retention.rule import Rule
+from django_agents.retention.rule import Expiry
 from django_agents.workflows import deleting
 
 # A transaction takes fewer runs when they have more steps or events than this between them.
 MOST_DEPENDENTS = 5_000
 
 
-class Runs(Rule):
+class Runs(Expiry):
     """The runs of one class and status, with their steps, events and tags."""
 
     model = WorkflowRun
@@ -49,24 +48,24 @@ class Runs(Rule):
         )
         return bounded_count(self.rows.filter(undoing=False).exclude(is_held), most)
 
-    def portions(self, ids: list[int]) -> Sequence[list[int]]:
-        free = deleting.deletable(self.table.filter(pk__in=ids))
-        return _light_portions(list(free.values_list("pk", flat=True)))
+    def trim(self, ids: list[int]) -> list[int]:
+        for model in (StepRecord, RunEvent):
+            while len(ids) > 1 and _is_heavy(model.objects.filter(run_id__in=ids)):
+                ids = ids[: len(ids) // 2]
+        return ids
+
+    def unwanted(self, ids: list[int]) -> list[int]:
+        return list(deleting.deletable(self.table.filter(pk__in=ids)).values_list("pk", flat=True))
 
     def erase(self, ids: list[int]) -> int:
         return deleting.delete_page(ids, await_hooks=True)
 
 
-def _light_portions(ids: list[int]) -> list[list[int]]:
-    is_light = len(ids) <= 1 or all(
-        bounded_count(model.objects.filter(run_id__in=ids), MOST_DEPENDENTS) < MOST_DEPENDENTS
-        for model in (StepRecord, RunEvent)
-    )
-    half = len(ids) // 2
-    return [ids] if is_light else _light_portions(ids[:half]) + _light_portions(ids[half:])
+def _is_heavy(dependents: QuerySet[Any]) -> bool:
+    return bounded_count(dependents, MOST_DEPENDENTS + 1) > MOST_DEPENDENTS
 
 
-class Fibers(Rule):
+class Fibers(Expiry):
     model = Fiber
     noun = _("fibers")
     since = "finished_at"
@@ -75,7 +74,7 @@ class Fibers(Rule):
         return Fiber.objects.filter(pk__in=ids).delete()[0]  # It spares those with hooks to run.
 
 
-class FailedAlarms(Rule):
+class FailedAlarms(Expiry):
     """Schedules and hooks that failed for good. `due_at` is when they did."""
 
     model = Alarm
@@ -83,7 +82,7 @@ class FailedAlarms(Rule):
     since = "due_at"
 
 
-class Approvals(Rule):
+class Approvals(Expiry):
     """Settled approvals whose run is gone, with their record and their approvers."""
 
     model = Approval
@@ -104,17 +103,17 @@ class Approvals(Rule):
         return super().erase(unwanted)
 
 
-class DeadWorkers(Rule):
+class DeadWorkers(Expiry):
     model = Worker
     noun = _("dead workers")
     since = "expires_at"
 
-    def portions(self, ids: list[int]) -> Sequence[list[int]]:
+    def unwanted(self, ids: list[int]) -> list[int]:
         # A rescue reads the row, to learn whether the worker ran a crash suspect apart.
-        return [list(set(ids) - rescue.holders())]
+        return list(set(ids) - rescue.holders())
 
 
-class UnusedInstances(Rule):
+class UnusedInstances(Expiry):
     """Rows that only ever served as a lock. Taking the lock again makes a new one."""
 
     model = AgentInstance

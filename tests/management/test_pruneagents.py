@@ -82,10 +82,10 @@ def test_an_interrupt_says_how_far_it_came(monkeypatch):
     def interrupt_the_second(self, ids):
         if WorkflowRun.objects.count() < 5:
             raise KeyboardInterrupt
-        return [ids]
+        return ids
 
     monkeypatch.setattr(rule, "BATCH", 2)
-    monkeypatch.setattr(tables.Runs, "portions", interrupt_the_second)
+    monkeypatch.setattr(tables.Runs, "unwanted", interrupt_the_second)
     old_runs(5)
     output = StringIO()
     with pytest.raises(CommandError, match="Run it again"):

@@ -4,7 +4,7 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from django_agents.management.console import logger, logging_to
+from django_agents.management import console
 from tests.management.subjects import CommandedShop
 
 
@@ -46,33 +46,35 @@ def test_an_outcome_is_one_line_with_or_without_a_root_handler(workers, root_lev
 
 
 @pytest.fixture
-def logged(monkeypatch):
+def logger():
+    """One that is outside the tree, where pytest's own handlers are."""
+    return logging.Logger("django_agents")
+
+
+@pytest.fixture
+def logged(monkeypatch, logger):
     """Logs at two levels under `logging_to`, and returns what reached the console."""
-    monkeypatch.setattr(logger, "propagate", False)
-    monkeypatch.setattr(logger, "handlers", [])
-    level = logger.level
+    monkeypatch.setattr(console, "logger", logger)
 
     def logged(verbosity=1):
-        console = StringIO()
-        with logging_to(console, verbosity, names_process=False):
+        stream = StringIO()
+        with console.logging_to(stream, verbosity, names_process=False):
             logger.info("done")
             logger.error("failed")
-        return [line.split()[-1] for line in console.getvalue().splitlines()]
+        return [line.split()[-1] for line in stream.getvalue().splitlines()]
 
-    yield logged
-    logger.setLevel(level)
+    return logged
 
 
 def test_verbosity_zero_leaves_only_trouble(logged):
-    assert logged(1) == ["done", "failed"]
     assert logged(0) == ["failed"]
 
 
-def test_a_level_that_the_project_gave_the_logger_stands(logged):
+def test_a_level_that_the_project_gave_the_logger_stands(logged, logger):
     logger.setLevel(logging.WARNING)
     assert logged() == ["failed"]
 
 
-def test_a_handler_that_only_mails_errors_does_not_silence_the_console(logged):
+def test_a_handler_that_only_mails_errors_does_not_silence_the_console(logged, logger):
     logger.handlers.append(logging.NullHandler(logging.ERROR))
     assert logged() == ["done", "failed"]

@@ -7,6 +7,8 @@ from django.utils import timezone
 
 from django_agents.engine.handlers import handlers
 from django_agents.models import Worker, WorkflowRun
+from django_agents.retention import policy
+from django_agents.retention.rule import Expiry
 
 
 def old_runs(count, *, days=40, status="complete", workflow="PrunedOrder", **columns):
@@ -31,6 +33,12 @@ def worker_row(id, expires_in=timedelta(seconds=30), **columns):
     now = timezone.now()
     times = {"started_at": now, "beat_at": now, "expires_at": now + expires_in}
     return Worker.objects.create(id=id, host="web", pid=id, threads=8, **times, **columns)
+
+
+def expiries():
+    """The policy's rules as they are now, by table."""
+    rules = policy.automatic(timezone.now())
+    return {rule.model.__name__: rule for rule in rules if isinstance(rule, Expiry)}
 
 
 def look():
