@@ -7,6 +7,7 @@ import pytest
 from django.db import connection
 
 from django_agents import Retry, StepError, WorkflowRejectedError, WorkflowTimeoutError, current
+from django_agents.engine import handlers
 from django_agents.models import Alarm, Approval, WorkflowRun
 from tests.testapp.models import Note
 from tests.workflows.scripting import WorkflowDesk, fail, heard, note, notes, reloaded, undo
@@ -121,3 +122,27 @@ def test_crashes_change_neither_the_result_nor_the_atomic_effects(workflow, agen
     assert calm[0] == ("errored" if seed % 2 else "complete")
     assert kills >= 2
     assert stormy == calm
+
+
+def test_crashes_use_no_attempts_and_progress_forgives_them(workflow, play, agents):
+    @workflow
+    def unlucky(self, event, step):
+        return [step.do("lap", lambda: current().attempt) for _ in range(8)]
+
+    agents.crash_after("lap")
+    run = play(unlucky)
+    for _ in range(6):
+        agents.crash_after("lap")
+        agents.drain()
+        assert Alarm.objects.get().losses == 0
+    assert run.wait() == [1] * 8
+
+
+def test_a_run_that_keeps_killing_its_worker_is_failed_and_can_be_retried(workflow, desk, agents):
+    run = desk.run_workflow(workflow(lambda self, event, step: step.do("work", note, "done")))
+    Alarm.objects.update(losses=handlers.SHARED_LOSSES + handlers.CRASHES_APART)
+    agents.drain(raise_errors=False)
+    assert "crashed 3 times" in reloaded(run).error
+    assert (notes(), len(heard())) == ([], 1)
+    run.retry()
+    assert run.wait() == "done"

@@ -7,7 +7,7 @@ import pytest
 
 from django_agents import WorkflowFailedError
 from django_agents.database.transactions import write_transaction
-from django_agents.models import WorkflowRun
+from django_agents.models import Alarm, WorkflowRun
 from tests.support import wait_until
 from tests.support.waiting import PATIENCE
 from tests.testapp.models import Order
@@ -51,6 +51,20 @@ def test_a_worker_that_thaws_after_a_takeover_changes_nothing(workers, gates, fr
     first.wait_for_output("no longer has its claim")
     assert notes() == [f"booked by {second.pid}", f"shipped by {second.pid}"]
     assert list(run.steps.order_by("position").values()) == record
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+@pytest.mark.mysql  # On SQLite, terminate() has to wait for the step's transaction.
+def test_terminate_rolls_back_an_atomic_step_under_way(workers, gates):
+    worker = workers.start(modules=MODULES)
+    gates.open(f"pricing-{worker.pid}")
+    run = flows.FlowThatBooks.start()
+    gates.wait_for(f"booking-{worker.pid}")
+    run.terminate()
+    gates.open_all()
+    wait_until(lambda: not Alarm.objects.filter(key=run.workflow_id).exists())
+    assert (notes(), run.steps.get().name) == ([], "price")
 
 
 def freeze_between_transactions(worker):

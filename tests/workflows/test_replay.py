@@ -100,7 +100,7 @@ def test_steps_can_be_added_removed_and_reordered_under_a_waiting_run(workflow, 
     run = play(shipping)
 
     @workflow
-    def shipping(self, event, step):  # noqa: F811
+    def shipping(self, event, step):
         done = [step.do(name, note, f"new {name}") for name in ("added", "label", "weigh")]
         step.wait_for_event("go", "go")
         return done
