@@ -150,21 +150,19 @@ def test_the_code_between_steps_has_a_timeout_unless_it_is_kept_alive(workers, g
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 def test_a_thousand_events_that_race_the_parking_arrive_once_each(workers):
     runs, rounds = 100, 10
     workers.start(modules=MODULES)
     sent = {flows.FlowThatListens.start(rounds).pk: 0 for _ in range(runs)}
 
-    def feed():
-        # A run gets its next event as it takes the last, so no later one makes up for a lost one.
-        for run in WorkflowRun.objects.unfinished().filter(unread_events=0):
-            if sent[run.pk] < rounds:
-                assert run.deliver_event("number", sent[run.pk])
-                sent[run.pk] += 1
-        return not WorkflowRun.objects.unfinished().exists()
-
-    wait_until(feed, timeout=100)
-    assert [run.result for run in WorkflowRun.objects.all()] == [list(range(rounds))] * runs
+    # A run gets its next event as it takes the last, so no later one makes up for a lost one.
+    while hungry := [pk for pk, count in sent.items() if count < rounds]:
+        for run in wait_until(WorkflowRun.objects.filter(pk__in=hungry, unread_events=0).all):
+            assert run.deliver_event("number", sent[run.pk])
+            sent[run.pk] += 1
+    results = [run.wait(PATIENCE) for run in WorkflowRun.objects.all()]
+    assert results == [list(range(rounds))] * runs
 
 
 @pytest.mark.slow

@@ -30,6 +30,7 @@ def run(step: Step) -> None:
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)  # With no cache, mypy reads all of Django's stubs.
 @pytest.mark.sqlite  # Once is enough.
 def test_steps_keep_the_argument_and_return_types_of_their_functions(tmp_path):
     pytest.importorskip("mypy")
