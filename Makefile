@@ -4,6 +4,7 @@ JOBS ?= auto
 PORT ?= 8000
 
 BIN := $(VENV)/bin
+NPM := tests/live/npm
 INTEGRATION := browser or redis or node
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
 DATABASE := $(or $(TEST_DATABASE),sqlite)
@@ -26,7 +27,7 @@ test: $(call groups,test $(DATABASE)) ## Run the tests on SQLite, or on TEST_DAT
 test-slow: $(call groups,test $(DATABASE)) ## Run the tests that take seconds each, on the same choice of database
 	$(PYTEST) -m "slow and not ($(INTEGRATION))" $(ARGS)
 
-test-integration: $(call groups,test integration $(DATABASE)) ## Run the tests that need Chromium, Redis or Node
+test-integration: $(call groups,test integration $(DATABASE)) $(NPM)/node_modules ## Run the tests that need Chromium, Redis or Node
 	$(PYTEST) -m "$(INTEGRATION)" $(ARGS)
 
 lint: $(call groups,lint) ## Check style and types
@@ -54,4 +55,8 @@ $(VENV)/.package: pyproject.toml
 
 $(VENV)/.group-%: $(VENV)/.package
 	$(BIN)/pip install --quiet --disable-pip-version-check --group $*
+	@touch $@
+
+$(NPM)/node_modules: $(NPM)/package-lock.json
+	cd $(NPM) && npm ci --loglevel error
 	@touch $@
