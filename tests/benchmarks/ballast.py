@@ -1,4 +1,4 @@
-"""Fills a PostgreSQL database with future schedules and finished runs, as SQL copies of real ones."""
+"""Fills PostgreSQL with future schedules and finished runs, as SQL copies of real ones."""
 
 from django_agents.models import Alarm, WorkflowRun
 

@@ -5,6 +5,7 @@ python -m tests.benchmarks.chart [FIGURES.json ...] [--output FILE.svg]
 
 import argparse
 import json
+import sys
 from html import escape
 from pathlib import Path
 
@@ -12,7 +13,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 DATABASE_TITLES = {"postgresql": "PostgreSQL", "sqlite": "SQLite"}
 
 MARGIN, GUTTER, PANEL_WIDTH = 24, 32, 400
-NAME_WIDTH, BAR_WIDTH, HEADING_HEIGHT, ROW_HEIGHT = 112, 190, 44, 22
+NAME_WIDTH, BAR_WIDTH, HEADING_HEIGHT, ROW_HEIGHT = 120, 170, 44, 22
 WIDTH = 2 * MARGIN + 2 * PANEL_WIDTH + GUTTER
 # One slow poller would shrink every other bar to nothing, so its bar is cut off.
 LONGEST_DELAY = 8
@@ -68,6 +69,8 @@ def draw(runs):
     rows = [(run["database"], row) for run in runs for row in run["workloads"]]
     order = [row["workload"] for _, row in rows]
     rows = [(database, row) for database, row in rows if len(row["results"]) > 1]
+    if not rows:
+        sys.exit("These figures compare nothing. Run `peers` with at least two contenders.")
     rows.sort(key=lambda pair: order.index(pair[1]["workload"]))
     shapes, top = [], MARGIN
     for pair in (rows[start : start + 2] for start in range(0, len(rows), 2)):
