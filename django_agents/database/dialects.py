@@ -23,6 +23,8 @@ class Dialect:
     poll_seconds = 0.2
     has_one_writer = False
     has_notify = False
+    # Whether `limit_waiting` lasts for one transaction, and so suits a connection of users' code.
+    has_local_limits = False
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
@@ -50,6 +52,13 @@ class Dialect:
     def cut_off(self) -> None:
         """From another thread: stop the running statement, and end an open transaction."""
         raise NotImplementedError
+
+    def claimed_alarm(self, alarm_id: int, token: int) -> str | None:
+        """A FROM clause that yields the alarm, and locks it, if this claim stands unsignalled.
+
+        It lets one statement be a whole fenced transaction. None where that gains nothing.
+        """
+        return None
 
     def open_unmanaged(self) -> Any:
         """A driver connection that neither Django nor its pool knows about."""
@@ -99,16 +108,23 @@ class PostgreSQL(Dialect):
     epoch_sql = "SELECT extract(epoch FROM clock_timestamp())"
     poll_seconds = 1.0
     has_notify = True
+    has_local_limits = True
 
     def limit_waiting(self) -> None:
         # Local to the transaction, for PgBouncer. The lock timeout is below the server's
         # deadlock timeout, so in a deadlock with a request it is the engine that gives way.
         # A queue's statistics are always out of date, so the planner is held to the indexes.
-        self._execute(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 250;"
-            f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000};"
-            "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
-        )
+        settings = {
+            "lock_timeout": 250,
+            "idle_in_transaction_session_timeout": IDLE_SECONDS * 1000,
+            "enable_seqscan": "off",
+            "enable_bitmapscan": "off",
+            "jit": "off",
+        }
+        if "isolation_level" in self.connection.settings_dict["OPTIONS"]:
+            self._execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        calls = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+        self._execute(f"SELECT {', '.join(calls)}")
 
     def is_contention(self, error: Error) -> bool:
         return self._state(error) in ("40001", "40P01", "55P03")
@@ -127,6 +143,12 @@ class PostgreSQL(Dialect):
         if in_transaction:
             with socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
                 duplicate.shutdown(socket.SHUT_RDWR)
+
+    def claimed_alarm(self, alarm_id: int, token: int) -> str | None:
+        return (
+            f"django_agents_alarm WHERE id = {alarm_id:d} AND token = {token:d} AND signal = 0 "
+            "FOR SHARE SKIP LOCKED"
+        )
 
     def notify(self, *channels: str) -> None:
         self._execute("; ".join(f"NOTIFY {channel}" for channel in channels))

@@ -5,7 +5,7 @@ queries on the engine's hot path are still written with the ORM, but pay for tha
 """
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -45,6 +45,10 @@ class Prepared(Generic[Row]):
         self._compiled: dict[tuple[str, bool], Compiled] = {}
 
     def __call__(self, *arguments: Any, limit: int | None = None) -> list[Row]:
+        return self.for_each([arguments], limit=limit)
+
+    def for_each(self, calls: Sequence[tuple[Any, ...]], limit: int | None = None) -> list[Row]:
+        """The rows of several calls, each with the limit, fetched in one statement."""
         current = connection()
         key = (current.alias, limit is None)
         if key not in self._compiled:
@@ -53,7 +57,7 @@ class Prepared(Generic[Row]):
             self._compiled[key] = Compiled(
                 queryset if limit is None else queryset[:LIMIT_MARK], current
             )
-        return self._compiled[key].fetch(current, arguments, limit)
+        return self._compiled[key].fetch(current, calls, limit) if calls else []
 
 
 class Compiled:
@@ -72,26 +76,36 @@ class Compiled:
         self._names = [column.target.attname for column in selected if hasattr(column, "target")]
 
     def fetch(
-        self, current: BaseDatabaseWrapper, arguments: tuple[Any, ...], limit: int | None
+        self, current: BaseDatabaseWrapper, calls: Sequence[tuple[Any, ...]], limit: int | None
     ) -> list[Any]:
-        pieces = self._pieces
-        if limit is not None:
-            pieces = [*pieces[:-1], pieces[-1].replace(str(LIMIT_MARK), f"{limit:d}")]
-        sql, params = [pieces[0]], []
-        for param, piece in zip(self._params, pieces[1:], strict=True):
-            if isinstance(param, Argument):
-                sql += (placeholders(arguments[param.index], params, current), piece)
-            else:
-                sql += ("%s", piece)
-                params.append(param)
+        params: list[Any] = []
+        selects = [self._sql(current, arguments, limit, params) for arguments in calls]
+        if len(selects) > 1:
+            selects = [f"SELECT * FROM ({select}) AS part" for select in selects]
         with current.cursor() as cursor:
-            cursor.execute("".join(sql), params)
+            cursor.execute(" UNION ALL ".join(selects), params)
             rows = cursor.fetchall()
         if self._converters:
             rows = [self._converted(list(row), current) for row in rows]
         if self._shape is ModelIterable:
             return [self._instance(row, current.alias) for row in rows]
         return [row[0] for row in rows] if self._shape is FlatValuesListIterable else list(rows)
+
+    def _sql(
+        self, current: BaseDatabaseWrapper, arguments: Any, limit: int | None, params: list[Any]
+    ) -> str:
+        sql = [self._pieces[0]]
+        for param, piece in zip(self._params, self._pieces[1:], strict=True):
+            if isinstance(param, Argument):
+                sql += (placeholders(arguments[param.index], params, current), piece)
+            elif isinstance(param, int):
+                sql += (placeholders(param, params, current), piece)
+            else:  # The compiler has adapted it already.
+                sql += ("%s", piece)
+                params.append(param)
+        if limit is not None:
+            sql[-1] = sql[-1].replace(str(LIMIT_MARK), f"{limit:d}")
+        return "".join(sql)
 
     def _converted(self, row: list[Any], current: BaseDatabaseWrapper) -> tuple[Any, ...]:
         for index, convert, column in self._converters:
@@ -108,7 +122,9 @@ class Compiled:
 
 def placeholders(value: Any, params: list[Any], current: BaseDatabaseWrapper) -> str:
     """The SQL for a value or a collection of them. What must be bound is added to `params`."""
-    if isinstance(value, int) and not isinstance(value, bool):
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, int):
         return f"{value:d}"  # Safe as it is, and binding hundreds of ids is slow.
     if isinstance(value, str):
         value = exact_text.escape(value)

@@ -26,13 +26,19 @@ class Table:
             self.fields[field.name] = self.fields[field.attname] = field
         self.columns = {name: quote(field.column or "") for name, field in self.fields.items()}
         self.inserted = [field for field in meta.concrete_fields if field is not meta.auto_field]
+        self._conflict_clauses: dict[tuple[str, ...], str] = {}
         self.has_auto_pk = meta.auto_field is not None
         column_list = ",".join(self.columns[field.name] for field in self.inserted)
         self.insert = f"INSERT INTO {self.name} ({column_list})"
 
     def on_conflict(self, unique: Sequence[str], update: Sequence[str]) -> str:
-        current = connection()
-        return current.ops.on_conflict_suffix_sql(
+        key = (*unique, "", *update)
+        if key not in self._conflict_clauses:
+            self._conflict_clauses[key] = self._on_conflict(unique, update)
+        return self._conflict_clauses[key]
+
+    def _on_conflict(self, unique: Sequence[str], update: Sequence[str]) -> str:
+        return connection().ops.on_conflict_suffix_sql(
             self.inserted,
             OnConflict.UPDATE,
             [self.fields[name].column for name in update],
@@ -59,8 +65,8 @@ def _sql(field: "Field[Any, Any]", value: Any, params: list[Any], db: BaseDataba
     kind = type(value)
     if kind is int:
         return str(value)
-    if kind is bool:
-        return "TRUE" if value else "FALSE"
+    if isinstance(value, int):
+        return placeholders(value, params, db)
     if kind is str and not value:
         return "''"
     if kind is str and value.isascii() and "\0" not in value and not isinstance(field, JSONField):
@@ -94,6 +100,16 @@ def insert_all(rows: Sequence[Model], suffix: str = "") -> None:
         for values, params in _batches(into, rows, current):
             sql = f"{into.insert} VALUES ({'),('.join(values)})"
             cursor.execute(f"{sql} {suffix}", params)
+
+
+def insert_if(row: Model, condition: str, suffix: str) -> bool:
+    """Insert `row` if the FROM clause `condition` yields a row. Returns whether it did."""
+    current, into = connection(), table(type(row))
+    params: list[Any] = []
+    values = into.values_of(row, params, current)
+    with current.cursor() as cursor:
+        cursor.execute(f"{into.insert} SELECT {values} FROM {condition} {suffix}", params)
+        return bool(cursor.rowcount)
 
 
 def _batches(

@@ -13,6 +13,9 @@ from django_agents.models.alarm import Alarm, Stage
 
 MOST_MERGED = 200
 FEW_LANES = 8
+LANES_PER_QUERY = 100
+# Fewer lanes with several alarms each cost less than many lanes with one.
+FAIR_SHARE = 10
 # How long a lane stands back when an earlier alarm of its own is in someone else's hands.
 STAND_BACK = timedelta(milliseconds=50)
 
@@ -24,21 +27,18 @@ class Entry:
     candidates: list[Alarm]  # From the line, and locked.
     vacancies: int
     has_backlog: bool
+    most: int = 0
     picks: list[Alarm] = field(default_factory=list)
 
-    @property
-    def first(self) -> Alarm:
-        return self.candidates[0]
-
-    @property
-    def work(self) -> list[Alarm]:
-        return [alarm for alarm in self.candidates if alarm.type != lanes.TURN]
+    def __post_init__(self) -> None:
+        self.first = self.candidates[0]
+        self.work = [alarm for alarm in self.candidates if alarm.type != lanes.TURN]
 
 
 def admit(
     candidates: list[Alarm], *, budget: int, chain_length: int, queues: Collection[str]
-) -> list[list[Alarm]]:
-    """The chains to claim. One thread runs a chain's alarms in a row."""
+) -> tuple[list[list[Alarm]], bool]:
+    """The chains to claim, and whether any candidate is left. One thread runs a chain in a row."""
     grouped = lanes.by_lane(candidates)
     lanes.lock(grouped)
     states = lanes.survey(candidates)
@@ -49,11 +49,17 @@ def admit(
         if entry.vacancies > 0:
             if budget <= 0:
                 continue  # It keeps its place in the line.
-            _pick(entry, chain_length if width == 1 else min(entry.vacancies, budget), queues)
-            budget -= 1 if _merges(entry.picks) else len(entry.picks)
+            entry.most = chain_length if width == 1 else min(entry.vacancies, budget)
+            if entry.has_backlog:
+                entry.most = min(entry.most, max(budget // len(grouped), FAIR_SHARE))
+                budget -= entry.most
+            else:
+                entry.picks = entry.work if _merges(entry.work) else entry.work[: entry.most]
+                budget -= 1 if _merges(entry.work) else len(entry.picks)
         entries.append(entry)
+    _pick_from_backlogs([entry for entry in entries if entry.has_backlog and entry.most], queues)
     _keep_order(entries)
-    return _settle(entries)
+    return _settle(entries), len(entries) < len(grouped)
 
 
 def _merges(members: list[Alarm]) -> bool:
@@ -61,22 +67,25 @@ def _merges(members: list[Alarm]) -> bool:
     return handler is not None and handler.merges
 
 
-def _pick(entry: Entry, most: int, queues: Collection[str]) -> None:
-    if not entry.has_backlog:
-        entry.picks = entry.work if _merges(entry.work) else entry.work[:most]
-        return
-    backlog = queries.backlog(entry.first.lane, limit=most)
-    if len(backlog) == most and _merges(backlog):
-        most = MOST_MERGED
-        backlog = queries.backlog(entry.first.lane, limit=most)
-    # The backlog is read first and locked after, so that a row being cancelled is not overtaken.
-    locked = queries.lock_blocked([alarm.pk for alarm in backlog])
-    held = {alarm.pk for alarm in entry.work}
-    held.update(pk for pk, stage in locked if stage == Stage.BLOCKED)
-    for alarm in sorted(entry.work + backlog, key=lambda alarm: alarm.place)[:most]:
-        if alarm.pk not in held or (queues and alarm.queue not in queues):
-            break
-        entry.picks.append(alarm)
+def _pick_from_backlogs(entries: list[Entry], queues: Collection[str]) -> None:
+    for some in alarms.chunks(entries, LANES_PER_QUERY):
+        most = max(entry.most for entry in some)
+        backlogs = defaultdict(list)
+        for lane, kind, *place in queries.backlog.for_each([(e.first.lane,) for e in some], most):
+            backlogs[lane].append(tuple(place))
+            if len(backlogs[lane]) == most and kind in handlers and handlers[kind].merges:
+                backlogs[lane] = [row[2:] for row in queries.backlog(lane, limit=MOST_MERGED)]
+        # Read first and locked after, so that an alarm that is being cancelled is not overtaken.
+        ids = [pk for places in backlogs.values() for _, _, pk in places]
+        held = {alarm.pk: alarm for alarm in queries.lock(ids) if alarm.stage == Stage.BLOCKED}
+        for entry in some:
+            held.update((alarm.pk, alarm) for alarm in entry.work)
+            backlog = backlogs[entry.first.lane]
+            for _, _, pk in sorted(backlog + [alarm.place for alarm in entry.work]):
+                is_full = len(entry.picks) >= (MOST_MERGED if _merges(entry.picks) else entry.most)
+                if is_full or pk not in held or (queues and held[pk].queue not in queues):
+                    break
+                entry.picks.append(held[pk])
 
 
 def _keep_order(entries: list[Entry]) -> None:
@@ -134,5 +143,6 @@ def _next_turn(entry: Entry) -> Alarm:
     """A turn for a lane that still has room."""
     if entry.picks:
         return lanes.turn_for(entry.picks[-1])
-    head = [*queries.backlog(entry.first.lane, limit=1), entry.first][0]
+    ids = [row[-1] for row in queries.backlog(entry.first.lane, limit=1)]
+    head = [*queries.placements(ids), entry.first][0]
     return lanes.turn_for(head, clock.now() + STAND_BACK)

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 from typing import NamedTuple
 
-from django.db import Error
+from django.db import Error, connections
 
 from django_agents.database.transactions import engine_transaction, with_patience
 from django_agents.engine.claim import Claim
@@ -59,6 +59,7 @@ def run_apart(claim: Claim, grace: float) -> Outcome:
             process.terminate()
     with suppress(Error):  # Then its heartbeat runs out instead.
         with_patience(lambda: mark_stopped(handover.worker_id))
+    connections.close_all()  # On MySQL, the engine's limits would stay on for users' code.
     if was_told_to_stop:
         return HandBack(claim)
     return PutOff(

@@ -20,6 +20,9 @@ UNCLAIMED = {
 
 
 def commit_batch(writes: Sequence[Write]) -> None:
+    if len(writes) == 1 and writes[0].commit_alone():
+        writes[0].was_applied = True
+        return
     by_class: dict[type[Write], list[Write]] = defaultdict(list)
     for write in writes:
         by_class[type(write)].append(write)

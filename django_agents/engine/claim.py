@@ -22,6 +22,9 @@ class Host(Protocol):
     def submit(self, write: "Write") -> None:
         """Queue `write` for the next group commit."""
 
+    def commit_here(self, write: "Write") -> bool:
+        """Commit on the caller's thread, if there is nothing to batch it with. Say if it did."""
+
     def passed(self, claim: "Claim", checkpoint: str) -> None:
         """Hear that a step or a stash was recorded. The test kit crashes here."""
 
@@ -62,8 +65,11 @@ class Claim:
 
     def commit(self, write: "Write") -> None:
         """Have `write` committed, together with whatever other threads are waiting for."""
-        self.submit(write)
-        write.settled.wait()
+        self.check()
+        is_next = self._last_write is None or self._last_write.settled.is_set
+        if not (is_next and self.host.commit_here(write)):
+            self.submit(write)
+            write.settled.wait()
         if write.error is not None:
             raise write.error
         self.check()

@@ -46,8 +46,12 @@ class CommitService(Service):
 
 
 class Committer(CommitService):
-    def __init__(self, on_settled: Callable[[Sequence[Write]], None]) -> None:
+    def __init__(
+        self, on_settled: Callable[[Sequence[Write]], None], on_room: Callable[[], None]
+    ) -> None:
         super().__init__("committer", on_settled)
+        self.outcomes_in_hand = 0
+        self._on_room = on_room
         self.stragglers = Stragglers(on_settled)
         self._waiting: dict[Hashable, Write] = {}
 
@@ -55,6 +59,7 @@ class Committer(CommitService):
         with self._lock:
             replaced = self._waiting.get(write.slot)
             self._waiting[write.slot] = write
+            self.outcomes_in_hand += isinstance(write, Outcome)
         if replaced is not None:
             replaced.settled.set()
         self.nudge()
@@ -64,11 +69,18 @@ class Committer(CommitService):
         with self._lock:
             waiting, self._waiting = list(self._waiting.values()), {}
         for chunk in alarms.chunks(waiting):
-            if batch := self.stragglers.take_followers(chunk):
-                self._commit(batch)
+            batch = self.stragglers.take_followers(chunk)
+            is_committed = bool(batch) and self._commit(batch)
+            # Before the outcomes are logged, so that the next claim runs meanwhile.
+            if count := sum(isinstance(write, Outcome) for write in chunk):
+                with self._lock:
+                    self.outcomes_in_hand -= count
+                self._on_room()
+            if is_committed:
+                self.settle(batch)
         self.connections.tidy()
 
-    def _commit(self, batch: list[Write]) -> None:
+    def _commit(self, batch: list[Write]) -> bool:
         breaks = 0
         while not self.is_dismissed:
             try:
@@ -80,11 +92,12 @@ class Committer(CommitService):
                     breaks += 1
                     self.await_database(error)
                 else:
-                    return self.stragglers.take(batch)
+                    self.stragglers.take(batch)
+                    return False
             else:
                 self.recovered()
-                return self.settle(batch)
-        return None
+                return True
+        return False
 
 
 class Stragglers(CommitService):

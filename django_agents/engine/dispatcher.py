@@ -1,8 +1,8 @@
 """The loop itself: claim what is due, then sleep until more is."""
 
-import logging
 import math
 import time
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from django.db import Error
@@ -11,19 +11,15 @@ from django_agents.conf import conf
 from django_agents.database.clock import clock
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.database.transactions import is_contention, is_passing
-from django_agents.engine import lanes, rescue, waking
-from django_agents.engine.handlers import all_handlers
-from django_agents.engine.line import Line
+from django_agents.database.transactions import is_contention
+from django_agents.engine import waking
+from django_agents.engine.chores import Chores
+from django_agents.engine.line import Line, Room
 from django_agents.engine.service import Service
-from django_agents.models.alarm import Alarm, Stage
 
 if TYPE_CHECKING:
     from django_agents.engine.worker import Worker
 
-logger = logging.getLogger("django_agents")
-
-AUDIT_SECONDS = 1.0
 # Due alarms that another transaction has locked are looked at again after this time.
 LOCKED_OUT_SECONDS = 0.02
 
@@ -33,26 +29,31 @@ class Dispatcher(Service):
         super().__init__("dispatcher")
         self.worker = worker
         self.line = line
-        self.has_started = False
+        self.chores = Chores(worker)
         self._once = once
-        self._expects_work = True
-        self._look_again_at = 0.0
-        self._audited_at = self._attended_at = -math.inf
-        self._suspects_dead_workers = False
+        self._has_news = True
+        # Whether the line may hold work of each kind. While it does not, room is no news.
+        self._wants_short = self._wants_long_lived = False
+        self._next_due: datetime | None = None
+        self._poll_at = 0.0
         dialect = dialect_of(connection())
         interval = conf.poll_interval
         self._poll_seconds = dialect.poll_seconds if interval is None else interval.total_seconds()
+        self._second_look = 1.5 * waking.COALESCE_SECONDS if dialect.has_notify else math.inf
 
     def expect_work(self) -> None:
-        self._expects_work = True
-        self._look_again_at = time.monotonic() + 1.5 * waking.COALESCE_SECONDS
+        self._has_news = True
         self.nudge()
+
+    def hear_of_room(self) -> None:
+        if self._wants_short or self._wants_long_lived or self._once:
+            self.nudge()
 
     def serve(self) -> None:
         try:
             pause = self._round()
         except Error as error:
-            self._expects_work = True
+            self._has_news = True
             if not is_contention(error):
                 self.back_off(error)
             return
@@ -67,89 +68,58 @@ class Dispatcher(Service):
         if not worker.heartbeat.is_alive_to_others:
             return 0.02  # Anything claimed now would be rescued at once.
         was_idle = not worker.held
-        self._do_chores()
+        until_chores = self.chores.do()
         if worker.stopping or worker.runs_apart:
-            return AUDIT_SECONDS
+            return until_chores
 
-        moved = self._claim()
-        next_due = self.line.next_due()
-        until_due = math.inf if next_due is None else (next_due - clock.now()).total_seconds()
-        if until_due <= 0:
-            if self.line.promote():
-                moved = self._expects_work = True
-            until_due = LOCKED_OUT_SECONDS
-        if moved:
+        had_news, self._has_news = self._has_news, False
+        polls = time.monotonic() >= self._poll_at or (self._once and was_idle)
+        if had_news or polls:
+            pause = min(self._poll_seconds, self._second_look if had_news else math.inf)
+            self._poll_at = time.monotonic() + pause
+        if had_news or (polls and self.line.has_work()):
+            self._wants_short = self._wants_long_lived = True
+        has_moved = self._promote() | self._claim()
+        if had_news or polls:  # After the claim, which someone is waiting for.
+            self._next_due = self.line.next_due()
+            has_moved |= self._promote()
+        if has_moved:
             return 0
-        if self._once and was_idle and not worker.held and not self._suspects_dead_workers:
+        if self._once and was_idle and not worker.held and not self.chores.awaits_rescue:
             worker.stop()
-        now = time.monotonic()
-        look_again = self._look_again_at - now if self._look_again_at > now else math.inf
-        until_audit = self._audited_at + self._audit_seconds - now
-        return min(self._poll_seconds, until_due, look_again, until_audit)
+        until_due = self._until_due()
+        until_poll = self._poll_at - time.monotonic()
+        return min(until_poll, until_chores, until_due if until_due > 0 else LOCKED_OUT_SECONDS)
+
+    def _until_due(self) -> float:
+        return (
+            math.inf if self._next_due is None else (self._next_due - clock.now()).total_seconds()
+        )
+
+    def _promote(self) -> bool:
+        if self._until_due() > 0:
+            return False
+        promoted = self.line.promote()
+        self._next_due = self.line.next_due()
+        # Also if another worker was quicker: it may have no room, or serve other queues.
+        self._wants_short = self._wants_long_lived = True
+        return promoted > 0
 
     def _claim(self) -> bool:
-        room = self.worker.room()
-        if room.short <= 0 and room.long_lived <= 0:
+        if not self._wants_short and not self._wants_long_lived:
             return False
-        expected, self._expects_work = self._expects_work, False
-        if not expected and not self.line.has_work_for(room):
+        free = self.worker.room()
+        room = Room(
+            max(free.short, 0) if self._wants_short else 0,
+            max(free.long_lived, 0) if self._wants_long_lived else 0,
+            free.chain_length,
+        )
+        if not room.short and not room.long_lived:
             return False
-        chains = self.line.claim(self.worker.id, room)
-        if chains is None:
-            return False
-        self.worker.take(chains)
-        return True
-
-    @property
-    def _audit_seconds(self) -> float:
-        return min(AUDIT_SECONDS, self.worker.heartbeat.interval)
-
-    def _do_chores(self) -> None:
-        worker = self.worker
-        attends = not worker.runs_apart and not worker.stopping
-        if attends and time.monotonic() - self._attended_at > worker.heartbeat.interval:
-            self._attend()
-        if not self.has_started:
-            self.has_started = True
-            worker.announce()
-        if time.monotonic() - self._audited_at >= self._audit_seconds or worker.audit_is_due:
-            worker.audit_is_due = False
-            self._audited_at = time.monotonic()
-            self._audit()
-
-    def _attend(self) -> None:
-        if not self.has_started and not dialect_of(connection()).has_one_writer:
-            lanes.make_locks()
-        self._attended_at = time.monotonic()
-        for handler in all_handlers():
-            try:
-                handler.attend(is_starting=not self.has_started)
-            except Exception as error:
-                if is_passing(error) and not self.has_started:
-                    self._attended_at = -math.inf
-                    raise
-                if not is_passing(error):
-                    logger.exception("A chore of %s failed", type(handler).__name__)
-
-    def _audit(self) -> None:
-        """Compare the claims in the table with the living: this worker's own, then the others'."""
-        worker = self.worker
-        known = worker.held.copy()
-        holders = rescue.holders()
-        if known or worker.id in holders:
-            own = Alarm.objects.filter(stage=Stage.CLAIMED, worker_id=worker.id)
-            signals = {(pk, t): s for pk, t, s in own.values_list("pk", "token", "signal")}
-            for key, claim in known.items():
-                if key in signals:
-                    claim.signal = signals[key]
-                else:
-                    claim.is_lost = True
-            # These were claimed by a COMMIT whose answer never came.
-            if unknown := [pk for pk, _ in signals.keys() - known.keys()]:
-                worker.disown(own.filter(pk__in=unknown))
-        others = set() if worker.runs_apart else holders - {worker.id}
-        silent = rescue.silent_among(others) if others else set()
-        self._suspects_dead_workers = bool(silent)
-        for worker_id in silent:
-            if rescue.rescue(worker_id, lambda: worker.heartbeat.may_judge_others):
-                worker.audit_is_due = self._expects_work = True
+        haul = self.line.claim(self.worker.id, room)
+        if room.short:
+            self._wants_short = haul.more_short
+        if room.long_lived:
+            self._wants_long_lived = haul.more_long_lived
+        self.worker.take(haul.chains)
+        return haul.has_moved

@@ -29,6 +29,9 @@ class InlineWorker:
             contextvars.Context().run(commit_batch, batch)
         write.settled.set()
 
+    def commit_here(self, write: Write) -> bool:
+        return False
+
     def passed(self, claim: Claim, checkpoint: str) -> None:
         pass
 
@@ -41,13 +44,13 @@ class InlineWorker:
         while True:
             while self.line.promote():
                 pass
-            chains = self.line.claim(self.id, Room(short=1, long_lived=0))
-            if chains is None:
-                chains = self.line.claim(self.id, Room(short=0, long_lived=1))
-            if chains is None:
+            haul = self.line.claim(self.id, Room(short=1, long_lived=0))
+            if not haul.has_moved:
+                haul = self.line.claim(self.id, Room(short=0, long_lived=1))
+            if haul.chains:
+                return Claim(haul.chains[0][0], self)
+            if not haul.has_moved:
                 return None
-            if chains:
-                return Claim(chains[0][0], self)
 
     def run(self, claim: Claim) -> Outcome | None:
         """Returns the outcome, if it was committed."""

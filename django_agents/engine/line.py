@@ -24,6 +24,15 @@ class Room(NamedTuple):
     chain_length: int = 1
 
 
+class Haul(NamedTuple):
+    """What a claim brought. The line can move up, as alarms are blocked, and bring nothing."""
+
+    chains: list[list[Alarm]]
+    has_moved: bool
+    more_short: bool
+    more_long_lived: bool
+
+
 class Line:
     """The line as a worker of `queues` sees it. No queues means all of them."""
 
@@ -41,27 +50,32 @@ class Line:
             statements.update(Alarm, ids, {"stage": Stage.READY})
         return len(ids)
 
-    def has_work_for(self, room: Room) -> bool:
+    def has_work(self) -> bool:
         """Look without locking anything."""
-        kinds = [kind for kind, n in ((False, room.short), (True, room.long_lived)) if n > 0]
         if self.queues:
-            return bool(queries.kinds_in_queues(kinds, self.queues, limit=1))
-        return bool(queries.kinds_in_line(kinds, limit=1))
+            return bool(queries.any_in_queues(self.queues, limit=1))
+        return bool(queries.any_in_line(limit=1))
 
-    def claim(self, worker_id: int, room: Room) -> list[list[Alarm]] | None:
-        """Claim chains of alarms. None means an empty line; no chains, that the line moved up."""
+    def claim(self, worker_id: int, room: Room) -> Haul:
         with engine_transaction():
-            candidates = self._front(False, room.short) + self._front(True, room.long_lived)
-            if not candidates:
-                return None
-            chains = [[alarm] for alarm in candidates if alarm.lane_width is None]
-            if in_lanes := [alarm for alarm in candidates if alarm.lane_width is not None]:
-                budget = max(room.short - sum(not chain[0].long_lived for chain in chains), 1)
-                chains += admit(
-                    in_lanes, budget=budget, chain_length=room.chain_length, queues=self.queues
+            short, long_lived = self._front(False, room.short), self._front(True, room.long_lived)
+            chains = [[alarm] for alarm in short + long_lived if alarm.lane_width is None]
+            is_left = False
+            if in_lanes := [alarm for alarm in short if alarm.lane_width is not None]:
+                admitted, is_left = admit(
+                    in_lanes,
+                    budget=room.short - (len(short) - len(in_lanes)),
+                    chain_length=room.chain_length,
+                    queues=self.queues,
                 )
+                chains += admitted
             _mark_claimed([alarm for chain in chains for alarm in chain], worker_id)
-        return sorted(chains, key=lambda chain: chain[0].place)
+        return Haul(
+            sorted(chains, key=lambda chain: chain[0].place),
+            has_moved=bool(short or long_lived),
+            more_short=is_left or 0 < room.short == len(short),
+            more_long_lived=0 < room.long_lived == len(long_lived),
+        )
 
     def _front(self, long_lived: bool, most: int) -> list[Alarm]:
         if most <= 0:

@@ -37,14 +37,14 @@ class Pool:
         self._on_room = on_room
         self._waiting: deque[Chain] = deque()
         self._idle: list[Runner] = []
+        self._waking: Runner | None = None
         self._lock = threading.Lock()
 
     def room(self, ahead: int = 0) -> int:
         with self._lock:
-            free = self.size - len(self.runners) + len(self._idle)
-            waiting = sum(map(len, self._waiting))
-        # Topping up a little at a time would make for small batches.
-        return free + ahead - waiting if waiting <= ahead // 2 else 0
+            free = self.size - len(self.runners) + len(self._idle) + (self._waking is not None)
+            # Topping up a little at a time would make for small batches.
+            return free - len(self._waiting) if self._waiting else free + ahead
 
     def add(self, chains: Iterable[Chain]) -> None:
         with self._lock:
@@ -72,6 +72,8 @@ class Pool:
             self.runners.remove(runner)
             if runner in self._idle:
                 self._idle.remove(runner)
+            if runner is self._waking:
+                self._waking = None
             rest, runner.chain = runner.chain, deque()
             self._staff()
         self._hand_back(rest)
@@ -82,27 +84,31 @@ class Pool:
         with self._lock:
             if runner.is_dismissed:
                 return None
+            if runner is self._waking:
+                self._waking = None
+            elif runner.is_idle:
+                self._idle.remove(runner)
             if not runner.chain and self._waiting:
                 runner.chain = self._waiting.popleft()
+                self._staff()
+            runner.is_idle = not runner.chain
             if runner.chain:
-                if runner in self._idle:
-                    self._idle.remove(runner)
                 return runner.chain.popleft()
-            if runner not in self._idle:
-                self._idle.append(runner)
+            self._idle.append(runner)
         self._on_room()
         return None
 
     def _staff(self) -> None:
-        while self._waiting and (self._idle or len(self.runners) < self.size):
-            if self._idle:
-                runner = self._idle.pop()  # The last to work, so that spare connections can close.
-            else:
-                runner = Runner(self)
-                runner.start()
-                self.runners.append(runner)
-            runner.chain = self._waiting.popleft()
-            runner.nudge()
+        """Wake one thread, which wakes the next. Short work is gone before many have woken."""
+        if not self._waiting or self._waking is not None:
+            return
+        if self._idle:
+            self._waking = self._idle.pop()  # The last to work, so that spare connections close.
+            self._waking.nudge()
+        elif len(self.runners) < self.size:
+            self._waking = runner = Runner(self)
+            runner.start()
+            self.runners.append(runner)
 
 
 class Runner(Service):
@@ -111,6 +117,7 @@ class Runner(Service):
         self.pool = pool
         self.chain: Chain = deque()
         self.claim: Claim | None = None
+        self.is_idle = False
 
     def serve(self) -> None:
         self.claim = self.pool.next_claim(self)

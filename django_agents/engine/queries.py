@@ -29,16 +29,15 @@ def front_of_queue(long_lived: bool, queue: str) -> QuerySet[Alarm]:
 
 
 @Prepared
-def kinds_in_line(kinds: list[bool]) -> QuerySet[Alarm, bool]:
-    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=kinds)
-    return ready.order_by("long_lived", *LINE_ORDER).values_list("long_lived", flat=True)
+def any_in_line() -> Ids:
+    ready = Alarm.objects.filter(stage=Stage.READY).order_by("long_lived", *LINE_ORDER)
+    return ready.values_list("pk", flat=True)
 
 
 @Prepared
-def kinds_in_queues(kinds: list[bool], queues: list[str]) -> QuerySet[Alarm, bool]:
-    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=kinds, queue__in=queues)
-    in_order = ready.order_by("queue", "long_lived", *LINE_ORDER)
-    return in_order.values_list("long_lived", flat=True)
+def any_in_queues(queues: list[str]) -> Ids:
+    ready = Alarm.objects.filter(stage=Stage.READY, queue__in=queues)
+    return ready.order_by("queue", "stage", "long_lived", *LINE_ORDER).values_list("pk", flat=True)
 
 
 @Prepared
@@ -93,13 +92,14 @@ def placements(ids: list[int]) -> QuerySet[Alarm]:
 
 
 @Prepared
-def backlog(lane: int) -> QuerySet[Alarm]:
-    return Alarm.objects.filter(lane=lane, stage=Stage.BLOCKED).order_by(*LINE_ORDER)
+def backlog(lane: int) -> Tuples:
+    blocked = Alarm.objects.filter(lane=lane, stage=Stage.BLOCKED).order_by(*LINE_ORDER)
+    return blocked.values_list("lane", "type", *LINE_ORDER)
 
 
 @Prepared
-def lock_blocked(ids: list[int]) -> Tuples:
-    return Alarm.objects.filter(pk__in=ids).locked(skip=True).values_list("pk", "stage")
+def lock(ids: list[int]) -> QuerySet[Alarm]:
+    return Alarm.objects.filter(pk__in=ids).locked(skip=True)
 
 
 @Prepared

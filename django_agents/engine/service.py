@@ -43,7 +43,8 @@ class Service(threading.Thread, ABC):
         self.nudge()
 
     def nudge(self) -> None:
-        self._attention.set()
+        if not self._attention.is_set():
+            self._attention.set()
 
     def rest(self, seconds: float | None) -> bool:
         """Wait for a nudge. One that came since the last rest counts."""

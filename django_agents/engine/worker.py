@@ -1,5 +1,6 @@
 """One worker process: its threads, the claims that they hold, and its way out."""
 
+import contextvars
 import logging
 import time
 from collections import deque
@@ -7,8 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
+from django_agents.database.transactions import in_transaction
 from django_agents.engine import handlers, waking
 from django_agents.engine.apart import run_apart
+from django_agents.engine.batches import commit_batch
 from django_agents.engine.claim import Claim
 from django_agents.engine.committer import Committer
 from django_agents.engine.dispatcher import Dispatcher
@@ -45,12 +48,11 @@ class Worker:
         self.grace = grace
         self.stopping = False
         self.stop_by = 0.0
-        self.audit_is_due = False
         self.held: dict[tuple[int, int | None], Claim] = {}
 
         self.heartbeat = Heartbeat(self.id, threads, queues, self.runs_apart)
-        self.committer = Committer(self._on_settled)
         self.dispatcher = Dispatcher(self, Line(queues), once=once)
+        self.committer = Committer(self._on_settled, on_room=self.dispatcher.hear_of_room)
         # Long-lived work has threads of its own, so it can never crowd out the rest.
         self.short_pool = self._pool("runner", threads)
         self.long_pool = self._pool("fiber", threads)
@@ -61,7 +63,9 @@ class Worker:
             self.committer.stragglers,
             self.dispatcher,
         ]
-        if dialect_of(connection()).has_notify and not self.runs_apart:
+        dialect = dialect_of(connection())
+        self._may_commit_on_runners = dialect.has_local_limits
+        if dialect.has_notify and not self.runs_apart:
             self.services.append(Listener(waking.CHANNEL, self.expect_work))
 
     def stop(self) -> None:
@@ -80,7 +84,11 @@ class Worker:
 
     def room(self) -> Room:
         ahead, chain_length = self.short_pool.pace.allowance()
-        return Room(self.short_pool.room(ahead), self.long_pool.room(), chain_length)
+        # An outcome holds its lane until it is committed. A large claim before that would find
+        # the worker in its own way.
+        concluding = self.committer.outcomes_in_hand
+        short = self.short_pool.room(0 if concluding else ahead) - concluding
+        return Room(short, self.long_pool.room(), chain_length)
 
     def take(self, chains: Sequence[Sequence[Alarm]]) -> None:
         for pool, long_lived in ((self.short_pool, False), (self.long_pool, True)):
@@ -102,6 +110,16 @@ class Worker:
     def submit(self, write: Write) -> None:
         self.committer.submit(write)
 
+    def commit_here(self, write: Write) -> bool:
+        if len(self.held) > 1 or not self._may_commit_on_runners or in_transaction():
+            return False
+        try:
+            # In a context of its own, as on the committer's thread.
+            contextvars.Context().run(commit_batch, [write])
+        except Exception:
+            return False  # The committer knows what to do about trouble.
+        return True
+
     def passed(self, claim: Claim, checkpoint: str) -> None:
         pass
 
@@ -116,7 +134,11 @@ class Worker:
 
     def _pool(self, name: str, size: int) -> Pool:
         return Pool(
-            name, size, run=self._run, hand_back=self.hand_back, on_room=self.dispatcher.nudge
+            name,
+            size,
+            run=self._run,
+            hand_back=self.hand_back,
+            on_room=self.dispatcher.hear_of_room,
         )
 
     def _hold(self, alarm: Alarm) -> Claim:
@@ -128,7 +150,8 @@ class Worker:
             self.conclude(HandBack(claim))
         elif handlers.is_suspect(claim.alarm) and not self.runs_apart:
             self.conclude(run_apart(claim, self.grace))
-            self.audit_is_due = True
+            self.dispatcher.chores.audit_soon()
+            self.dispatcher.nudge()
         else:
             self.conclude(handlers.execute(claim))
 
@@ -138,5 +161,5 @@ class Worker:
             if outcome.was_applied:
                 outcome.log()
             self.held.pop((outcome.claim.alarm.pk, outcome.claim.alarm.token), None)
-        if outcomes:
-            self.dispatcher.nudge()
+        if outcomes and not self.held:
+            self.dispatcher.hear_of_room()

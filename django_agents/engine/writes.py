@@ -1,7 +1,6 @@
 """What running work asks its worker to commit. Writes of one class are applied together."""
 
 import logging
-import threading
 from collections.abc import Hashable, Sequence
 from datetime import timedelta
 from typing import Any, Self
@@ -11,6 +10,7 @@ from django_agents.basics.names import printable
 from django_agents.database.clock import clock
 from django_agents.engine import alarms
 from django_agents.engine.claim import Claim
+from django_agents.engine.latch import Latch
 from django_agents.models.alarm import Stage
 
 logger = logging.getLogger("django_agents")
@@ -25,7 +25,7 @@ class Write:
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.settled = threading.Event()
+        self.settled = Latch()
         self.was_applied = False
         self.error: Exception | None = None
 
@@ -33,6 +33,10 @@ class Write:
     def slot(self) -> Hashable:
         """A write replaces a waiting one that has the same slot."""
         return self
+
+    def commit_alone(self) -> bool:
+        """Try to commit in one statement, which checks the claim itself. Say if that worked."""
+        return False
 
     @classmethod
     def lock(cls, writes: Sequence[Self]) -> None:

@@ -1,12 +1,18 @@
 """How the public API writes: in the caller's transaction, and only under a valid claim."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from django.db.models import Model
+
+from django_agents.database import statements
+from django_agents.database.dialects import dialect_of
+from django_agents.database.routing import connection
 from django_agents.database.transactions import in_transaction, with_patience, write_transaction
 from django_agents.engine import queries
+from django_agents.engine.claim import Claim
 from django_agents.engine.context import Execution, active
 
 T = TypeVar("T")
@@ -94,3 +100,16 @@ def check_claim_early() -> None:
     fence = _fence.get()
     if fence is not None:
         fence.check()
+
+
+def upsert_in_one_statement(
+    claim: Claim, row: Model, unique: Sequence[str], update: Sequence[str]
+) -> bool:
+    """Store `row` under an untroubled claim. False means that it takes the long way."""
+    alarm = claim.alarm
+    claimed = dialect_of(connection()).claimed_alarm(alarm.pk, alarm.token or 0)
+    if claimed is None or alarm.losses or alarm.outages:
+        return False
+    return statements.insert_if(
+        row, claimed, statements.table(type(row)).on_conflict(unique, update)
+    )

@@ -10,9 +10,11 @@ from django_agents.attempts import Setback
 from django_agents.database.clock import clock
 from django_agents.engine.claim import Claim
 from django_agents.engine.writes import Write
+from django_agents.engine.writing import upsert_in_one_statement
 from django_agents.models import StepRecord
 from django_agents.models.step import StepKey
 
+KEY = ["run", *StepKey._fields]
 CHANGING = [
     "status",
     "attempts",
@@ -24,8 +26,6 @@ CHANGING = [
     "wakes_at",
     "finished_at",
 ]
-# A result above this gets a statement of its own: MySQL refuses one above its packet size.
-LARGE = 10_000
 
 # The steps that tell the agent something. They are matched by their kind and its occurrence.
 UNNAMED_KINDS = [
@@ -97,12 +97,7 @@ def set_back(record: StepRecord, setback: Setback) -> StepRecord:
 
 
 def store(records: Sequence[StepRecord]) -> None:
-    for record in records:
-        record.pk = None  # The key finds the row.
-    large = [record for record in records if len(record.encoded_result) > LARGE]
-    small = [record for record in records if len(record.encoded_result) <= LARGE]
-    for batch in (small, *([record] for record in large)):
-        StepRecord.objects.upsert(batch, unique=["run", *StepKey._fields], update=CHANGING)
+    StepRecord.objects.upsert(records, unique=KEY, update=CHANGING)
 
 
 class RecordStep(Write):
@@ -112,6 +107,9 @@ class RecordStep(Write):
     def __init__(self, claim: Claim, record: StepRecord) -> None:
         super().__init__(claim)
         self.record = record
+
+    def commit_alone(self) -> bool:
+        return upsert_in_one_statement(self.claim, self.record, KEY, CHANGING)
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:

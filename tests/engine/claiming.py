@@ -14,8 +14,9 @@ class Claimer:
 
     def claim_once(self, most=10, chain=1):
         self.line.promote()
-        chains = self.line.claim(self.host.id, Room(most, 0, chain))
-        return chains and [Claim(alarm, self.host) for one in chains for alarm in one]
+        haul = self.line.claim(self.host.id, Room(most, 0, chain))
+        claims = [Claim(alarm, self.host) for one in haul.chains for alarm in one]
+        return claims if haul.has_moved else None
 
     def claim(self, most=10, chain=1):
         """Let the line move up until it gives something or is empty."""
