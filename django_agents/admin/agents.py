@@ -31,6 +31,10 @@ def _reset(instance: AgentInstance) -> None:
         raise InvalidArgument(Failure.of(error).text) from error
 
 
+def _initial_state(instance: AgentInstance) -> str:
+    return state.encode(registry.agents.get(instance.label)(instance.name).initial_state)
+
+
 RESET = Control(
     "reset_state",
     _("Reset the state"),
@@ -100,8 +104,7 @@ class AgentAdmin(PageAdmin):
         title, encoded = gettext("State"), getattr(row, "encoded_state_excerpt", None)
         if encoded is None:
             title = gettext("Initial state")
-            initial = display.unless_damaged(lambda: registry.agents.get(row.label)(row.name))
-            encoded = "null" if initial is None else state.encode(initial.initial_state)
+            encoded = display.unless_damaged(lambda: _initial_state(row)) or "null"
         work = [
             (gettext("Schedules"), Schedule.with_hooks.of(address)),
             (gettext("Runs"), WorkflowRun.objects.of(address)),

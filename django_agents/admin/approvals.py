@@ -38,6 +38,10 @@ class ApprovalAdmin(PageAdmin):
             return inbox.is_approver(request)
         return eligibility.may_decide(obj, request.user)
 
+    def get_list_filter(self, request: HttpRequest) -> Any:
+        """The names of the project's workflows mean nothing to someone who only decides."""
+        return self.list_filter if inbox.sees_all(request) else [inbox.InboxFilter, DateFilter]
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Approval]:
         return inbox.visible(request)
 

@@ -34,6 +34,14 @@ def wants_fragment(request: HttpRequest) -> bool:
     return request.method == "GET" and "X-Agents-Fragment" in request.headers
 
 
+class AnyTextResponse(TemplateResponse):
+    """A workflow's own form may print a lone surrogate, which UTF-8 cannot carry."""
+
+    @property
+    def rendered_content(self) -> str:
+        return super().rendered_content.encode(errors="backslashreplace").decode()
+
+
 class PageAdmin(ModelAdmin):
     body = ""  # The template of a row's page.
     controls: Sequence[Control] = ()
@@ -119,7 +127,9 @@ class PageAdmin(ModelAdmin):
 
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
         """Django would let a URL filter by any column, and so read a whole table."""
-        return lookup in [getattr(one, "parameter_name", one) for one in self.list_filter]
+        return lookup in [
+            getattr(one, "parameter_name", one) for one in self.get_list_filter(request)
+        ]
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
@@ -196,7 +206,7 @@ class PageAdmin(ModelAdmin):
     def render(self, request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
         request.current_app = self.admin_site.name
         shared = self.admin_site.each_context(request) | {"opts": self.opts, "subtitle": None}
-        return TemplateResponse(request, template(name), shared | context)
+        return AnyTextResponse(request, template(name), shared | context)
 
     def links(self, request: HttpRequest) -> Links:
         return Links(self.admin_site, request)

@@ -25,7 +25,8 @@ TONES = {
 TONE_OF = {status: tone for tone, statuses in TONES.items() for status in statuses}
 
 DAY, HOUR, MINUTE = timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)
-UNITS = (DAY, HOUR, MINUTE, timedelta(seconds=1))
+SECOND = timedelta(seconds=1)
+UNITS = [(2 * DAY, DAY), (2 * HOUR, HOUR), (MINUTE, MINUTE)]  # From what length each is used.
 
 # What reading a damaged row can raise.
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -61,10 +62,14 @@ def with_note(main: object, note: object) -> SafeString:
     return format_html('{}<small class="ag-note">{}</small>', main, note)
 
 
+def error(message: object) -> SafeString:
+    return format_html('<span class="ag-error">{}</span>', text(message, 140))
+
+
 def roughly(span: timedelta) -> str:
-    """In one unit, or two while the first is 1: "1 day 3 hours", but "5 days"."""
+    """In one unit, or two where one would mislead: "1 day 12 hours", but "5 days"."""
     span = abs(span)
-    unit = next((unit for unit in UNITS if span >= 2 * unit), UNITS[-1])
+    unit = next((unit for least, unit in UNITS if span >= least), SECOND)
     return describe(round(span / unit) * unit)
 
 
@@ -75,6 +80,8 @@ def took(span: timedelta) -> str:
         return _("%(num)d ms") % {"num": round(seconds * 1000)}
     if seconds < 60:
         return _("%(num)s s") % {"num": formats.number_format(seconds, 1)}
+    if seconds < 600:
+        return _("%(minutes)d min %(rest)d s") % {"minutes": seconds // 60, "rest": seconds % 60}
     return roughly(span)
 
 
@@ -85,7 +92,7 @@ def on_the_clock(at: datetime) -> str:
 
 def from_now(at: datetime) -> str:
     span = at - clock.now()
-    if abs(span) < UNITS[-1]:
+    if abs(span) < SECOND:
         return _("just now")
     phrase = _("in %(span)s") if span > timedelta() else _("%(span)s ago")
     return phrase % {"span": roughly(span)}

@@ -40,7 +40,7 @@ DELETE = Control(
 class JobAdmin(PageAdmin):
     bulky = BULKY
     excerpted = ["encoded_payload", "encoded_result", "encoded_progress"]
-    list_display = ["name", "state", "in_brief", "created"]
+    list_display = ["name", "state", "in_brief"]
 
     def for_list(self, rows: QuerySet[Any]) -> Any:
         rows = super().for_list(rows)
@@ -83,22 +83,18 @@ class JobAdmin(PageAdmin):
     def own_facts(self, request: HttpRequest, row: Any) -> list[tuple[object, object]]:
         raise NotImplementedError
 
-    @admin.display(description=_("status"))
+    @admin.display(description=_("status, created"))
     def state(self, row: Any) -> str:
-        return self.badge(row)
+        return display.with_note(self.badge(row), display.relative(row.created_at))
 
     @admin.display(description=_("details"))
     def in_brief(self, row: Any) -> str:
         if not row.is_finished:
             bar = stored.progress_bar(row.encoded_progress_excerpt)
-            return display.with_note(bar, row.whereabouts) if bar else str(row.whereabouts)
+            return format_html("{}{}", bar, row.whereabouts)
         if row.error:
-            return format_html('<span class="ag-error">{}</span>', display.text(row.error, 140))
+            return display.error(row.error)
         return str(row.whereabouts or gettext("Took %(span)s.") % {"span": _took(row)})
-
-    @admin.display(description=_("created"))
-    def created(self, row: Any) -> str:
-        return display.relative(row.created_at)
 
 
 def _took(job: Job) -> str:

@@ -118,7 +118,7 @@ class RunAdmin(JobAdmin):
     @admin.display(description=_("run"))
     def name(self, row: WorkflowRun) -> str:
         owner = "" if row.address is None else f" · {row.address}"
-        return display.with_note(display.text(row.workflow_id), display.text(row.workflow + owner))
+        return display.with_note(display.text(row.workflow + owner), display.text(row.workflow_id))
 
 
 def _unread_events(run: WorkflowRun) -> Related:

@@ -31,6 +31,11 @@ KINDS = {
     "hook": (_("Hook"), [HOOK_TYPE]),
 }
 OUTCOMES = {"done": _("Done"), "retrying": _("Retrying"), "failed": _("Failed"), "hung": _("Hung")}
+AFTER_DOWNTIME = {
+    "once": _("Runs once"),
+    "skip": _("Waits for its next time"),
+    "all": _("Catches up"),
+}
 
 
 class StageFilter(filters.StatusFilter):
@@ -67,7 +72,7 @@ class ScheduleAdmin(PageAdmin):
     controls = SCHEDULE_CONTROLS
     bulky = ["encoded_payload"]
     excerpted = ["encoded_payload"]
-    list_display = ["name", "timing", "state", "last"]
+    list_display = ["name", "timing", "state"]
     list_filter = [StageFilter, KindFilter, DueFilter, filters.AgentFilter, filters.InstanceFilter]
     search_fields = ["callback"]
     search_help_text = _("An id, or a part of a callback, a key or an agent.")
@@ -89,7 +94,7 @@ class ScheduleAdmin(PageAdmin):
 
     def in_brief(self, row: Any) -> str:
         if row.stage == Stage.FAILED and (error := _last(row).get("error")):
-            return format_html('<span class="ag-error">{}</span>', display.text(error, 140))
+            return display.error(error)
         return str(row.whereabouts)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
@@ -99,15 +104,15 @@ class ScheduleAdmin(PageAdmin):
         counted = [
             (gettext("Skipped, as it was still running"), record.get("skipped", 0)),
             (gettext("Missed, as no worker ran it"), record.get("missed", 0)),
-            (gettext("After downtime"), options.get("missed", "once")),
+            (gettext("After downtime"), AFTER_DOWNTIME.get(str(options.get("missed", "once")))),
         ]
         timeout = options.get("timeout")
         return {
             "whereabouts": row.whereabouts,
-            "timing": self.timing(row),
-            "next_times": [display.moment(at) for at in _next_times(row)],
+            "timing": self._timing(row),
+            "next_times": display.unless_damaged(lambda: [*map(display.moment, _next_times(row))]),
             "is_declared": is_declared(row),
-            "last": self.last(row),
+            "last": self._outcome(row),
             "error": display.lines(str(last.get("error", ""))),
             "traceback": display.lines(str(last.get("traceback", ""))),
             "values": display.facts(
@@ -128,26 +133,26 @@ class ScheduleAdmin(PageAdmin):
     def name(self, row: Schedule) -> str:
         return display.with_note(display.text(row.callback), row.address or "")
 
-    @admin.display(description=_("timing"))
+    @admin.display(description=_("timing, last outcome"))
     def timing(self, row: Schedule) -> str:
+        return display.with_note(self._timing(row), self._outcome(row) if row.is_recurring else "")
+
+    def _timing(self, row: Schedule) -> str:
         if row.is_recurring:
             timing = recurrence(row)
             return gettext("Its timing cannot be read.") if timing is None else timing.describe()
-        if row.type == HOOK_TYPE:
-            return gettext("Once, as a hook")
-        return gettext("Once, on %(at)s") % {"at": display.on_the_clock(row.scheduled_for)}
+        return gettext("Once, as a hook") if row.type == HOOK_TYPE else gettext("Once")
 
     @admin.display(description=_("status"))
     def state(self, row: Any) -> str:
         return display.with_note(self.badge(row), self.in_brief(row))
 
-    @admin.display(description=_("last outcome"))
-    def last(self, row: Schedule) -> str:
+    def _outcome(self, row: Schedule) -> str:
         last = _last(row)
         if (outcome := str(last.get("outcome"))) not in OUTCOMES:
             return ""
         at = display.unless_damaged(lambda: display.relative(datetime.fromisoformat(last["at"])))
-        return display.with_note(display.badge(outcome, OUTCOMES[outcome]), at or "")
+        return format_html("{} {}", display.badge(outcome, OUTCOMES[outcome]), at or "")
 
 
 def _record(schedule: Schedule) -> dict[str, Any]:

@@ -25,9 +25,6 @@ class AdminShop(Agent):
     def send_report(self, payload=None):
         fail_while_broken(payload or "The mail server is down")
 
-    def hold(self):
-        stop_at_gate("callback")
-
     def crawl(self, payload, fiber):
         fiber.stash({"page": 3} if payload is None else payload)
         fiber.report_progress({"percent": 0.3, "message": payload or "Reading page 3"})
@@ -38,6 +35,13 @@ class AdminShop(Agent):
         for page in (1, 2):
             fiber.report_progress({"percent": page / 2, "message": f"Reading page {page}"})
             stop_at_gate(f"page {page}")
+
+
+class AdminImpatient(Agent):
+    hung_timeout = 0.1
+
+    def hold(self):
+        stop_at_gate("callback")
 
 
 class AdminListener(Agent):

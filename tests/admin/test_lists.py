@@ -1,0 +1,128 @@
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from django_agents.admin import lists
+from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
+from tests.admin.pages import FRAGMENT, listed, select, told, url, words
+from tests.admin.scenery import pages_of, populate
+from tests.admin.work import AdminEcho, AdminLabel, AdminShop
+
+RUNS = "/admin/django_agents/workflowrun/"
+
+
+def queries_of(client, page):
+    with CaptureQueriesContext(connection) as captured:
+        assert client.get(page).status_code == 200
+    return [query["sql"] for query in captured]
+
+
+def add_finished_runs(count):
+    now = timezone.now()
+    columns = {"workflow": "Old", "status": "complete", "created_at": now, "finished_at": now}
+    WorkflowRun.objects.bulk_create(
+        WorkflowRun(workflow_id=f"old-{number}", **columns) for number in range(count)
+    )
+
+
+def test_no_page_makes_more_queries_for_more_rows(agents, operator, manager):
+    pages = pages_of(*vars(populate(agents, manager)).values())
+
+    def counts():
+        visits = [(operator, page) for page in pages] + [(manager.client, url(Approval))]
+        return [(page, len(queries_of(client, page))) for client, page in visits]
+
+    counts()  # Django fills its caches.
+    few = counts()
+    for name in ("berlin", "berlin", "paris"):
+        populate(agents, manager, name)
+    assert counts() == few
+
+
+@pytest.mark.parametrize("model", [WorkflowRun, Fiber, Schedule, Approval])
+def test_a_list_counts_within_a_limit_and_loads_no_payload(agents, operator, manager, model):
+    populate(agents, manager)
+    queries = queries_of(operator, url(model))
+    counts = [sql for sql in queries if "COUNT(*)" in sql]
+    assert counts
+    assert all("LIMIT" in sql for sql in counts)
+    for column in ("encoded_payload", "encoded_result", "encoded_details", "encoded_snapshot"):
+        assert not any(column in sql for sql in queries)
+
+
+def test_every_page_of_a_list_can_be_reached_though_its_count_is_bounded(operator):
+    add_finished_runs(1_120)
+    first = words(operator.get(RUNS))
+    assert "1,000+ workflow runs" in first
+    assert "Select all" not in first
+    last = operator.get(RUNS, {"p": 23})
+    assert len(listed(last)) == 20
+    assert "1,120 workflow runs" in words(last)
+    too_many = select(operator, "delete", [WorkflowRun.objects.first()], select_across=1)
+    assert "at most 1000" in told(too_many)[0]
+
+
+def test_runs_are_found_by_id_class_agent_status_and_date(agents, operator):
+    old = AdminShop("Berlin").run_workflow(AdminLabel, workflow_id="Order-Ä7")
+    agents.advance("2 days", raise_errors=False)
+    new = AdminEcho.start(workflow_id="invoice-100%")
+    for query, expected in [
+        ({"q": " Order-Ä7 "}, [old]),
+        ({"q": "ORDER"}, [old]),
+        ({"q": "%"}, [new]),
+        ({"q": "adminecho"}, [new]),
+        ({"q": "berlin"}, [old]),
+        ({"q": "adminshop / Berlin"}, [old]),
+        ({"status": "errored"}, [old]),
+        ({"workflow": "AdminEcho"}, [new]),
+        ({"workflow": "Removed\0"}, []),
+        ({"date": "day"}, [new]),
+        ({"date": timezone.localdate() - timedelta(days=2)}, [old]),
+        ({"o": "1"}, [new, old]),
+    ]:
+        assert listed(operator.get(RUNS, query)) == [run.pk for run in expected], query
+
+
+def test_a_whole_id_is_found_however_old_and_a_part_only_among_the_newest(operator, monkeypatch):
+    monkeypatch.setattr(lists, "MOST_SCANNED", 3)
+    add_finished_runs(5)
+    assert len(listed(operator.get(RUNS, {"q": "old-"}))) == 3
+    assert len(listed(operator.get(RUNS, {"q": "old-0"}))) == 1
+
+
+def test_every_list_can_be_searched(agents, operator, manager):
+    scene = populate(agents, manager)
+    for row, term in [
+        (scene.fiber, "CRAWL"),
+        (scene.fiber, f"#{scene.fiber.pk}"),
+        (scene.instance, "BERL"),
+        (scene.worker, "WEB-1:4021"),
+        (scene.approval, scene.approval.workflow_id),
+    ]:
+        assert listed(operator.get(url(type(row)), {"q": term})) == [row.pk], term
+        assert listed(operator.get(url(type(row)), {"q": "9" * 18})) == []
+    assert listed(operator.get(url(AgentInstance), {"agent": "Other"})) == []
+
+
+@pytest.mark.parametrize(
+    "query", ["status=x", "date=2031-02-30", "date=9999-12-31", "instance=x", "parent=x", "p=-1&e"]
+)
+def test_a_senseless_filter_breaks_nothing(operator, query):
+    assert operator.get(f"{RUNS}?{query}", follow=True).status_code == 200
+
+
+def test_a_url_cannot_filter_by_a_column_of_its_own_choice(operator):
+    assert operator.get(RUNS, {"encoded_payload__contains": "x"}).status_code == 400
+
+
+def test_a_fragment_is_the_rows_alone_and_leaves_messages_for_the_next_page(agents, operator):
+    run = AdminEcho.start()
+    operator.post(url(run, "pause"))
+    for page in (RUNS, url(run)):
+        fragment = operator.get(page, headers=FRAGMENT)
+        assert run.workflow_id in words(fragment)
+        assert "<html" not in fragment.text
+    assert f"Paused: {run}" in words(operator.get(RUNS))
