@@ -1,0 +1,80 @@
+"""Prepared queries and statements must mean just what the ORM means."""
+
+from datetime import timedelta
+
+import pytest
+
+from django_agents.database import statements
+from django_agents.database.prepared import Prepared
+from django_agents.engine import alarms
+from django_agents.models.alarm import Alarm, Stage
+
+TEXTS = ["plain", "Plain", "plain ", "", "nul\0", "\ud800", "\ufdd0\ue000", "%s 100% '; --", "ä\\"]
+
+
+def alarm(**columns):
+    return Alarm(**{"type": "test", "lane": 1, **alarms.new(), **columns})
+
+
+def columns_of(row):
+    return {name: value for name, value in vars(row).items() if name != "_state"}
+
+
+@Prepared
+def with_key(key):
+    return Alarm.objects.filter(key=key)
+
+
+@Prepared
+def due_in_lanes(lanes, before):
+    due = Alarm.objects.filter(lane__in=lanes, due_at__lt=before).order_by("pk")
+    return due.values_list("rank", flat=True)
+
+
+def test_any_text_is_stored_whole_and_found_exactly(db):
+    statements.insert_all([alarm(key=text) for text in TEXTS])
+
+    for text in TEXTS:
+        assert [row.key for row in with_key(text)] == [text]
+        assert Alarm.objects.get(key=text).key == text
+
+
+def test_a_row_comes_back_as_the_orm_would_give_it(db):
+    row = alarm(key="one", long_lived=True, token=2**63 - 1, stage=Stage.BLOCKED, rank=-100)
+    statements.insert(row)
+
+    assert columns_of(with_key("one")[0]) == columns_of(Alarm.objects.get()) == columns_of(row)
+
+
+@pytest.mark.parametrize(
+    ("lanes", "limit", "ranks"), [([1, 2], None, [0, 1, 3]), ([1, 2], 2, [0, 1]), ([], None, [])]
+)
+def test_lists_times_and_limits_are_supplied_by_each_call(db, lanes, limit, ranks):
+    rows = [alarm(lane=rank % 3 + 1, rank=rank) for rank in range(4)]
+    statements.insert_all(rows)
+    soon = rows[-1].due_at + timedelta(seconds=1)
+
+    assert due_in_lanes(lanes, soon, limit=limit) == ranks
+    assert due_in_lanes(lanes, rows[0].due_at, limit=limit) == []
+    assert sorted(due_in_lanes.for_each([([1], soon), ([3], soon)], limit=1)) == [0, 2]
+
+
+def test_many_rows_and_large_ones_are_inserted_in_order(db):
+    sizes = [10] * 700 + [900_000] * 3
+    rows = [alarm(lane=n, encoded_payload="x" * size) for n, size in enumerate(sizes)]
+    statements.insert_all(rows)
+
+    stored = Alarm.objects.order_by("pk").values_list("lane", "encoded_payload")
+    assert [(lane, len(payload)) for lane, payload in stored] == list(enumerate(sizes))
+
+
+def test_updates_and_deletes_touch_only_the_given_rows(db):
+    rows = [alarm(), alarm(), alarm()]
+    for row in rows:
+        statements.insert(row)
+
+    statements.update(Alarm, [rows[0].pk], {"key": "nul\0", "stage": Stage.PAUSED})
+    statements.delete(Alarm, [rows[1].pk])
+
+    found = list(Alarm.objects.order_by("pk").values_list("key", "stage"))
+    assert found == [("nul\0", Stage.PAUSED), (None, Stage.READY)]

@@ -1,0 +1,61 @@
+"""The loop's cost must not grow with the table, so each query needs its index."""
+
+import re
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+
+from django_agents.database import statements
+from django_agents.database.clock import clock
+from django_agents.engine import alarms, queries
+from django_agents.models.alarm import Alarm, Stage
+
+USES = {
+    "agents_alarm_line": lambda: queries.front(False, limit=10),
+    "agents_alarm_line_of_queue": lambda: queries.front_of_queue(False, "q1", limit=10),
+    "agents_alarm_next_due": lambda: queries.next_due(limit=1),
+    "agents_alarm_lane": lambda: queries.backlog(7, limit=10),
+}
+
+
+def plan_of(query):
+    explain = "EXPLAIN QUERY PLAN" if connection.vendor == "sqlite" else "EXPLAIN"
+    sent = []
+
+    def record(execute, sql, params, *rest):
+        sent.append((sql, params))
+        return execute(sql, params, *rest)
+
+    with connection.execute_wrapper(record):
+        query()
+    with connection.cursor() as cursor:
+        cursor.execute(f"{explain} {sent[-1][0]}", sent[-1][1])
+        names = [column[0] for column in cursor.description]
+        rows = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+    return " ".join(str(v) for row in rows for name, v in row.items() if name != "possible_keys")
+
+
+@pytest.mark.parametrize("index", USES)
+def test_the_query_walks_its_index_and_sorts_nothing(db, index):
+    now = clock.now()
+    stages = [Stage.SLEEPING, Stage.READY, Stage.BLOCKED]
+    statements.insert_all(
+        [
+            Alarm(
+                type="test",
+                lane=n % 20,
+                queue=f"q{n % 20}",
+                **alarms.new(now + timedelta(seconds=n)) | {"stage": stages[n % 3]},
+            )
+            for n in range(3000)
+        ]
+    )
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("ANALYZE django_agents_alarm")
+
+    plan = plan_of(USES[index])
+
+    assert re.search(rf"\b{index}\b", plan)
+    assert not re.search("Sort|filesort|TEMP B-TREE", plan)
