@@ -77,6 +77,8 @@ class Line:
         del self._senders[channel]
 
     async def listen(self, channel: str, on_ring: Callable[[], None]) -> None:
+        # The pub/sub layer loses what is sent while it is still subscribing.
+        self.loop.call_later(REST_SECONDS, on_ring)
         while True:
             began = time.monotonic()
             try:

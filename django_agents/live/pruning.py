@@ -9,7 +9,6 @@ from django_agents.database.clock import clock
 from django_agents.database.transactions import with_patience
 from django_agents.live.audience import RECORDER
 from django_agents.models import (
-    Alarm,
     EventCounter,
     Frame,
     SentEvent,
@@ -18,6 +17,7 @@ from django_agents.models import (
     Watch,
 )
 from django_agents.models.base import Rows
+from django_agents.models.stream_head import is_held
 
 BATCH = 500
 # How long a client can be away and still miss nothing.
@@ -30,7 +30,6 @@ def prune() -> int:
     """Delete one small batch of expired rows from each table, and return how many there were."""
     now = clock.now()
     watches = Watch.objects.current()
-    is_written = Exists(Alarm.objects.filter(pk=OuterRef("alarm_id"), token=OuterRef("token")))
     is_watched = Exists(watches.filter(agent_id=OuterRef("pk")))
     is_awaited = Exists(watches.filter(reader=OuterRef("reader")))
     return (
@@ -38,12 +37,12 @@ def prune() -> int:
         + _erase_some(Frame.objects.exclude(reader=RECORDER), ~is_awaited)
         + _erase_some(SentEvent.objects.filter(created_at__lt=now - KEPT_FOR))
         + _erase_some(StreamPart.objects.filter(created_at__lt=now - KEPT_FOR))
-        + _erase_some(StreamHead.objects.filter(written_at__lt=now - KEPT_FOR), ~is_written)
+        + _erase_some(StreamHead.objects.filter(written_at__lt=now - KEPT_FOR), ~is_held())
         + _erase_some(EventCounter.objects.filter(used_at__lt=now - COUNTERS_KEPT_FOR), ~is_watched)
     )
 
 
-def _erase_some(expired: Rows[Any], *unused: Exists) -> int:
+def _erase_some(expired: Rows[Any], *unused: Any) -> int:
     """`unused` stays out of the DELETE, where MySQL would lock the rows that it reads."""
     ids = list(expired.filter(*unused).values_list("pk", flat=True)[:BATCH])
     return with_patience(expired.filter(pk__in=ids).erase) if ids else 0

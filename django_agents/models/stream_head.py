@@ -1,6 +1,13 @@
 from django.db import models
+from django.db.models import Exists, OuterRef
 
+from django_agents.models.alarm import Alarm
 from django_agents.models.base import Table
+
+
+def is_held() -> Exists:
+    """The condition that the claim under which a head was written still stands."""
+    return Exists(Alarm.objects.filter(pk=OuterRef("alarm_id"), token=OuterRef("token")))
 
 
 class StreamHead(Table):

@@ -85,9 +85,9 @@ class Answering:
 
     def _exhaust(self, method: Callable[..., Any]) -> Any:
         result = method(*self._call.args)
-        if inspect.isgenerator(result):
+        if isinstance(result, Generator):
             return self._pump(result)
-        return self._apump_while_open(result) if inspect.isasyncgen(result) else result
+        return self._apump_while_open(result) if isinstance(result, AsyncGenerator) else result
 
     def _pump(self, chunks: Generator[Any, None, Any]) -> Any:
         with closing(chunks):
@@ -96,13 +96,13 @@ class Answering:
                     chunk = next(chunks)
                 except StopIteration as end:
                     return end.value
-                sending = self._send(chunk)
-                # Not one long wait, which would outlast a server that has stopped.
-                while (
-                    wait([sending], ABANDON_CHECK_SECONDS).not_done and not self._outbox.is_closed
-                ):
-                    pass
+                self._wait_for(self._send(chunk))
         return None
+
+    def _wait_for(self, sending: Future[None]) -> None:
+        # In short turns, since the server's loop may stop and never finish it.
+        while not sending.done() and not self._outbox.is_closed:
+            wait([sending], ABANDON_CHECK_SECONDS)
 
     async def _apump_while_open(self, chunks: AsyncGenerator[Any, None]) -> None:
         pumping = asyncio.ensure_future(self._apump(chunks))

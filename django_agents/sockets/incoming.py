@@ -76,6 +76,8 @@ def parse(text: str | None) -> Incoming:
     except AgentsError as error:
         return Refusal(str(error))
     frame = _recognise(value)
+    if isinstance(frame, Refusal):
+        return frame
     try:
         match frame:
             case Call():
@@ -84,8 +86,6 @@ def parse(text: str | None) -> Incoming:
                 plain_json.encode(frame.state, "state", plain_json.MAX_STATE_BYTES)
             case Message():
                 plain_json.encode(frame.value, "message")
-            case Refusal():
-                return frame
     except AgentsError as error:
         return Refusal(str(error), frame)
     return frame

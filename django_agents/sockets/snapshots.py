@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Q
 
 from django_agents import state
 from django_agents.agent import Agent
 from django_agents.live import frames
 from django_agents.live.frames import Parcel, StreamFrames, Update, encode
 from django_agents.models import (
-    Alarm,
     Approval,
     EventCounter,
     Fiber,
@@ -19,6 +18,7 @@ from django_agents.models import (
     StreamPart,
     WorkflowRun,
 )
+from django_agents.models.stream_head import is_held
 from django_agents.sockets.resuming import Resume
 
 MOST_JOBS = 1000
@@ -92,16 +92,13 @@ class Snapshot:
             self._add_gap(after=seen, seq=self.seq)
 
     def _add_streams(self, seen: dict[str, tuple[int, int]]) -> None:
-        is_held = Exists(Alarm.objects.filter(pk=OuterRef("alarm_id"), token=OuterRef("token")))
-        own = StreamHead.objects.filter(agent_id=self._address.id).annotate(is_held=is_held)
-        heads = {
-            head.pk: head
-            for head in [*own.filter(has_ended=False, is_held=True), *own.filter(pk__in=seen)]
-        }
+        own = StreamHead.objects.filter(agent_id=self._address.id)
+        going = own.filter(is_held(), has_ended=False).in_bulk()
+        heads = own.in_bulk(seen.keys() - going.keys()) | going
         for id in seen.keys() - heads.keys():
             self._add_gap(stream=f"{id}-{seen[id][0]}")
         for head in sorted(heads.values(), key=lambda head: head.generation):
-            is_open = head.is_held and not head.has_ended
+            is_open = head.pk in going
             self.missed += self._catch_up(head, seen.get(head.pk), is_open)
             self.places[head.pk] = head.generation, head.length + (not is_open)
 

@@ -6,6 +6,7 @@ import queue
 import socket
 import sys
 import threading
+from contextlib import suppress
 from urllib.parse import quote, unquote
 
 from websockets.exceptions import ConnectionClosed
@@ -157,7 +158,8 @@ class TcpClient(Client):
         self._socket = self._context.__enter__()
 
     def send_raw(self, data):
-        self._socket.send(data)
+        with suppress(ConnectionClosed):  # `next` tells how it was closed.
+            self._socket.send(data)
 
     def next(self):
         try:
