@@ -23,6 +23,7 @@ class Dialect:
     poll_seconds = 0.2
     has_one_writer = False
     has_notify = False
+    delete_locks_neighbours = False
     # Whether `limit_waiting` lasts for one transaction, and so suits a connection of users' code.
     has_local_limits = False
 
@@ -168,6 +169,8 @@ class PostgreSQL(Dialect):
 
 class MySQL(Dialect):
     epoch_sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    # `DELETE ... WHERE id IN` may scan, and then waits for every uncommitted row that it passes.
+    delete_locks_neighbours = True
 
     def limit_waiting(self) -> None:
         # These last for the session, and the engine's threads keep their connections to themselves.

@@ -8,6 +8,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import DateTimeField, Field, JSONField, Model
 from django.db.models.constants import OnConflict
 
+from django_agents.database.dialects import dialect_of
 from django_agents.database.prepared import placeholders
 from django_agents.database.routing import connection
 
@@ -151,5 +152,12 @@ def delete(model: type[Model], ids: Collection[Any]) -> None:
     current, target = connection(), table(model)
     params: list[Any] = []
     which = placeholders(ids, params, current)
+    sql = f"DELETE FROM {target.name} WHERE {target.pk} IN ({which})"
+    if dialect_of(current).delete_locks_neighbours and not params:  # The ids are numbers.
+        wanted = " UNION ALL ".join(f"SELECT {id:d} AS id" for id in ids)
+        sql = (
+            f"DELETE {target.name} FROM ({wanted}) wanted STRAIGHT_JOIN {target.name} "
+            f"FORCE INDEX (PRIMARY) ON {target.name}.{target.pk} = wanted.id"
+        )
     with current.cursor() as cursor:
-        cursor.execute(f"DELETE FROM {target.name} WHERE {target.pk} IN ({which})", params)
+        cursor.execute(sql, params)

@@ -5,8 +5,9 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef
 
+from django_agents.database import statements
 from django_agents.database.clock import clock
-from django_agents.database.transactions import with_patience
+from django_agents.database.transactions import with_patience, write_transaction
 from django_agents.live.audience import RECORDER
 from django_agents.models import (
     EventCounter,
@@ -43,6 +44,14 @@ def prune() -> int:
 
 
 def _erase_some(expired: Rows[Any], *unused: Any) -> int:
-    """`unused` stays out of the DELETE, where MySQL would lock the rows that it reads."""
-    ids = list(expired.filter(*unused).values_list("pk", flat=True)[:BATCH])
-    return with_patience(expired.filter(pk__in=ids).erase) if ids else 0
+    """`unused` stays out of the locking read, where MySQL would lock the rows that it looks at."""
+    found = list(expired.filter(*unused).values_list("pk", flat=True)[:BATCH])
+
+    def erase() -> int:
+        with write_transaction():
+            still = expired.filter(pk__in=found).locked(skip=True)
+            ids = list(still.values_list("pk", flat=True))
+            statements.delete(expired.model, ids)
+            return len(ids)
+
+    return with_patience(erase) if found else 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from django_agents.database import statements
 from django_agents.database.clock import clock
 from django_agents.database.prepared import Prepared
 from django_agents.database.transactions import with_patience
@@ -27,6 +28,10 @@ DELETE_SECONDS = 1.0
 def _unread(reader: Any, read: Any) -> QuerySet[Frame, tuple[int, str, str]]:
     unread = Frame.objects.filter(reader=reader).exclude(pk__in=read)
     return unread.order_by("id").values_list("id", "agent_id", "text")
+
+
+def _delete(ids: list[int]) -> None:
+    with_patience(lambda: statements.delete(Frame, ids))
 
 
 class Mailbox:
@@ -76,11 +81,11 @@ class Mailbox:
     def tidy(self) -> None:
         is_time = time.monotonic() - self._deleted_at > DELETE_SECONDS
         if len(self._read) >= ROWS_PER_DELETE or (self._read and is_time):
-            with_patience(Frame.objects.filter(pk__in=self._read).erase)
+            _delete(self._read)
             self._read = []
             self._deleted_at = time.monotonic()
 
     def clear(self) -> None:
         # By id: on MySQL, deleting by reader would wait for mail that is not yet committed.
         for ids in self._rows.id_pages():
-            with_patience(Frame.objects.filter(pk__in=ids).erase)
+            _delete(ids)

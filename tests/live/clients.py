@@ -151,7 +151,7 @@ class TcpClient(Client):
         raw = socket.socket()
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
         raw.connect(("127.0.0.1", port))
-        options = {"max_queue": 4, "ping_interval": None, "close_timeout": 0.1}
+        options = {"compression": None, "max_queue": 4, "ping_interval": None, "close_timeout": 0.1}
         self._context = connect(
             f"ws://127.0.0.1:{port}{path}", sock=raw, open_timeout=PATIENCE, **options
         )

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_agents.database.clock import clock
-from django_agents.live import audience, publishing
+from django_agents.live import audience, pruning, publishing
 from django_agents.models import Frame, Watch
 from django_agents.sockets import mailbox
 from tests.live.agents import LiveClosed, LiveEvents, LiveReview, LiveRoom
@@ -111,6 +111,17 @@ def test_a_transaction_that_began_before_anyone_watched_still_arrives(sockets):
         "late too",
         {"type": "workflow_status", "workflow_id": "late", "status": "queued"},
     ]
+
+
+@with_two_writers
+def test_pruning_does_not_wait_for_uncommitted_mail(transactional_db):
+    def post(count):
+        Frame.objects.bulk_create([Frame(reader=1, agent_id="a", text="")] * count)
+
+    with uncommitted(lambda: post(1)):
+        post(100)
+        assert pruning.prune() == 100
+        assert not Frame.objects.exists()
 
 
 def test_a_sender_that_has_just_seen_nobody_watching_reaches_a_new_client(sockets):
