@@ -4,10 +4,13 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from django.db.models import QuerySet
+
 from django_agents.basics import values
 from django_agents.basics.failures import storable
 from django_agents.basics.names import quoted
 from django_agents.database.clock import clock
+from django_agents.database.prepared import Prepared
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.models import Approval, ApprovalEntry, WorkflowRun
@@ -52,10 +55,16 @@ def withdraw(approval: Approval, event_type: str) -> None:
     close(approval, "cancelled", f"The event {quoted(event_type)} withdrew it.")
 
 
+@Prepared
+def _cancellable(run_id: int) -> QuerySet[Approval, int]:
+    requests = Approval.objects.filter(run_id=run_id).exclude(encoded_cancel_on="[]")
+    return requests.values_list("pk", flat=True)
+
+
 def withdraw_on(run: WorkflowRun, event_type: str) -> bool:
     """Withdraw the request that an event cancels, at once: no later decision may overtake it."""
-    requests = Approval.objects.filter(run_id=run.pk).pending().exclude(encoded_cancel_on="[]")
-    for approval in requests:
+    ids = _cancellable(run.pk)
+    for approval in Approval.objects.filter(pk__in=ids).pending() if ids else ():
         if event_type in json.loads(approval.encoded_cancel_on):
             withdraw(approval, event_type)
             return True

@@ -61,6 +61,10 @@ class Dialect:
         """
         return None
 
+    def rows_from_json(self, table: str, columns: str) -> str | None:
+        """A SELECT of rows given as one JSON parameter, where that is quicker than many."""
+        return None
+
     def open_unmanaged(self) -> Any:
         """A driver connection that neither Django nor its pool knows about."""
         driver = self.connection.Database  # type: ignore[attr-defined]
@@ -150,6 +154,9 @@ class PostgreSQL(Dialect):
             f"django_agents_alarm WHERE id = {alarm_id:d} AND token = {token:d} AND signal = 0 "
             "FOR SHARE SKIP LOCKED"
         )
+
+    def rows_from_json(self, table: str, columns: str) -> str | None:
+        return f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
 
     def notify(self, *channels: str) -> None:
         self._execute("; ".join(f"NOTIFY {channel}" for channel in channels))

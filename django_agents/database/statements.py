@@ -1,19 +1,20 @@
 """INSERT, UPDATE and DELETE by primary key, without the cost of compiling a query for each."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import DateTimeField, Field, JSONField, Model
+from django.db.models import CharField, DateTimeField, Field, JSONField, Model, TextField
 from django.db.models.constants import OnConflict
 
 from django_agents.database.dialects import dialect_of
 from django_agents.database.prepared import placeholders
 from django_agents.database.routing import connection
 
-# A statement stays below SQLite's limit on parameters and MySQL's on the size of a packet.
-MOST_PARAMETERS = 900
+# A statement stays below SQLite's limit of 32,766 parameters and MySQL's on the size of a packet.
+MOST_ROWS = 500
 MOST_CHARACTERS = 1_000_000
 
 
@@ -29,8 +30,11 @@ class Table:
         self.inserted = [field for field in meta.concrete_fields if field is not meta.auto_field]
         self._conflict_clauses: dict[tuple[str, ...], str] = {}
         self.has_auto_pk = meta.auto_field is not None
-        column_list = ",".join(self.columns[field.name] for field in self.inserted)
-        self.insert = f"INSERT INTO {self.name} ({column_list})"
+        self.column_list = ",".join(self.columns[field.name] for field in self.inserted)
+        self.insert = f"INSERT INTO {self.name} ({self.column_list})"
+        self.long_texts = [f.attname for f in self.inserted if isinstance(f, TextField)]
+        self._names = [field.attname for field in self.inserted]
+        self._short_texts = [f for f in self.inserted if isinstance(f, CharField)]
 
     def on_conflict(self, unique: Sequence[str], update: Sequence[str]) -> str:
         key = (*unique, "", *update)
@@ -45,6 +49,14 @@ class Table:
             [self.fields[name].column for name in update],
             [self.fields[name].column for name in unique],
         )
+
+    def as_json(self, row: Model) -> dict[str, Any]:
+        values = vars(row)
+        columns = {name: values[name] for name in self._names}
+        for field in self._short_texts:
+            if (text := columns[field.attname]) and not text.isprintable():
+                columns[field.attname] = field.get_prep_value(text)
+        return columns
 
     def values_of(self, row: Model, params: list[Any], current: BaseDatabaseWrapper) -> str:
         values = vars(row)
@@ -97,10 +109,17 @@ def insert_all(rows: Sequence[Model], suffix: str = "") -> None:
     if not rows:
         return
     current, into = connection(), table(type(rows[0]))
+    from_json = len(rows) > 2 and dialect_of(current).rows_from_json(into.name, into.column_list)
     with current.cursor() as cursor:
-        for values, params in _batches(into, rows, current):
-            sql = f"{into.insert} VALUES ({'),('.join(values)})"
-            cursor.execute(f"{sql} {suffix}", params)
+        for batch in _batches(into, rows):
+            params: list[Any] = []
+            if from_json:
+                source = from_json
+                params.append(json.dumps([into.as_json(row) for row in batch], default=str))
+            else:
+                values = [into.values_of(row, params, current) for row in batch]
+                source = f"VALUES ({'),('.join(values)})"
+            cursor.execute(f"{into.insert} {source} {suffix}", params)
 
 
 def insert_if(row: Model, condition: str, suffix: str) -> bool:
@@ -113,23 +132,16 @@ def insert_if(row: Model, condition: str, suffix: str) -> bool:
         return bool(cursor.rowcount)
 
 
-def _batches(
-    into: Table, rows: Sequence[Model], current: BaseDatabaseWrapper
-) -> Iterator[tuple[list[str], list[Any]]]:
-    values: list[str] = []
-    params: list[Any] = []
-    size = 0
-    for row in rows:
-        own: list[Any] = []
-        text = into.values_of(row, own, current)
-        own_size = sum([len(param) for param in own if type(param) is str])
-        if values and (len(params) > MOST_PARAMETERS or size + own_size > MOST_CHARACTERS):
-            yield values, params
-            values, params, size = [], [], 0
-        values.append(text)
-        params += own
+def _batches(into: Table, rows: Sequence[Model]) -> Iterator[Sequence[Model]]:
+    start = size = 0
+    for index, row in enumerate(rows):
+        values = vars(row)
+        own_size = sum([len(values[name] or "") for name in into.long_texts])
+        if index > start and (index - start == MOST_ROWS or size + own_size > MOST_CHARACTERS):
+            yield rows[start:index]
+            start, size = index, 0
         size += own_size
-    yield values, params
+    yield rows[start:]
 
 
 def update(model: type[Model], ids: Collection[Any], columns: Mapping[str, Any]) -> None:

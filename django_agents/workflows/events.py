@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F
+from django.db.models import QuerySet
 
 from django_agents.approvals import record as approvals
 from django_agents.basics import values
 from django_agents.basics.errors import LimitExceeded
 from django_agents.basics.names import check_name
+from django_agents.database import statements
 from django_agents.database.clock import clock
+from django_agents.database.prepared import Prepared
 from django_agents.engine.writing import write
 from django_agents.models import RunEvent, WorkflowRun
 from django_agents.models.run import FINISHED
@@ -49,12 +51,17 @@ def deliver(run: WorkflowRun, type: str, payload: Any, key: str | None) -> bool:
     return write(add)
 
 
+@Prepared
+def _unread(run_id: int, types: Sequence[str]) -> QuerySet[RunEvent]:
+    unread = RunEvent.objects.filter(run_id=run_id, consumed__in=[False], type__in=types)
+    return unread.order_by("id")
+
+
 def consume(run: WorkflowRun, types: Sequence[str], sent_by: datetime | None) -> RunEvent | None:
-    """Take the oldest unread event of one of these types from a locked run."""
-    unread = RunEvent.objects.filter(run_id=run.pk, consumed__in=[False], type__in=types)
-    event: RunEvent | None = unread.order_by("id").first()
-    if event is None or (sent_by is not None and event.created_at > sent_by):
+    """Take the oldest unread event of one of these types. `run` was read under its lock."""
+    oldest = _unread(run.pk, types, limit=1) if run.unread_events else []
+    if not oldest or (sent_by is not None and oldest[0].created_at > sent_by):
         return None
-    RunEvent.objects.filter(pk=event.pk).update(consumed=True)
-    WorkflowRun.objects.filter(pk=run.pk).update(unread_events=F("unread_events") - 1)
-    return event
+    statements.update(RunEvent, [oldest[0].pk], {"consumed": True})
+    status.move(run, unread_events=run.unread_events - 1)
+    return oldest[0]

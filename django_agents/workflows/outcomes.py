@@ -69,12 +69,11 @@ class Begin(RunWrite):
             if write.is_new:
                 columns["started_at"] = now
             if run.wakes_at is not None:
-                timers.append(run.lane)
+                timers.append(run)
             moves.append((run, columns))
         status.move_all(moves)
         # The replay sets the next timer, if it needs one.
-        stale = Alarm.objects.filter(lane__in=timers, stage=Stage.SLEEPING, type=wakeups.RUN_TYPE)
-        Alarm.objects.filter(pk__in=list(stale.values_list("pk", flat=True))).erase()
+        wakeups.drop_timers(timers)
 
 
 class Suspended(RunWrite, Outcome):
@@ -158,7 +157,8 @@ class Ended(RunWrite, Outcome):
         shared = {"finished_at": clock.now(), "undoing": False} | slots.LEAVING | status.NOT_WAITING
         wakeups.after_ending(run for _, run in ending)
         dropping = [run for write, run in ending if write.drops_approvals]
-        approvals.cancel_pending(dropping, "The run ended without it.")
+        if dropping:
+            approvals.cancel_pending(dropping, "The run ended without it.")
         moves = []
         for write, run in ending:
             if run.status == "terminated":  # Only its undoing has ended, and no hook follows.

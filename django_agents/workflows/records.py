@@ -1,13 +1,15 @@
 """Making and storing step records."""
 
-import copy
 import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Self
 
+from django.db.models import QuerySet
+
 from django_agents.attempts import Setback
 from django_agents.database.clock import clock
+from django_agents.database.prepared import Prepared
 from django_agents.engine.claim import Claim
 from django_agents.engine.writes import Write
 from django_agents.engine.writing import upsert_in_one_statement
@@ -49,7 +51,8 @@ REOPENED = {
 
 
 def _changed(record: StepRecord, facts: dict[str, Any], **columns: Any) -> StepRecord:
-    changed = copy.copy(record)
+    changed = StepRecord.__new__(StepRecord)  # `copy.copy` of a model is slow.
+    vars(changed).update(vars(record))
     if facts:
         columns["encoded_facts"] = json.dumps(record.facts | facts)
     vars(changed).update(columns)
@@ -94,6 +97,11 @@ def set_back(record: StepRecord, setback: Setback) -> StepRecord:
     if setback.retry_at is None:
         return record
     return _changed(record, {}, status="retrying", wakes_at=setback.retry_at, finished_at=None)
+
+
+@Prepared
+def of_run(run_id: int) -> QuerySet[StepRecord]:
+    return StepRecord.objects.filter(run_id=run_id)
 
 
 def store(records: Sequence[StepRecord]) -> None:

@@ -45,8 +45,7 @@ class Replay:
         self.workflow = workflow
         self.history: dict[StepKey, StepRecord] = {}
         if not is_new:
-            stored = StepRecord.objects.filter(run_id=run.pk)
-            self.history = {record.key: record for record in stored}
+            self.history = {record.key: record for record in records.of_run(run.pk)}
         self.undos: list[Undo] = []
         # What the agent has been told, so that the run's end does not tell it again.
         self.has_reported_completion = False
@@ -149,6 +148,7 @@ class Replay:
             run = status.lock_all([self.run.pk]).get(self.run.pk)
             if run is None or run.status != "running":
                 self.unwind(Yield())
+            self.run.unread_events = run.unread_events
             record = action()
             records.store([record])
             if record.is_settled:

@@ -4,7 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from django.db.models import QuerySet
+
 from django_agents.basics.errors import InvalidTransition, WorkflowNotFound
+from django_agents.database import statements
+from django_agents.database.prepared import Prepared
 from django_agents.live import frames
 from django_agents.live.publishing import publish_all
 from django_agents.models import WorkflowRun
@@ -27,9 +31,19 @@ ALLOWED = {
 NOT_WAITING = {"waiting_for": "", "wakes_at": None}
 
 
+@Prepared
+def _lock_whole(ids: list[int]) -> QuerySet[WorkflowRun]:
+    return WorkflowRun.objects.filter(pk__in=ids).order_by("pk").locked()
+
+
+@Prepared
+def _lock_lean(ids: list[int]) -> QuerySet[WorkflowRun]:
+    return WorkflowRun.objects.filter(pk__in=ids).order_by("pk").locked().defer(*BULKY)
+
+
 def lock_all(ids: Iterable[int | None], *, whole: bool = False) -> dict[int, WorkflowRun]:
-    rows = WorkflowRun.objects.filter(pk__in=list(ids)).order_by("pk").locked()
-    return {run.pk: run for run in (rows if whole else rows.defer(*BULKY))}
+    wanted = [pk for pk in ids if pk is not None]
+    return {run.pk: run for run in (_lock_whole if whole else _lock_lean)(wanted)} if wanted else {}
 
 
 def lock(run: WorkflowRun) -> WorkflowRun:
@@ -62,7 +76,7 @@ def move_all(moves: Sequence[tuple[WorkflowRun, dict[str, Any]]]) -> None:
             moved.append(run)
         vars(run).update(columns)
     for items, ids in alike.items():
-        WorkflowRun.objects.filter(pk__in=ids).update(**dict(items))
+        statements.update(WorkflowRun, ids, dict(items))
     publish_all((run.address, frames.status(run)) for run in moved)
 
 

@@ -1,7 +1,11 @@
 """The alarms of runs. A wake-up only says "replay and look", so a spare one does no harm."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from django.db.models import QuerySet
+
+from django_agents.database import statements
+from django_agents.database.prepared import Prepared
 from django_agents.engine import alarms
 from django_agents.models import Alarm, WorkflowRun
 from django_agents.models.alarm import Signal, Stage
@@ -54,9 +58,22 @@ def after_ending(runs: Iterable[WorkflowRun]) -> None:
     """Wake whoever may be waiting for these runs to end: their parents, and rivals for a slot."""
     runs = list(runs)
     parent_ids = {run.parent_id for run in runs if run.parent_id is not None}
-    parents = WorkflowRun.objects.filter(pk__in=parent_ids).unfinished().defer(*BULKY)
+    if parent_ids:
+        parents = WorkflowRun.objects.filter(pk__in=parent_ids).unfinished().defer(*BULKY)
+        alarms.add_all([wake_up(parent) for parent in parents])
     rivals = {run.slot_group: admission(run) for run in runs if run.slot_group is not None}
-    alarms.add_all([*map(wake_up, parents), *rivals.values()])
+    alarms.add_all(list(rivals.values()))
+
+
+@Prepared
+def _timers(lanes: list[int]) -> QuerySet[Alarm, int]:
+    timers = Alarm.objects.filter(lane__in=lanes, stage=Stage.SLEEPING, type=RUN_TYPE)
+    return timers.values_list("pk", flat=True)
+
+
+def drop_timers(runs: Sequence[WorkflowRun]) -> None:
+    if runs:
+        statements.delete(Alarm, _timers([run.lane for run in runs]))
 
 
 def withdraw(runs: Iterable[WorkflowRun], signal: Signal) -> None:
