@@ -1,6 +1,6 @@
 from django.contrib import admin
-from django_agents.admin import ApprovalInline
 
+from django_agents.admin import ApprovalInline
 from shop.models import Order, Product
 
 
