@@ -105,7 +105,7 @@ class AgentAdmin(PageAdmin):
         if encoded is None:
             title = gettext("Initial state")
             encoded = display.unless_damaged(lambda: _initial_state(row)) or "null"
-        work = [
+        work: list[tuple[str, QuerySet[Any]]] = [
             (gettext("Schedules"), Schedule.with_hooks.of(address)),
             (gettext("Runs"), WorkflowRun.objects.of(address)),
             (gettext("Fibers"), Fiber.objects.of(address)),

@@ -112,11 +112,16 @@ class PageAdmin(ModelAdmin):
             if views.control.for_selection:
                 view = guarded(require_POST(views.for_selection))
                 urls.append(path(f"selection/{name}/", view, name=f"{prefix}_{name}_selection"))
-            view = guarded(views.for_row)
-            urls.append(path(f"<path:object_id>/{name}/", view, name=f"{prefix}_{name}"))
+            urls.append(
+                path(f"<path:object_id>/{name}/", guarded(views.for_row), name=f"{prefix}_{name}")
+            )
         return [*urls, *super().get_urls()]
 
     # The list.
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        """Unordered, so that a filter can choose the order."""
+        return super().get_queryset(request).order_by()
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedList]:
         return BoundedList

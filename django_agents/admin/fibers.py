@@ -36,7 +36,7 @@ CANCEL = Control(
 class FiberAdmin(JobAdmin):
     body = "job"
     controls = [RETRY, CANCEL, DELETE]
-    bulky = (*JobAdmin.bulky, "encoded_snapshot")
+    bulky = [*JobAdmin.bulky, "encoded_snapshot"]
     excerpted = [*JobAdmin.excerpted, "encoded_snapshot"]
     list_filter = [
         filters.StatusFilter,

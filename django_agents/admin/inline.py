@@ -24,7 +24,7 @@ MOST_SHOWN = 50
 class NoForms(ModelFormSet):
     """An inline must have a formset. This one reads nothing from a POST, and saves nothing."""
 
-    new_objects = changed_objects = deleted_objects = []  # type: ignore[var-annotated]
+    new_objects = changed_objects = deleted_objects = []
     links: Links
 
     def __init__(self, *args: Any, instance: Any, prefix: str, **kwargs: Any) -> None:

@@ -38,7 +38,7 @@ DELETE = Control(
 
 
 class JobAdmin(PageAdmin):
-    bulky = BULKY
+    bulky = [*BULKY]
     excerpted = ["encoded_payload", "encoded_result", "encoded_progress"]
     list_display = ["name", "state", "in_brief"]
 

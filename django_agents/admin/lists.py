@@ -24,11 +24,6 @@ MOST_SCANNED = 2_000
 LARGEST_ID = 2**63 - 1
 
 
-def count_up_to(rows: QuerySet[Any], most: int = MOST_COUNTED) -> int:
-    """The number of rows, or `most + 1` if there are more."""
-    return counting.bounded_count(rows, most + 1)
-
-
 def count_in_words(count: int, most: int = MOST_COUNTED) -> str:
     return formats.number_format(min(count, most), force_grouping=True) + "+" * (count > most)
 
@@ -48,7 +43,8 @@ class BoundedPaginator(Paginator):  # type: ignore[type-arg]
 
     @cached_property
     def count(self) -> int:
-        return count_up_to(self.rows, self.most)
+        """It keeps the list's order, which holds the database to the list's index."""
+        return self.rows.values("pk")[: self.most + 1].count()
 
 
 class BoundedList(ChangeList):

@@ -22,7 +22,7 @@ MOST_FAILURES = 5
 
 
 class Tile(NamedTuple):
-    count: str
+    figure: str
     label: str
     tone: str
     url: str

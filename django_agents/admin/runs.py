@@ -37,7 +37,7 @@ class ParentFilter(filters.Filter):
 class RunAdmin(JobAdmin):
     body = "run"
     controls = [*RUN_CONTROLS, DELETE]
-    bulky = (*JobAdmin.bulky, "encoded_metadata")
+    bulky = [*JobAdmin.bulky, "encoded_metadata"]
     excerpted = [*JobAdmin.excerpted, "encoded_metadata"]
     list_filter = [
         filters.StatusFilter,

@@ -75,7 +75,10 @@ class WorkerAdmin(PageAdmin):
 
     @admin.display(description=_("load"))
     def in_brief(self, row: Any) -> str:
-        return gettext("Claims: %(claims)d. Threads: %(threads)d.") % vars(row)
+        return gettext("Claims: %(claims)d. Threads: %(threads)d.") % {
+            "claims": row.claims,
+            "threads": row.threads,
+        }
 
     @admin.display(description=_("last heartbeat"))
     def beat(self, row: Worker) -> str:

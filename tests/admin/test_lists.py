@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 from django.db import connection
+from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
@@ -84,6 +85,13 @@ def test_runs_are_found_by_id_class_agent_status_and_date(agents, operator):
         ({"o": "1"}, [new, old]),
     ]:
         assert listed(operator.get(RUNS, query)) == [run.pk for run in expected], query
+
+
+def test_a_date_filter_sorts_by_the_index_that_finds_its_rows(operator):
+    add_finished_runs(2)
+    first, second = WorkflowRun.objects.order_by("pk")
+    WorkflowRun.objects.filter(pk=second.pk).update(created_at=F("created_at") - timedelta(hours=1))
+    assert listed(operator.get(RUNS, {"date": "day"})) == [first.pk, second.pk]
 
 
 def test_a_whole_id_is_found_however_old_and_a_part_only_among_the_newest(operator, monkeypatch):

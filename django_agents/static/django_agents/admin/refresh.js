@@ -41,19 +41,20 @@
     // An id keeps one button from turning into another under the pointer or the focus.
     const keyOf = (node) => `${node.nodeName}#${node.id ?? ""}`;
 
+    // A node that is kept is never moved, since moving takes its focus away.
     function morphChildren(old, fresh) {
-        const spare = [...old.childNodes];
-        const wanted = [...fresh.childNodes].map((child) => {
-            const index = spare.findIndex((node) => keyOf(node) === keyOf(child));
-            if (index < 0) return child;
-            const [kept] = spare.splice(index, 1);
-            morph(kept, child);
-            return kept;
-        });
-        spare.forEach((node) => node.remove());
-        wanted.forEach((node, index) => {
-            if (old.childNodes[index] !== node) old.insertBefore(node, old.childNodes[index] ?? null);
-        });
+        const unmatched = [...old.childNodes];
+        for (const child of [...fresh.childNodes]) {
+            const index = unmatched.findIndex((node) => keyOf(node) === keyOf(child));
+            // Text is not worth skipping an element for.
+            if (index < 0 || (index > 0 && child.nodeType !== Node.ELEMENT_NODE)) {
+                old.insertBefore(child, unmatched[0] ?? null);
+                continue;
+            }
+            unmatched.splice(0, index).forEach((node) => node.remove());
+            morph(unmatched.shift(), child);
+        }
+        unmatched.forEach((node) => node.remove());
     }
 
     const checkboxesOf = (root) => [...root.querySelectorAll("tr input.action-select")];

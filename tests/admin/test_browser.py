@@ -1,0 +1,250 @@
+"""The approver's path, each control, and the pages that update themselves, in Chromium."""
+
+from decimal import Decimal
+
+import pytest
+
+from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
+from tests.admin.pages import OVERVIEW, ask, fresh, settled, url
+from tests.admin.scenery import pages_of, populate
+from tests.admin.work import AdminLabel, AdminShipping, AdminShop, note
+from tests.support import wait_until
+from tests.testapp.models import Note
+
+PHONE = {"width": 360, "height": 740}
+
+
+class Tab:
+    def __init__(self, page, address):
+        from playwright.sync_api import expect
+
+        self.page, self.address, self.expect = page, address, expect
+
+    def log_in(self, client):
+        cookie = {"name": "sessionid", "value": client.cookies["sessionid"].value}
+        self.page.context.add_cookies([cookie | {"url": self.address}])
+
+    def open(self, path):
+        self.page.goto(self.address + path)
+
+    def press(self, *labels):
+        for label in labels:
+            self.page.locator(".ag-button").get_by_text(label, exact=True).click()
+            self.page.wait_for_load_state()
+
+    def shows(self, text, within="main"):
+        self.expect(self.page.locator(within)).to_contain_text(text)
+
+    def let_it_poll(self):
+        """As when someone comes back to the tab. Returns whether the page asked the server."""
+        return self.page.evaluate("""() => {
+            const real = fetch;
+            let asked = false;
+            window.fetch = (...given) => (asked = true) && real(...given);
+            document.dispatchEvent(new Event("visibilitychange"));
+            window.fetch = real;
+            return asked;
+        }""")
+
+    def comes_to_show(self, text):
+        def is_shown():
+            self.let_it_poll()
+            return text in self.page.locator("main").inner_text()
+
+        wait_until(is_shown)
+
+
+@pytest.fixture
+def tab(django_db_setup, live_server, transactional_db, page, operator):
+    # A server that starts before the test database is set up would share the test's connection.
+    tab = Tab(page, live_server.url)
+    tab.log_in(operator)
+    yield tab
+    page.goto("about:blank")  # It must stop polling before the tables are emptied.
+
+
+def test_an_approver_on_a_phone_goes_from_login_to_an_empty_inbox(tab, agents, manager):
+    manager.set_password("secret")
+    manager.save()
+    users = [manager.pk]
+    first = ask(agents, "Lamp", users=users, timeout="1 hour", initial={"amount": Decimal(50)})
+    second = ask(agents, "Desk", users=users, timeout="1 day")
+    rest = [ask(agents, title, users=users) for title in ("Chair", "Shelf")]
+    page = tab.page
+    page.context.clear_cookies()
+    page.set_viewport_size(PHONE)
+    tab.open("/admin/")
+    page.get_by_label("Username").fill("manager")
+    page.get_by_label("Password").fill("secret")
+    page.get_by_role("button", name="Log in").click()
+    page.get_by_role("link", name="Approvals").click()
+    page.get_by_role("link", name="Lamp").click()
+
+    page.get_by_label("Amount").fill("30")
+    page.get_by_label("Amount").press("Enter")  # Had this decided, there would be no form left.
+    page.get_by_label("Amount").fill("40")
+    tab.press("Approve")
+    tab.shows("Desk", within="#content h1")
+    page.get_by_label("Reason").fill("Out of warranty")
+    tab.press("Reject")
+    tab.shows("Chair", within="#content h1")
+    assert fresh(first).metadata["amount"] == 40
+    assert (fresh(second).status, fresh(second).reason) == ("rejected", "Out of warranty")
+
+    tab.open(url(Approval))
+    for title in ("Chair", "Shelf"):
+        page.get_by_role("checkbox", name=title).check()
+    page.get_by_label("Action:").select_option("approve")
+    page.get_by_role("button", name="Go").click()
+    tab.press("Approve")
+    tab.shows("Nothing is waiting for your decision.")
+    assert [fresh(approval).status for approval in rest] == ["approved", "approved"]
+
+
+def test_each_control_of_a_run(tab, agents):
+    run = settled(agents, AdminShipping.start())
+    tab.open(url(run))
+    tab.press("Pause")
+    tab.shows("Paused", within="#ag-standing")
+    tab.press("Resume", "Send an event…")
+    tab.page.get_by_label("Payload").fill('{"amount": 12}')
+    tab.press("Send an event")
+    tab.shows("Event sent")
+    assert settled(agents, run).result == {"amount": 12}
+
+    tab.page.reload()
+    tab.page.locator("summary", has_text="payment").click()
+    tab.page.get_by_role("link", name="Restart from here").click()
+    tab.press("Restart")
+    tab.shows("Restarted")
+    assert settled(agents, run).status == "waiting"
+    assert Note.objects.about("reserved").count() == 1
+
+    tab.press("Terminate…")
+    tab.page.get_by_label("Undo its steps").check()
+    tab.press("Terminate")
+    tab.shows("Terminated", within="#ag-standing")
+    agents.drain()
+    assert Note.objects.about("released").exists()
+    tab.page.reload()
+    tab.press("Delete…", "Delete")
+    tab.shows("Nothing to show.")
+
+    errored = settled(agents, AdminLabel.start())
+    note("mended")
+    tab.open(url(errored))
+    tab.press("Retry")
+    tab.shows("Retried")
+    assert settled(agents, errored).result == "printed"
+
+    tab.open(OVERVIEW)
+    tab.press("Clean up…")
+    tab.page.get_by_label("Longer ago than").fill("0")
+    agents.advance(1)
+    tab.press("Preview", "Delete these")
+    tab.shows("Deleted workflow runs: 1")
+    assert not WorkflowRun.objects.exists()
+
+
+def test_each_control_of_a_schedule_a_fiber_and_an_agent(tab, agents, manager):
+    scene = populate(agents, manager)
+    note("mended")
+    tab.open(url(scene.cron))
+    tab.press("Run now")
+    tab.shows("Due now")
+    agents.drain()
+    assert Note.objects.about("tidied").exists()
+    tab.press("Pause", "Change the timing…")
+    tab.page.get_by_label("Timing").fill("every 2 hours")
+    tab.press("Change the timing")
+    tab.shows("Paused", within="#ag-standing")
+    tab.press("Resume")
+    tab.shows("Due in 2 hours.")
+    tab.press("Cancel…", "Cancel")
+    tab.shows("Cancelled")
+    tab.open(url(scene.failed))
+    tab.press("Retry")
+    tab.shows("Retried")
+    agents.drain()
+    assert not Schedule.objects.exists()
+
+    tab.open(url(scene.fiber))
+    tab.press("Retry", "Cancel…", "Cancel")
+    tab.shows("Cancelled", within="#ag-standing")
+    tab.press("Delete…", "Delete")
+    tab.shows("Deleted")
+    assert not Fiber.objects.exists()
+
+    tab.open(url(scene.instance))
+    tab.press("Reset the state…", "Reset the state")
+    tab.shows('"refunded": 0')
+    tab.press("Destroy…", "Destroy")
+    tab.shows("Destroyed")
+    assert not AgentInstance.objects.exists()
+    assert not WorkflowRun.objects.of(scene.instance.address).exists()
+
+
+def test_a_fibers_page_follows_a_real_worker(tab, workers, gates):
+    tab.open(url(AdminShop().spawn_fiber("crawl_slowly")))
+    tab.shows("No worker is running")
+    workers.start(modules=["tests.admin.work"])
+    tab.shows("Reading page 1")
+    tab.expect(tab.page.locator("#ag-no-worker")).to_have_count(0)
+    gates.open("page 1")
+    gates.open("page 2")
+    tab.shows("Complete", within="#ag-standing")
+
+
+def test_a_runs_page_updates_around_what_is_unfolded_and_focused(tab, agents):
+    run = settled(agents, AdminShipping.start())
+    tab.open(url(run))
+    step = tab.page.locator("summary", has_text="reserve")
+    step.click()
+    run.deliver_event("paid")
+    agents.drain()
+    tab.comes_to_show("Restart…")
+    tab.expect(tab.page.locator(".ag-step[open]")).to_contain_text('"reserved"')
+    tab.expect(step).to_be_focused()
+
+    tab.page.context.set_offline(True)
+    tab.comes_to_show("This page is out of date")
+    tab.page.context.set_offline(False)
+    run.delete()
+    tab.comes_to_show("This no longer exists")
+
+
+def test_the_inbox_updates_except_while_something_is_selected(tab, agents):
+    page = tab.page
+    tab.open(url(Approval))
+    ask(agents, "Lamp")
+    tab.comes_to_show("Lamp")
+
+    def assert_left_alone():
+        assert not tab.let_it_poll()
+        assert "Desk" not in page.locator("main").inner_text()
+
+    page.locator("#action-toggle").check()
+    tab.shows("1 of 1 selected")
+    ask(agents, "Desk")
+    assert_left_alone()
+    page.locator("#result_list tbody th").select_text()
+    page.locator("#action-toggle").evaluate("box => box.click()")
+    assert_left_alone()
+    page.evaluate("getSelection().removeAllRanges()")
+    tab.comes_to_show("Desk")
+    page.locator("#action-toggle").check()
+    tab.shows("2 of 2 selected")
+
+    page.locator("#action-toggle").uncheck()
+    page.context.clear_cookies()
+    tab.comes_to_show("log in again")
+
+
+def test_no_page_is_wider_than_a_phone_or_loads_anything_from_elsewhere(tab, agents, manager):
+    requested = []
+    tab.page.on("request", lambda request: requested.append(request.url))
+    tab.page.set_viewport_size(PHONE)
+    for path in pages_of(*vars(populate(agents, manager, "x" * 200)).values()):
+        tab.open(path)
+        assert tab.page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+    assert all(address.startswith(tab.address) for address in requested)
