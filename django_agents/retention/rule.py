@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from django.db.models import BooleanField, ExpressionWrapper, Q
 
+from django_agents.database import statements
 from django_agents.database.counting import bounded_count
 from django_agents.engine.writing import write
 from django_agents.models.base import Rows, Table
@@ -91,7 +92,8 @@ class Expiry(Rule):
 
     def erase(self, ids: list[Any]) -> int:
         """Delete these locked rows, and whatever goes with them."""
-        return self.table.filter(pk__in=ids).erase()
+        statements.delete(self.model, ids)
+        return len(ids)
 
     def _take(self, ids: list[Any]) -> int:
         # Locked by primary key alone: on MySQL, a search locks the rows that it merely passes.

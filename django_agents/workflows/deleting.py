@@ -7,6 +7,7 @@ from django.db.models import Q
 
 from django_agents.approvals import record as approvals
 from django_agents.basics.errors import InvalidTransition
+from django_agents.database import statements
 from django_agents.engine.writing import write
 from django_agents.models import Alarm, Approval, RunEvent, RunTag, StepRecord, WorkflowRun
 from django_agents.models.alarm import Signal
@@ -70,4 +71,5 @@ def _erase(ids: Collection[int]) -> int:
     WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
     for model in (StepRecord, RunEvent, RunTag):
         model.objects.filter(run_id__in=ids).erase()
-    return runs.erase()
+    statements.delete(WorkflowRun, ids)  # By key alone, or MySQL may wait for unrelated runs.
+    return len(ids)

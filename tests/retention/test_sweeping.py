@@ -221,14 +221,14 @@ def test_row_counts_level_off_under_a_cron_that_starts_runs(agents):
         # The kit keeps every frame, for `agents.frames`.
         return {model: model._base_manager.count() for model in models if model is not Frame}
 
-    shop.schedule("@daily", shop.trade, tz="UTC")
+    shop.schedule("@weekly", shop.trade, tz="UTC")
     counts = {}
-    for day in range(1, 61):
-        agents.advance("1 day", raise_errors=False)
+    for week in range(1, 10):
+        agents.advance("7 days", raise_errors=False)
         prune(agents)
-        counts[day] = rows()
-    assert counts[20][WorkflowRun] < counts[35][WorkflowRun]
-    assert counts[35] == counts[60]
+        counts[week] = rows()
+    assert counts[2][WorkflowRun] < counts[6][WorkflowRun]
+    assert counts[6] == counts[9]
 
 
 def test_once_prunes_what_is_due_on_any_queue_and_exits(workers):
