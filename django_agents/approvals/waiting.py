@@ -193,7 +193,9 @@ def _escalate(approval: Approval) -> datetime | None:
 
 
 def _announce(approval: Approval, hook: str, occasion: str) -> None:
-    hooks.call_later([hooks.hook_alarm(approval.address, hook, subject_id=approval.pk)])
+    lookup = reports.hook_lookup(approval.run_id or 0)  # Retention keeps the run for the hook.
+    alarm = hooks.hook_alarm(approval.address, hook, subject_id=approval.pk, lookup=lookup)
+    hooks.call_later([alarm])
     emails.send_later(approval, occasion)
 
 

@@ -12,6 +12,7 @@ from django_agents.basics.errors import AgentsError, InvalidTransition
 from django_agents.basics.names import check_name
 from django_agents.basics.options import check_retry
 from django_agents.basics.retry import Retry
+from django_agents.database import statements
 from django_agents.database.clock import clock
 from django_agents.database.routing import alias
 from django_agents.engine import alarms
@@ -128,7 +129,7 @@ def destroy(fibers: Rows[Fiber]) -> None:
         # Finished ones too: a cancelled fiber runs on until its next stash.
         lanes = [fiber.lane for fiber in page.only("pk").order_by("pk").locked()]
         alarms.withdraw(Alarm.objects.filter(lane__in=lanes), Signal.REVOKE)
-        page.erase()
+        statements.delete(Fiber, ids)
 
 
 def _delete_finished(ids: list[int]) -> int:
@@ -136,7 +137,8 @@ def _delete_finished(ids: list[int]) -> int:
     lookups = [status.hook_lookup(pk) for pk in finished.values_list("pk", flat=True)]
     awaited = Alarm.objects.filter(lookup__in=lookups).values_list("subject_id", flat=True)
     unwanted = set(finished.values_list("pk", flat=True)).difference(awaited)
-    return Fiber.objects.filter(pk__in=unwanted).erase()
+    statements.delete(Fiber, unwanted)
+    return len(unwanted)
 
 
 def _holder_of_key(fiber: Fiber) -> Fiber | None:

@@ -46,8 +46,9 @@ def delete_page(ids: Collection[int], *, await_hooks: bool = False) -> int:
     list(page.order_by("pk").locked().values_list("pk"))
     unwanted = set(deletable(page).values_list("pk", flat=True))
     if await_hooks:
-        hooks = Alarm.objects.filter(lookup__in=map(reports.hook_lookup, unwanted))
-        unwanted.difference_update(hooks.values_list("subject_id", flat=True))
+        lookups = {reports.hook_lookup(pk): pk for pk in unwanted}
+        hooks = Alarm.objects.filter(lookup__in=list(lookups))
+        unwanted -= {lookups[lookup or ""] for lookup in hooks.values_list("lookup", flat=True)}
     return _erase(unwanted)
 
 

@@ -84,7 +84,7 @@ def unpause(run: WorkflowRun) -> bool:
     """Take a pause back from the alarms of a locked run. Returns whether a worker still has it."""
     ids = list(_alarms_of([run]).values_list("pk", flat=True))
     held = list(Alarm.objects.filter(pk__in=ids).order_by("pk").locked())
-    Alarm.objects.filter(pk__in=[alarm.pk for alarm in held if alarm.stage == Stage.PAUSED]).erase()
+    statements.delete(Alarm, [alarm.pk for alarm in held if alarm.stage == Stage.PAUSED])
     under_way = [alarm.pk for alarm in held if alarm.signal == Signal.PAUSE]
     alarms.send_signal(under_way, Signal.NONE)
     return bool(under_way)

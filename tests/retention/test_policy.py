@@ -183,6 +183,18 @@ def test_zero_waits_for_the_hooks(agents, settings):
         assert listener.state == {"heard": heard}
 
 
+def test_zero_waits_for_the_hook_of_an_approval_too(agents, settings):
+    settings.DJANGO_AGENTS = {"RETENTION": 0}
+    run = listener.run_workflow(PrunedOrder, "ask")
+    agents._worker.run(agents._worker.claim_next())
+    Alarm.objects.filter(callback="on_approval_requested").update(stage=Stage.PAUSED)
+    run.terminate()
+
+    prune(agents)
+
+    assert exists(run)
+
+
 def test_a_child_stays_while_its_parent_may_ask_for_it(agents):
     waiting, errored = PrunedParent.start(), PrunedParent.start("fail")
     agents.advance(1, raise_errors=False)
