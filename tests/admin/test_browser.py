@@ -95,7 +95,7 @@ def test_an_approver_on_a_phone_goes_from_login_to_an_empty_inbox(tab, agents, m
     for title in ("Chair", "Shelf"):
         page.get_by_role("checkbox", name=title).check()
     page.get_by_label("Action:").select_option("approve")
-    page.get_by_role("button", name="Go").click()
+    page.locator("button[name=index]").click()
     tab.press("Approve")
     tab.shows("Nothing is waiting for your decision.")
     assert [fresh(approval).status for approval in rest] == ["approved", "approved"]
