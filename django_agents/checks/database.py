@@ -28,6 +28,10 @@ def check_database(**_: Any) -> Messages:
         message = "django_agents needs psycopg 3, and Django is using psycopg2."
         hint = 'Run `pip install "psycopg[binary]"`. Django prefers it when both are there.'
         found.append(checks.Error(message, hint, id="django_agents.E102"))
+    if not current.settings_dict["AUTOCOMMIT"]:
+        message = f'AUTOCOMMIT is off for "{current.alias}", so a worker would commit nothing.'
+        hint = "Leave AUTOCOMMIT on. ATOMIC_REQUESTS gives each request a transaction."
+        found.append(checks.Error(message, hint, id="django_agents.E105"))
     return found + _check_isolation(current, _configured_isolation(current))
 
 

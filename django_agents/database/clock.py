@@ -56,7 +56,10 @@ class Clock:
         # Their reading is a little old by now, so it errs late and nothing runs early. Where
         # this machine's clock agrees with it, that one has no such delay.
         agrees = before - RESOLUTION_SECONDS <= theirs <= after
-        self._offset = (after if agrees else theirs) - ticks
+        offset = (after if agrees else theirs) - ticks
+        # A slow answer is no reason to step back, which could swap two calls' order.
+        if not offset < self._offset <= offset + (after - before) + RESOLUTION_SECONDS:
+            self._offset = offset
         self._read_at = ticks
 
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from django.db import Error, transaction
 
@@ -26,11 +26,17 @@ def in_transaction() -> bool:
 
 
 def is_contention(error: BaseException) -> bool:
-    return isinstance(error, Error) and dialect_of(connection()).is_contention(error)
+    return _is_of_our_kind(error) and dialect_of(connection()).is_contention(error)
 
 
 def is_outage(error: BaseException) -> bool:
-    return isinstance(error, Error) and dialect_of(connection()).is_outage(error)
+    return _is_of_our_kind(error) and dialect_of(connection()).is_outage(error)
+
+
+def _is_of_our_kind(error: BaseException) -> TypeGuard[Error]:
+    """A project's other databases may have other drivers, whose codes mean other things."""
+    driver = connection().Database  # type: ignore[attr-defined]
+    return isinstance(error, Error) and isinstance(error.__cause__, driver.Error)
 
 
 def is_passing(error: BaseException) -> bool:

@@ -32,14 +32,12 @@ def commit_batch(writes: Sequence[Write]) -> None:
         for cls in classes:
             cls.lock(by_class[cls])
         held = _fence(writes)
-        allowed = {write for write in held if write.claim.signal != Signal.REVOKE}
+        allowed = {write for write in held if write.signal != Signal.REVOKE}
         for cls in classes:
             if group := [write for write in by_class[cls] if write in allowed]:
                 cls.apply(group)
         alarms.note_progress(write.claim for write in allowed if write.is_progress)
-        release(
-            [(w.claim.alarm, w.claim.signal, w.changes) for w in held if isinstance(w, Outcome)]
-        )
+        release([(w.claim.alarm, w.signal, w.changes) for w in held if isinstance(w, Outcome)])
     for write in allowed:
         write.was_applied = True
 
@@ -55,7 +53,7 @@ def _fence(writes: Sequence[Write]) -> list[Write]:
         if signal is None:
             claim.is_lost = True
         else:
-            claim.signal = signal
+            write.signal = claim.signal = signal
             held.append(write)
     return held
 

@@ -78,7 +78,7 @@ class Chores:
         signals = {(pk, token): signal for pk, token, signal in rows}
         for key, claim in known.items():
             if key in signals:
-                claim.signal = signals[key]
+                claim.hear(signals[key])
             else:
                 claim.is_lost = True
         # These were claimed by a COMMIT whose answer never came.

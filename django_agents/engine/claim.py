@@ -50,9 +50,18 @@ class Claim:
     def stopping(self) -> bool:
         return self.host.stopping or self.is_lost or self.signal >= Signal.CANCEL
 
+    @property
+    def is_void(self) -> bool:
+        return self.is_lost or self.signal == Signal.REVOKE
+
+    def hear(self, signal: int) -> None:
+        """Take note of a signal that may be stale by now. A cancel is never taken back."""
+        if self.signal < Signal.CANCEL or signal > self.signal:
+            self.signal = signal
+
     def check(self) -> None:
         """Refuse to go on with a claim that is known to be lost. Only the database is sure."""
-        if self.is_lost or self.signal == Signal.REVOKE:
+        if self.is_void:
             raise ClaimLost(
                 "This work was ended, timed out or passed to another worker, so it cannot write."
             )
@@ -72,6 +81,7 @@ class Claim:
             write.settled.wait()
         if write.error is not None:
             raise write.error
+        self.is_lost |= not write.was_applied
         self.check()
 
     def flush(self) -> None:
@@ -85,14 +95,14 @@ class Claim:
             self.check()
             self._watch = None if deadline is None else Watch(deadline, on_timeout)
 
-    def time_out(self) -> "Outcome | None":
-        """If the time limit has passed, take the claim from its thread and give the outcome."""
+    def time_out(self) -> "Callable[[], Outcome] | None":
+        """If the time limit has passed, take the claim from its thread, and say what follows."""
         with self._lock:
             watch = self._watch
             if watch is None or self._is_concluded or not watch.deadline.has_passed:
                 return None
             self._is_concluded = self.is_lost = True
-        return watch.on_timeout()
+        return watch.on_timeout
 
     def conclude(self) -> bool:
         """Whether the caller is the first to end this claim, and so the one to give its outcome."""

@@ -3,7 +3,8 @@
 import logging
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
+from typing import Protocol
 
 from django.db import Error
 
@@ -21,24 +22,35 @@ logger = logging.getLogger("django_agents")
 
 # A write that breaks its connection this often, with the database up, is itself the cause.
 MOST_BREAKS = 5
+# A firewall may drop an idle connection in silence, and the next use would hang.
+IDLE_SECONDS = 30
+
+
+class Owner(Protocol):
+    def hear_of_settled(self, writes: Sequence[Write]) -> None: ...
+
+    def hear_of_room(self) -> None: ...
+
+    def try_writing(self) -> None:
+        """Raise unless the database takes writes. A full or read-only one still answers reads."""
 
 
 class CommitService(Service):
-    def __init__(self, name: str, on_settled: Callable[[Sequence[Write]], None]) -> None:
+    def __init__(self, name: str, owner: Owner) -> None:
         super().__init__(name)
-        self._on_settled = on_settled
+        self._owner = owner
         self._lock = threading.Lock()
 
     def settle(self, writes: Sequence[Write]) -> None:
         for write in writes:
             write.settled.set()
-        self._on_settled(writes)
+        self._owner.hear_of_settled(writes)
 
     def await_database(self, error: Exception) -> None:
         while not self.is_dismissed:
             self.back_off(error)
             try:
-                dialect_of(connection()).epoch()
+                self._owner.try_writing()
             except Error as still:
                 error = still
             else:
@@ -46,13 +58,10 @@ class CommitService(Service):
 
 
 class Committer(CommitService):
-    def __init__(
-        self, on_settled: Callable[[Sequence[Write]], None], on_room: Callable[[], None]
-    ) -> None:
-        super().__init__("committer", on_settled)
+    def __init__(self, owner: Owner) -> None:
+        super().__init__("committer", owner)
         self.outcomes_in_hand = 0
-        self._on_room = on_room
-        self.stragglers = Stragglers(on_settled)
+        self.stragglers = Stragglers(owner)
         self._waiting: dict[Hashable, Write] = {}
 
     def submit(self, write: Write) -> None:
@@ -65,7 +74,8 @@ class Committer(CommitService):
         self.nudge()
 
     def serve(self) -> None:
-        self.rest(None)
+        if not self.rest(IDLE_SECONDS):
+            self.connections.close()
         with self._lock:
             waiting, self._waiting = list(self._waiting.values()), {}
         for chunk in alarms.chunks(waiting):
@@ -75,7 +85,7 @@ class Committer(CommitService):
             if count := sum(isinstance(write, Outcome) for write in chunk):
                 with self._lock:
                     self.outcomes_in_hand -= count
-                self._on_room()
+                self._owner.hear_of_room()
             if is_committed:
                 self.settle(batch)
         self.connections.tidy()
@@ -103,10 +113,8 @@ class Committer(CommitService):
 class Stragglers(CommitService):
     """Retries a failed batch write by write, so that one locked row holds up only its own work."""
 
-    IDLE_SECONDS = 5
-
-    def __init__(self, on_settled: Callable[[Sequence[Write]], None]) -> None:
-        super().__init__("stragglers", on_settled)
+    def __init__(self, owner: Owner) -> None:
+        super().__init__("stragglers", owner)
         self._queues: dict[Claim, deque[Write]] = {}
         self._breaks: Counter[Write] = Counter()
         self._replacements: set[Write] = set()
@@ -129,7 +137,7 @@ class Stragglers(CommitService):
         return [write for write in writes if write.claim not in behind]
 
     def serve(self) -> None:
-        if not self._queues and not self.rest(self.IDLE_SECONDS):
+        if not self._queues and not self.rest(IDLE_SECONDS):
             self.connections.close()
         for claim, queue in self._queues.copy().items():
             write = queue[0]

@@ -11,7 +11,7 @@ from django_agents.conf import conf
 from django_agents.database.clock import clock
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.database.transactions import is_contention
+from django_agents.database.transactions import is_contention, is_passing
 from django_agents.engine import waking
 from django_agents.engine.chores import Chores
 from django_agents.engine.line import Line, Room
@@ -36,6 +36,7 @@ class Dispatcher(Service):
         self._wants_short = self._wants_long_lived = False
         self._next_due: datetime | None = None
         self._poll_at = 0.0
+        self._worked_at = time.monotonic()
         dialect = dialect_of(connection())
         interval = conf.poll_interval
         self._poll_seconds = dialect.poll_seconds if interval is None else interval.total_seconds()
@@ -54,9 +55,14 @@ class Dispatcher(Service):
             pause = self._round()
         except Error as error:
             self._has_news = True
+            if is_passing(error):
+                self._worked_at = time.monotonic()
+            elif time.monotonic() - self._worked_at > self.worker.heartbeat.timeout.total_seconds():
+                raise  # A missing table or grant, say. Better to exit than to look healthy.
             if not is_contention(error):
                 self.back_off(error)
             return
+        self._worked_at = time.monotonic()
         self.recovered()
         self.connections.tidy()
         if pause > 0:
@@ -85,7 +91,7 @@ class Dispatcher(Service):
             has_moved |= self._promote()
         if has_moved:
             return 0
-        if self._once and was_idle and not worker.held and not self.chores.awaits_rescue:
+        if self._once and was_idle and not self.chores.awaits_rescue and self.line.is_empty():
             worker.stop()
         until_due = self._until_due()
         until_poll = self._poll_at - time.monotonic()

@@ -2,11 +2,15 @@
 
 import logging
 from abc import ABC, abstractmethod
+from datetime import timedelta
+from typing import Any
 
-from django_agents.basics.errors import ClaimLost, UnknownWork, WorkerCrashedError
+from django_agents.basics.errors import AgentsError, ClaimLost, UnknownWork, WorkerCrashedError
 from django_agents.basics.failures import Failure
 from django_agents.basics.names import printable
+from django_agents.database.clock import clock
 from django_agents.database.transactions import is_outage, is_passing
+from django_agents.engine import alarms
 from django_agents.engine.claim import Claim
 from django_agents.engine.writes import HandBack, Outcome, PutOff
 from django_agents.models.alarm import Alarm, Signal
@@ -18,6 +22,7 @@ SHARED_LOSSES = 2
 CRASHES_APART = 3
 # Past this, a broken connection is taken to be the work's own doing.
 FREE_OUTAGES = 5
+OUTAGE_DELAY = timedelta(milliseconds=100)
 
 
 class Handler(ABC):
@@ -32,7 +37,7 @@ class Handler(ABC):
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
         """Fail the work without running it."""
 
-    def hand_back(self, claim: Claim, **changes: int) -> Outcome:
+    def hand_back(self, claim: Claim, **changes: Any) -> Outcome:
         """Return work that has begun."""
         return HandBack(claim, **changes)
 
@@ -80,7 +85,9 @@ def execute(claim: Claim) -> Outcome:
             cause = f"It crashed {CRASHES_APART} times: the process died while running only this."
             return handler.give_up(claim, WorkerCrashedError(cause))
         return handler.execute(claim)
-    except ClaimLost:
+    except ClaimLost as error:
+        if not claim.is_void:
+            return after_error(claim, AgentsError(f"It was told of another's lost claim: {error}"))
         logger.info("%s stopped: it no longer has its claim", describe(alarm))
         return HandBack(claim)
     except Exception as error:
@@ -96,7 +103,9 @@ def after_error(claim: Claim, error: Exception) -> Outcome:
     cause = Failure.of(error).text
     if is_passing(error) and alarm.outages < FREE_OUTAGES:
         logger.warning("%s will start again after %s", describe(alarm), printable(cause))
-        return handler.hand_back(claim, outages=alarm.outages + 1)
+        # At once the first time, so that it keeps its place.
+        again = alarms.due(clock.now() + OUTAGE_DELAY * 2**alarm.outages) if alarm.outages else {}
+        return handler.hand_back(claim, outages=alarm.outages + 1, **again)
     if not is_passing(error):
         try:
             return handler.give_up(claim, error)
@@ -109,4 +118,6 @@ def is_blameless(claim: Claim, error: BaseException) -> bool:
     """Whether an exception from users' code should pass on, and not cost them an attempt."""
     if isinstance(error, KeyboardInterrupt):
         return not claim.host.has_threads  # Someone pressed Ctrl-C in a test run.
-    return isinstance(error, ClaimLost) or (is_outage(error) and claim.alarm.outages < FREE_OUTAGES)
+    if isinstance(error, ClaimLost):
+        return claim.is_void  # Or it is about other work, and an error like any other.
+    return is_outage(error) and claim.alarm.outages < FREE_OUTAGES

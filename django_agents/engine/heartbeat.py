@@ -75,6 +75,10 @@ class Heartbeat(Service):
             self._trusted_from = time.monotonic() + probation
         self._beat_at = ticks
 
+    def try_writing(self) -> None:
+        with engine_transaction():
+            Worker.objects.filter(pk=self.row.pk).update(beat_at=clock.now())
+
 
 def mark_stopped(worker_id: int) -> None:
     """Record that a process has ended for certain."""

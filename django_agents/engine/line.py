@@ -10,7 +10,8 @@ from django_agents.database import statements
 from django_agents.database.clock import clock
 from django_agents.database.transactions import engine_transaction
 from django_agents.engine import queries
-from django_agents.engine.admission import admit
+from django_agents.engine.admission import STAND_BACK, admit
+from django_agents.engine.lanes import TURN
 from django_agents.models.alarm import Alarm, Stage
 
 PROMOTE_AT_ONCE = 500
@@ -55,6 +56,11 @@ class Line:
         if self.queues:
             return bool(queries.any_in_queues(self.queues, limit=1))
         return bool(queries.any_in_line(limit=1))
+
+    def is_empty(self) -> bool:
+        """Whether nothing is due, not even in a lane that is standing back for a moment."""
+        soon = Alarm.objects.filter(stage=Stage.SLEEPING, due_at__lte=clock.now() + STAND_BACK)
+        return not soon.filter(type=TURN).exists() and not self.has_work()
 
     def claim(self, worker_id: int, room: Room) -> Haul:
         with engine_transaction():

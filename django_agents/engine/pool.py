@@ -1,5 +1,6 @@
 """The threads that run users' code."""
 
+import logging
 import threading
 import time
 from collections import deque
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterable
 from django_agents.engine.claim import Claim
 from django_agents.engine.pace import Pace
 from django_agents.engine.service import Service
+
+logger = logging.getLogger("django_agents")
 
 Chain = deque[Claim]
 
@@ -51,9 +54,9 @@ class Pool:
             self._waiting.extend(chains)
             self._staff()
 
-    def return_stale(self, older_than: float = STALE_SECONDS) -> None:
+    def return_stale(self, *, everything: bool = False) -> None:
         """Hand back what has waited too long, in the queue or behind a slow member of its chain."""
-        limit = time.monotonic() - older_than
+        limit = time.monotonic() - (0 if everything else STALE_SECONDS)
         stale: list[Claim] = []
         with self._lock:
             for chain in (*self._waiting, *(runner.chain for runner in self.runners)):
@@ -65,9 +68,11 @@ class Pool:
             self.pace.forget()
             self._hand_back(stale)
 
-    def abandon(self, runner: "Runner") -> None:
-        """Replace a thread that is stuck. Python cannot kill it."""
+    def abandon(self, runner: "Runner", unless_past: Claim | None = None) -> bool:
+        """Replace a thread that is stuck, unless it has just moved on. Python cannot kill it."""
         with self._lock:
+            if unless_past is not None and runner.claim is not unless_past:
+                return False
             runner.dismiss()
             self.runners.remove(runner)
             if runner in self._idle:
@@ -78,10 +83,12 @@ class Pool:
             self._staff()
         self._hand_back(rest)
         self._on_room()
+        return True
 
     def next_claim(self, runner: "Runner") -> Claim | None:
         """The next claim for `runner`, or None, in which case it counts as idle."""
         with self._lock:
+            runner.claim = None
             if runner.is_dismissed:
                 return None
             if runner is self._waking:
@@ -93,7 +100,8 @@ class Pool:
                 self._staff()
             runner.is_idle = not runner.chain
             if runner.chain:
-                return runner.chain.popleft()
+                runner.claim = runner.chain.popleft()
+                return runner.claim
             self._idle.append(runner)
         self._on_room()
         return None
@@ -106,9 +114,17 @@ class Pool:
             self._waking = self._idle.pop()  # The last to work, so that spare connections close.
             self._waking.nudge()
         elif len(self.runners) < self.size:
-            self._waking = runner = Runner(self)
-            runner.start()
-            self.runners.append(runner)
+            runner = Runner(self)
+            try:
+                runner.start()
+            except RuntimeError as error:
+                if not self.runners:
+                    raise
+                self.size = len(self.runners)
+                logger.error("Going on with %d %s threads: %s", self.size, self.name, error)
+            else:
+                self._waking = runner
+                self.runners.append(runner)
 
 
 class Runner(Service):
@@ -120,12 +136,16 @@ class Runner(Service):
         self.is_idle = False
 
     def serve(self) -> None:
-        self.claim = self.pool.next_claim(self)
-        if self.claim is None:
+        claim = self.pool.next_claim(self)
+        if claim is None:
             if not self.rest(IDLE_SECONDS):
                 self.connections.close()
             return
         started = time.monotonic()
-        self.pool.run(self.claim)
-        self.pool.pace.note(started, time.monotonic())
+        self.pool.run(claim)
+        finished = time.monotonic()
+        self.pool.pace.note(started, finished)
+        if finished - started > STALE_SECONDS:
+            # The supervisor may not have had its turn: the whole process may have been frozen.
+            self.pool.return_stale()
         self.connections.tidy()

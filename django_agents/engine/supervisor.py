@@ -16,7 +16,7 @@ from django.db import Error, connections
 from django_agents.engine import waking
 from django_agents.engine.apart import Handover
 from django_agents.engine.claim import Claim
-from django_agents.engine.handlers import describe, handlers
+from django_agents.engine.handlers import after_error, describe, handlers
 from django_agents.engine.heartbeat import mark_stopped
 from django_agents.engine.pool import Pool, Runner
 from django_agents.engine.stuck import abandon, stuck_count
@@ -82,10 +82,13 @@ class Supervisor:
             pool.abandon(runner)
             if claim is not None:
                 self.worker.conclude(HandBack(claim, losses=claim.alarm.losses + 1))
-        elif claim is not None and (outcome := claim.time_out()) is not None:
-            pool.abandon(runner)
-            if runner.claim is claim:  # Or it finished at this very moment.
+        elif claim is not None and (on_timeout := claim.time_out()) is not None:
+            if pool.abandon(runner, unless_past=claim):
                 abandon(runner, runner.connections)
+            try:
+                outcome = on_timeout()
+            except Exception as error:
+                outcome = after_error(claim, error)
             self.worker.submit(outcome)
 
     def _leave(self, exit: Exit, because: str) -> None:
@@ -104,7 +107,7 @@ class Supervisor:
         flush_by = time.monotonic() + FLUSH_SECONDS
         worker.dispatcher.dismiss()
         for pool in worker.pools:
-            pool.return_stale(older_than=0)
+            pool.return_stale(everything=True)
             for runner in pool.runners.copy():
                 runner.dismiss()
                 if (claim := runner.claim) is not None:

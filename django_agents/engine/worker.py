@@ -52,7 +52,7 @@ class Worker:
 
         self.heartbeat = Heartbeat(self.id, threads, queues, self.runs_apart)
         self.dispatcher = Dispatcher(self, Line(queues), once=once)
-        self.committer = Committer(self._on_settled, on_room=self.dispatcher.hear_of_room)
+        self.committer = Committer(self)
         # Long-lived work has threads of its own, so it can never crowd out the rest.
         self.short_pool = self._pool("runner", threads)
         self.long_pool = self._pool("fiber", threads)
@@ -130,7 +130,22 @@ class Worker:
         signalled = set(alarm_ids)
         for (alarm_id, _), claim in self.held.copy().items():
             if alarm_id in signalled:
-                claim.signal = signal
+                claim.hear(signal)
+
+    def hear_of_settled(self, writes: Sequence[Write]) -> None:
+        outcomes = [write for write in writes if isinstance(write, Outcome)]
+        for outcome in outcomes:
+            if outcome.was_applied:
+                outcome.log()
+            self.held.pop((outcome.claim.alarm.pk, outcome.claim.alarm.token), None)
+        if outcomes and not self.held:
+            self.dispatcher.hear_of_room()
+
+    def hear_of_room(self) -> None:
+        self.dispatcher.hear_of_room()
+
+    def try_writing(self) -> None:
+        self.heartbeat.try_writing()
 
     def _pool(self, name: str, size: int) -> Pool:
         return Pool(
@@ -154,12 +169,3 @@ class Worker:
             self.dispatcher.nudge()
         else:
             self.conclude(handlers.execute(claim))
-
-    def _on_settled(self, writes: Sequence[Write]) -> None:
-        outcomes = [write for write in writes if isinstance(write, Outcome)]
-        for outcome in outcomes:
-            if outcome.was_applied:
-                outcome.log()
-            self.held.pop((outcome.claim.alarm.pk, outcome.claim.alarm.token), None)
-        if outcomes and not self.held:
-            self.dispatcher.hear_of_room()

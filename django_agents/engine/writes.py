@@ -11,7 +11,7 @@ from django_agents.database.clock import clock
 from django_agents.engine import alarms
 from django_agents.engine.claim import Claim
 from django_agents.engine.latch import Latch
-from django_agents.models.alarm import Stage
+from django_agents.models.alarm import Signal, Stage
 
 logger = logging.getLogger("django_agents")
 
@@ -26,6 +26,8 @@ class Write:
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.settled = Latch()
+        # The alarm's signal as read under its lock. The claim's own copy is only hearsay.
+        self.signal: int = Signal.NONE
         self.was_applied = False
         self.error: Exception | None = None
 

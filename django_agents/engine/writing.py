@@ -14,6 +14,7 @@ from django_agents.database.transactions import in_transaction, with_patience, w
 from django_agents.engine import queries
 from django_agents.engine.claim import Claim
 from django_agents.engine.context import Execution, active
+from django_agents.models.alarm import Signal
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Fence:
         claim = execution.claim
         rows = queries.lock_claims([claim.alarm.pk])
         signals = [signal for _, token, signal in rows if token == claim.alarm.token]
-        if signals:
+        if signals and signals[0] != Signal.REVOKE:
             claim.signal = signals[0]
         else:
             claim.is_lost = True

@@ -60,14 +60,14 @@ class FiberOutcome(Outcome):
     def apply(cls, writes: Sequence[Self]) -> None:
         for outcome in writes:
             fiber = outcome.fiber
-            if outcome.claim.signal == Signal.CANCEL:  # Cancelled stays cancelled.
+            if outcome.signal == Signal.CANCEL:  # Cancelled stays cancelled.
                 outcome.failure = None
             elif fiber is not None and outcome.new_status in status.MOVES[fiber.status]:
                 status.move(fiber, outcome.new_status, **outcome.columns)
 
     def log(self) -> None:
         subject = _describe(self.claim.alarm)
-        if self.claim.signal == Signal.CANCEL:
+        if self.signal == Signal.CANCEL:
             logger.info("%s stopped, as it is cancelled", subject)
         elif self.setback is not None:
             self.setback.log(subject)
@@ -109,7 +109,7 @@ class FiberHandler(Handler):
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
         return _failed(claim, Setback.of(error, claim.alarm.failures + 1, None))
 
-    def hand_back(self, claim: Claim, **changes: int) -> Outcome:
+    def hand_back(self, claim: Claim, **changes: Any) -> Outcome:
         note = "stopped, and will go on from its last stash"
         return FiberOutcome(claim, "queued", changes={"stage": Stage.READY, **changes}, note=note)
 

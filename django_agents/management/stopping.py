@@ -36,7 +36,7 @@ class Stopper:
 
     def hear_signal(self) -> None:
         # A child may hear of one signal twice, so only its parent can cut the grace short.
-        if self.was_signalled and not self.is_child:
+        if self.was_signalled and not self.is_child and not self.worker.runs_apart:
             self.worker.stop()
         self.was_signalled = True
         self._stop_gently()

@@ -64,7 +64,7 @@ class CallbackOutcome(Outcome):
         )
 
     def log(self) -> None:
-        if self.setback is not None and self.failure is None and self.claim.signal == Signal.CANCEL:
+        if self.setback is not None and self.failure is None and self.signal == Signal.CANCEL:
             cause = printable(self.setback.failure.text)
             logger.warning("%s failed, and is cancelled: %s", describe(self.claim.alarm), cause)
         elif self.setback is not None:

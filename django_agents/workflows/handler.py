@@ -56,7 +56,7 @@ class RunHandler(Handler):
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
         return outcomes.errored(claim, error)
 
-    def hand_back(self, claim: Claim, **changes: int) -> Outcome:
+    def hand_back(self, claim: Claim, **changes: Any) -> Outcome:
         return outcomes.handed_back(claim, **changes)
 
     def describe(self, alarm: Alarm) -> str:

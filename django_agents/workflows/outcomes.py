@@ -46,7 +46,7 @@ class RunWrite(Write):
     def current(cls, writes: Sequence[Self]) -> list[tuple[Self, WorkflowRun]]:
         """Drop the writes of runs that were paused, ended or deleted under them."""
         for write in writes:
-            if write.run and (write.claim.signal != Signal.NONE or not _may_go_on(write.run)):
+            if write.run and (write.signal != Signal.NONE or not _may_go_on(write.run)):
                 write.run = None
         return [(write, write.run) for write in writes if write.run is not None]
 
@@ -126,7 +126,7 @@ def parked(claim: Claim, waiting_for: str, wakes_at: datetime | None) -> Outcome
     return Suspended(claim, _ringing(wakes_at), columns)
 
 
-def handed_back(claim: Claim, **changes: int) -> Outcome:
+def handed_back(claim: Claim, **changes: Any) -> Outcome:
     return Suspended(claim, {"stage": Stage.READY, **changes}, {"status": "queued"})
 
 

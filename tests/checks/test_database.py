@@ -118,3 +118,8 @@ def test_a_router_must_keep_the_tables_together(settings, router, words):
 def test_a_router_may_send_reads_anywhere(settings):
     settings.DATABASE_ROUTERS = [Replicated()]
     assert from_settings() == {}
+
+
+def test_a_database_without_autocommit_is_refused(monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "AUTOCOMMIT", False)
+    assert list(from_settings()) == ["E105"]

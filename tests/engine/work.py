@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
 from django_agents import Agent, ClaimLost, Retry, Workflow, current
 from tests.support.gates import stop_at_gate
@@ -90,3 +90,13 @@ class EngineElsewhere(EngineAgent):
 
 class EngineIdle(Workflow):
     pass
+
+
+class EngineConfused(EngineAgent):
+    def pass_on_anothers_loss(self):
+        Note.objects.write("confused")
+        raise ClaimLost("Kept from other work.")
+
+    def use_another_database(self):
+        Note.objects.write("confused")
+        raise OperationalError("no such table") from LookupError("another driver's error")
