@@ -38,6 +38,22 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_report_to_serializable():
+    """Tests handle lone surrogates. One in a log or a traceback would bring xdist down."""
+    return escape_surrogates((yield))
+
+
+def escape_surrogates(value):
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {key: escape_surrogates(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(escape_surrogates, value))
+    return value
+
+
 @pytest.fixture(scope="session")
 def django_db_setup(django_db_setup, django_db_blocker):
     """Let the test database be dropped whole, even if a thread has left a connection open."""

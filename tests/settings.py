@@ -18,6 +18,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
+import django
 from django.core.exceptions import ImproperlyConfigured
 
 
@@ -103,8 +104,13 @@ ROOT_URLCONF = "tests.urls"
 STATIC_URL = "/static/"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-EMAIL_BACKEND = "django.core.mail.backends.locmem.EmailBackend"
 USE_TZ = True
 TIME_ZONE = "Europe/Berlin"
+
+_mail_backend = "django.core.mail.backends.locmem.EmailBackend"
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": _mail_backend}}
+else:
+    EMAIL_BACKEND = _mail_backend
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))
