@@ -65,6 +65,9 @@ class Dialect:
         """A SELECT of rows given as one JSON parameter, where that is quicker than many."""
         return None
 
+    def expect_many_rows(self, cursor: Any) -> None:
+        """Called before a query whose rows are worth some preparation."""
+
     def open_unmanaged(self) -> Any:
         """A driver connection that neither Django nor its pool knows about."""
         driver = self.connection.Database  # type: ignore[attr-defined]
@@ -157,6 +160,12 @@ class PostgreSQL(Dialect):
 
     def rows_from_json(self, table: str, columns: str) -> str | None:
         return f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
+
+    def expect_many_rows(self, cursor: Any) -> None:
+        # Django's loader of timestamps is in Python. The driver's own gives the same, in C.
+        defaults = self.connection.Database.adapters  # type: ignore[attr-defined]
+        oid = defaults.types["timestamptz"].oid
+        cursor.adapters.register_loader(oid, defaults.get_loader(oid, 0))
 
     def notify(self, *channels: str) -> None:
         self._execute("; ".join(f"NOTIFY {channel}" for channel in channels))

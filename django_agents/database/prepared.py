@@ -10,17 +10,19 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Expression, Field, Model, QuerySet
+from django.db.models import DateTimeField, Expression, Field, Model, QuerySet
 from django.db.models.base import ModelState
 from django.db.models.query import FlatValuesListIterable, ModelIterable
 
 from django_agents.database import exact_text
+from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 
 Row = TypeVar("Row")
 
 # Django writes a limit into the SQL as a number. This one marks the place.
 LIMIT_MARK = 1_987_654_321
+FEW_ROWS = 16
 
 
 class Argument(Expression):
@@ -71,6 +73,7 @@ class Compiled:
             for index, (converters, column) in compiler.get_converters(selected).items()
             for convert in converters
         ]
+        self._has_times = any(isinstance(c.output_field, DateTimeField) for c in selected)
         self._model: type[Model] = queryset.model
         self._shape = queryset._iterable_class
         self._names = [column.target.attname for column in selected if hasattr(column, "target")]
@@ -83,6 +86,8 @@ class Compiled:
         if len(selects) > 1:
             selects = [f"SELECT * FROM ({select}) AS part" for select in selects]
         with current.cursor() as cursor:
+            if self._has_times and (limit is None or limit > FEW_ROWS):
+                dialect_of(current).expect_many_rows(cursor)
             cursor.execute(" UNION ALL ".join(selects), params)
             rows = cursor.fetchall()
         if self._converters:

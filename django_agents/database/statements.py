@@ -22,7 +22,7 @@ class Table:
     def __init__(self, model: type[Model], current: BaseDatabaseWrapper) -> None:
         meta, quote = (model._meta.concrete_model or model)._meta, current.ops.quote_name
         self.name = quote(meta.db_table)
-        self.pk = quote(meta.pk.column)
+        self.pk = quote(meta.pk.column or "")
         self.fields: dict[str, Field[Any, Any]] = {}
         for field in meta.concrete_fields:
             self.fields[field.name] = self.fields[field.attname] = field

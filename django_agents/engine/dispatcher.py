@@ -85,7 +85,7 @@ class Dispatcher(Service):
             self._poll_at = time.monotonic() + pause
         if had_news or (polls and self.line.has_work()):
             self._wants_short = self._wants_long_lived = True
-        has_moved = self._promote() | self._claim()
+        has_moved = self._promote() | self._claim(had_news)
         if had_news or polls:  # After the claim, which someone is waiting for.
             self._next_due = self.line.next_due()
             has_moved |= self._promote()
@@ -111,10 +111,10 @@ class Dispatcher(Service):
         self._wants_short = self._wants_long_lived = True
         return promoted > 0
 
-    def _claim(self) -> bool:
+    def _claim(self, had_news: bool) -> bool:
         if not self._wants_short and not self._wants_long_lived:
             return False
-        free = self.worker.room()
+        free = self.worker.room(for_news=had_news)
         room = Room(
             max(free.short, 0) if self._wants_short else 0,
             max(free.long_lived, 0) if self._wants_long_lived else 0,

@@ -87,8 +87,8 @@ class Line:
         if most <= 0:
             return []
         if not self.queues:
-            return queries.front(long_lived, limit=most)
-        fronts = [queries.front_of_queue(long_lived, queue, limit=most) for queue in self.queues]
+            return queries.front([long_lived], limit=most)
+        fronts = [queries.front_of_queue([long_lived], queue, limit=most) for queue in self.queues]
         return sorted(chain_of(*fronts), key=lambda alarm: alarm.place)[:most]
 
 

@@ -17,14 +17,14 @@ Tuples = QuerySet[Alarm, Any]
 
 
 @Prepared
-def front(long_lived: bool) -> QuerySet[Alarm]:
-    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=long_lived)
+def front(kinds: list[bool]) -> QuerySet[Alarm]:
+    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=kinds)
     return ready.order_by(*LINE_ORDER).locked(skip=True)
 
 
 @Prepared
-def front_of_queue(long_lived: bool, queue: str) -> QuerySet[Alarm]:
-    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=long_lived, queue=queue)
+def front_of_queue(kinds: list[bool], queue: str) -> QuerySet[Alarm]:
+    ready = Alarm.objects.filter(stage=Stage.READY, long_lived__in=kinds, queue=queue)
     return ready.order_by(*LINE_ORDER).locked(skip=True)
 
 

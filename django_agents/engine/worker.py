@@ -27,6 +27,7 @@ logger = logging.getLogger("django_agents")
 
 DEFAULT_THREADS = 8
 DEFAULT_GRACE_SECONDS = 25.0
+TINY_WORK_CHAIN = 10
 
 
 class Worker:
@@ -82,12 +83,14 @@ class Worker:
                 "Worker %s started: %d threads, %s, on %s", row, row.threads, queues, vendor
             )
 
-    def room(self) -> Room:
+    def room(self, *, for_news: bool) -> Room:
         ahead, chain_length = self.short_pool.pace.allowance()
         # An outcome holds its lane until it is committed. A large claim before that would find
         # the worker in its own way.
         concluding = self.committer.outcomes_in_hand
         short = self.short_pool.room(0 if concluding else ahead) - concluding
+        if concluding and chain_length > TINY_WORK_CHAIN and not for_news:
+            short = 0  # Such work gains from large batches, and nothing from busy threads.
         return Room(short, self.long_pool.room(), chain_length)
 
     def take(self, chains: Sequence[Sequence[Alarm]]) -> None:

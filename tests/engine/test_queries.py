@@ -12,8 +12,8 @@ from django_agents.engine import alarms, queries
 from django_agents.models.alarm import Alarm, Stage
 
 USES = {
-    "agents_alarm_line": lambda: queries.front(False, limit=10),
-    "agents_alarm_line_of_queue": lambda: queries.front_of_queue(False, "q1", limit=10),
+    "agents_alarm_line": lambda: queries.front([False], limit=10),
+    "agents_alarm_line_of_queue": lambda: queries.front_of_queue([False], "q1", limit=10),
     "agents_alarm_next_due": lambda: queries.next_due(limit=1),
     "agents_alarm_lane": lambda: queries.backlog(7, limit=10),
 }
