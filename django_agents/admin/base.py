@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
 from django.contrib.admin.views.main import PAGE_VAR
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q, QuerySet
@@ -173,6 +174,7 @@ class PageAdmin(ModelAdmin):
     ) -> HttpResponse:
         if not self.has_view_or_change_permission(request):
             raise PermissionDenied
+        object_id = unquote(object_id)
         if (row := self.get_object(request, object_id)) is None:
             return self.gone(request)
         if not self.has_view_or_change_permission(request, row):

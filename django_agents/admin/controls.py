@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.utils import unquote
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import QuerySet
 from django.forms import Form
@@ -67,6 +68,7 @@ class ControlViews:
     def for_row(self, request: HttpRequest, object_id: str) -> HttpResponse:
         pages, control = self.pages, self.control
         self._check_permission(request)
+        object_id = unquote(object_id)
         if (row := pages.get_object(request, object_id)) is None:
             return pages.gone(request)
         self._check_permission(request, row)

@@ -1,5 +1,6 @@
-from django_agents.admin.links import token_of
-from django_agents.models import AgentInstance, Fiber
+import re
+
+from django_agents.models import AgentInstance, Fiber, WorkflowRun
 from tests.admin.pages import settled, url, words
 from tests.admin.scenery import populate
 from tests.admin.work import AdminEcho, AdminShop
@@ -15,12 +16,14 @@ def test_an_agents_page_has_its_state_and_only_its_own_work(agents, operator, ma
 
 
 def test_an_agent_that_has_no_row_has_a_page_all_the_same(agents, operator):
-    run = AdminShop("a/b").run_workflow(AdminEcho)
+    run = AdminShop("a/b???").run_workflow(AdminEcho)
     AgentInstance.objects.all().delete()
-    page = f"{url(AgentInstance)}{token_of(run.address)}/change/"
-    assert page in operator.get(url(run)).text
+    [page] = re.findall(r'href="([^"]*agentinstance/[^"]+)"', operator.get(url(run)).text)
     assert 'Initial state { "refunded": 0 }' in words(operator.get(page))
     assert url(run) in operator.get(page).text
+    [(_, destroy)] = operator.get(page).context["buttons"]
+    operator.post(destroy)
+    assert not WorkflowRun.objects.exists()
 
 
 def test_a_reset_that_the_agent_refuses_is_reported(agents, operator, monkeypatch):

@@ -3,59 +3,26 @@
 from decimal import Decimal
 
 import pytest
+from django.db import connections
 
 from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
 from tests.admin.pages import OVERVIEW, ask, fresh, settled, url
 from tests.admin.scenery import pages_of, populate
+from tests.admin.tab import Tab
 from tests.admin.work import AdminLabel, AdminShipping, AdminShop, note
-from tests.support import wait_until
 from tests.testapp.models import Note
 
 PHONE = {"width": 360, "height": 740}
 
 
-class Tab:
-    def __init__(self, page, address):
-        from playwright.sync_api import expect
-
-        self.page, self.address, self.expect = page, address, expect
-
-    def log_in(self, client):
-        cookie = {"name": "sessionid", "value": client.cookies["sessionid"].value}
-        self.page.context.add_cookies([cookie | {"url": self.address}])
-
-    def open(self, path):
-        self.page.goto(self.address + path)
-
-    def press(self, *labels):
-        for label in labels:
-            self.page.locator(".ag-button").get_by_text(label, exact=True).click()
-            self.page.wait_for_load_state()
-
-    def shows(self, text, within="main"):
-        self.expect(self.page.locator(within)).to_contain_text(text)
-
-    def let_it_poll(self):
-        """As when someone comes back to the tab. Returns whether the page asked the server."""
-        return self.page.evaluate("""() => {
-            const real = fetch;
-            let asked = false;
-            window.fetch = (...given) => (asked = true) && real(...given);
-            document.dispatchEvent(new Event("visibilitychange"));
-            window.fetch = real;
-            return asked;
-        }""")
-
-    def comes_to_show(self, text):
-        def is_shown():
-            self.let_it_poll()
-            return text in self.page.locator("main").inner_text()
-
-        wait_until(is_shown)
+@pytest.fixture
+def connections_by_thread(monkeypatch):
+    """Under Playwright's event loop, Django would open a connection for each piece of kit work."""
+    monkeypatch.setattr(connections, "_connections", connections._connections._storage)
 
 
 @pytest.fixture
-def tab(django_db_setup, live_server, transactional_db, page, operator):
+def tab(django_db_setup, live_server, transactional_db, connections_by_thread, page, operator):
     # A server that starts before the test database is set up would share the test's connection.
     tab = Tab(page, live_server.url)
     tab.log_in(operator)
