@@ -33,9 +33,9 @@ class Cleanup:
         # Fixed here, so that work which ends after the request is never part of it.
         self._cutoff = clock.now() - self.older_than
 
-    def preview(self) -> dict[str, int]:
-        """What would go, by translated noun. A count stops at `MOST_COUNTED`."""
-        return _by_noun(preview(self.rules(), MOST_COUNTED))
+    def preview(self, most: int = MOST_COUNTED) -> dict[str, int]:
+        """What would go, by translated noun. A count stops at `most`."""
+        return _by_noun(preview(self.rules(), most))
 
     def is_large(self) -> bool:
         return sum(self.preview().values()) > LARGE
