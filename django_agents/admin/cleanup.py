@@ -114,10 +114,10 @@ def _terms(form: TermsForm) -> str:
 
 
 def _preview(form: TermsForm) -> dict[str, Any]:
-    counts = retention.Cleanup(**form.cleaned_data).preview()
+    counts = retention.Cleanup(**form.cleaned_data).preview(lists.MOST_COUNTED + 1)
     return {
         "terms": _terms(form),
-        "counts": [(noun, lists.bounded_in_words(count)) for noun, count in counts.items()],
+        "counts": [(noun, lists.count_in_words(count)) for noun, count in counts.items()],
         "has_work": any(counts.values()),
         "previewed_at": clock.now().isoformat(),
     }

@@ -29,7 +29,7 @@ def count_in_words(count: int, most: int = MOST_COUNTED) -> str:
 
 
 def bounded_in_words(count: int) -> str:
-    """For a count of the health snapshot or of a cleanup, which stops at their own limit."""
+    """For a count of the health snapshot, which stops at a limit of its own."""
     return count_in_words(count + (count >= counting.MOST_COUNTED), counting.MOST_COUNTED)
 
 

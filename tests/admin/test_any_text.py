@@ -67,6 +67,7 @@ def test_a_forms_initial_text_may_be_anything(agents, operator):
     assert_inert(operator.get(url(approval)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["{broken", '{"$": "nonsense"}', "[" * 3000, "7"], ids=len)
 def test_damaged_values_take_no_page_down(agents, operator, manager, damage):
     scene = populate(agents, manager)
@@ -89,6 +90,7 @@ def test_a_value_keeps_its_types(agents, operator):
     assert "{1: (Decimal('1.10'),)}" in words(operator.get(url(run)))
 
 
+@pytest.mark.slow
 def test_a_huge_value_is_cut_and_says_so(agents, operator):
     run = settled(agents, AdminEcho.start("x" * 4_000_000))
     fragment = operator.get(url(run), headers=FRAGMENT)

@@ -29,6 +29,7 @@ def add_finished_runs(count):
     )
 
 
+@pytest.mark.slow
 def test_no_page_makes_more_queries_for_more_rows(agents, operator, manager):
     pages = pages_of(*vars(populate(agents, manager)).values())
 

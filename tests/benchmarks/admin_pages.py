@@ -27,14 +27,14 @@ MANY = 1_000_000
 VISITS = 15
 
 # SQL for the columns that differ between the copies of a real run, of which `n` is the number.
-# They span the default retention of 7 days, oldest first, and one in 50 has errored.
+# They span the default retention of 7 days, oldest first, and one in 20 has errored.
 MOMENT = "now() - interval '7 days' * (1 - n::float / {count})"
 VARYING = {
     "workflow_id": "'order-' || n",
     "workflow": "(ARRAY['AdminEcho', 'AdminLabel', 'AdminShipping'])[1 + n % 3]",
     "agent_name": "(ARRAY['berlin', 'paris', 'rome', 'oslo'])[1 + n % 4]",
-    "status": "CASE WHEN n % 50 = 0 THEN 'errored' ELSE 'complete' END",
-    "error": "CASE WHEN n % 50 = 0 THEN error END",
+    "status": "CASE WHEN n % 20 = 0 THEN 'errored' ELSE 'complete' END",
+    "error": "CASE WHEN n % 20 = 0 THEN error END",
     "traceback": "''",
     "created_at": MOMENT,
     "started_at": MOMENT,
@@ -136,8 +136,8 @@ def run(bench):
         bench.report(
             page.removeprefix(OVERVIEW)[:60] or "overview",
             f"{few * 1000:.0f}, {much * 1000:.0f} ms; {few_queries}, {queries}",
-            target="at most twice the time, in as many queries",
-            met=much <= 2 * few and queries == few_queries,
+            target="at most twice the time, in no more queries",
+            met=much <= 2 * few and queries <= few_queries,
         )
     figure = f"{first_few * 1000:.0f}, {first_many * 1000:.0f} ms"
     bench.report("overview, when it counts the whole day (every 5 minutes)", figure)
