@@ -144,6 +144,6 @@ class NextTick(CallbackOutcome):
         super().log()
         subject, move = describe(self.claim.alarm), self.move
         if move.missed:
-            logger.warning("%s missed %d ticks while no worker ran it", subject, move.missed)
+            logger.warning("%s missed ticks while no worker ran it: %d", subject, move.missed)
         if move.skipped:
-            logger.warning("%s skipped %d ticks while it was still running", subject, move.skipped)
+            logger.warning("%s skipped ticks while it was still running: %d", subject, move.skipped)
