@@ -12,7 +12,15 @@ from django_agents.engine.writes import PutOff
 from django_agents.models import Approval, Fiber, Worker, WorkflowRun
 from django_agents.models.alarm import Alarm, Stage
 
-__all__ = ["MOST_COUNTED", "OVERDUE", "PutOffWork", "QueueHealth", "Snapshot", "snapshot"]
+__all__ = [
+    "MOST_COUNTED",
+    "OVERDUE",
+    "PutOffWork",
+    "QueueHealth",
+    "Snapshot",
+    "count_ended",
+    "snapshot",
+]
 
 OVERDUE = timedelta(minutes=5)
 RECENT = timedelta(days=1)
@@ -64,18 +72,25 @@ class Snapshot:
 def snapshot() -> Snapshot:
     now = clock.now()
     workers = list(Worker.objects.alive(now).order_by("started_at"))
-    recently_errored = {"status": "errored", "finished_at__gte": now - RECENT}
     return Snapshot(
         taken_at=now,
         workers=workers,
         running=bounded_count(Alarm.objects.filter(stage=Stage.CLAIMED)),
         queues=_queues(now, [worker for worker in workers if not worker.runs_apart]),
         put_off=_put_off(now),
-        errored_runs=bounded_count(WorkflowRun.objects.filter(**recently_errored)),
-        errored_fibers=bounded_count(Fiber.objects.filter(**recently_errored)),
+        errored_runs=count_ended(WorkflowRun, "errored", finished_at__gte=now - RECENT),
+        errored_fibers=count_ended(Fiber, "errored", finished_at__gte=now - RECENT),
         failed_schedules=bounded_count(Alarm.objects.filter(stage=Stage.FAILED)),
         pending_approvals=bounded_count(Approval.objects.pending()),
     )
+
+
+def count_ended(
+    model: type[WorkflowRun | Fiber], status: str, most: int = MOST_COUNTED, /, **within: datetime
+) -> int:
+    """Ordered, or the database may read all the older rows on its way to the limit."""
+    rows = model.objects.filter(status=status, **within).order_by("finished_at")
+    return rows.values("finished_at")[:most].count()
 
 
 def _queues(now: datetime, workers: list[Worker]) -> list[QueueHealth]:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_agents import health
 from django_agents.admin import cleanup, display, inbox, lists
-from django_agents.admin.base import template
+from django_agents.admin.base import template, wants_fragment
 from django_agents.admin.chart import chart
 from django_agents.admin.links import Links
 from django_agents.admin.related import Related, related
@@ -44,7 +44,7 @@ def context(links: Links) -> dict[str, Any]:
     return shared | {
         "has_no_worker": not snapshot.workers,
         "tiles": _tiles(links, snapshot),
-        "chart": links.may_view(WorkflowRun) and chart(),
+        "chart": links.may_view(WorkflowRun) and chart(may_take_long=wants_fragment(links.request)),
         "queues": [_queue(queue) for queue in snapshot.queues],
         "put_off": [
             {

@@ -2,6 +2,13 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 
+from django_agents.admin import chart
+
+
+@pytest.fixture(autouse=True)
+def _forgetful_chart():
+    chart.memory.clear()
+
 
 @pytest.fixture
 def staff(db):

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 from django.db import connections
 
+from django_agents.admin import chart
 from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
 from tests.admin.pages import OVERVIEW, ask, fresh, settled, url
 from tests.admin.scenery import pages_of, populate
@@ -178,6 +179,14 @@ def test_a_runs_page_updates_around_what_is_unfolded_and_focused(tab, agents):
     tab.page.context.set_offline(False)
     run.delete()
     tab.comes_to_show("This no longer exists")
+
+
+def test_a_busy_days_chart_fills_itself_in(tab, agents, monkeypatch):
+    monkeypatch.setattr(chart, "BUSY", 0)
+    settled(agents, AdminLabel.start())
+    tab.open(OVERVIEW)
+    tab.shows("1 errored", within="#ag-chart")
+    tab.expect(tab.page.locator("#ag-chart svg g")).to_have_count(chart.HOURS)
 
 
 def test_the_inbox_updates_except_while_something_is_selected(tab, agents):

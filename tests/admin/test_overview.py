@@ -1,11 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_agents.admin import chart
 from django_agents.models import WorkflowRun
-from tests.admin.pages import OVERVIEW, beating, url, words
+from tests.admin.pages import FRAGMENT, OVERVIEW, beating, url, words
 from tests.admin.scenery import populate
 from tests.admin.work import AdminEcho, AdminLabel, AdminShop
 
@@ -43,17 +45,50 @@ def test_on_another_admin_site_it_links_within_that_site(agents, operator, manag
 
 
 @pytest.mark.parametrize("busy", [0, chart.BUSY], ids=["remembered", "counted afresh"])
-def test_the_chart_counts_each_run_once_in_its_hour(agents, monkeypatch, request, busy):
+def test_the_chart_counts_each_run_once_in_its_hour(agents, monkeypatch, busy):
     monkeypatch.setattr(chart, "BUSY", busy)
-    request.addfinalizer(chart.memory.clear)
     agents.travel_to(datetime(2031, 3, 3, 10, 58, tzinfo=UTC))
     for pause in ("1 day", "90s", "2 minutes", "2 minutes"):
         AdminEcho.start(), AdminEcho.start(), AdminLabel.start()
         agents.advance(pause, raise_errors=False)
-        drawn = chart.chart()
+        drawn = chart.chart(may_take_long=True)
     assert (drawn["complete"], drawn["errored"]) == ("6", "3")
     assert [bar["title"] for bar in drawn["bars"][-2:]] == [
         "From 11:00: 4 complete, 2 errored",
         "From 12:00: 2 complete, 1 errored",
     ]
     assert (drawn["bars"][-1]["green"], drawn["bars"][-1]["red"]) == ("33.33%", "16.67%")
+
+
+@pytest.fixture
+def busy_day(agents, monkeypatch):
+    """Three complete runs and an errored one, two hours ago."""
+    monkeypatch.setattr(chart, "BUSY", 1)
+    agents.travel_to(timezone.now())
+    AdminEcho.start(), AdminEcho.start(), AdminEcho.start(), AdminLabel.start()
+    agents.advance("2 hours", raise_errors=False)
+
+
+def counts_of_runs(client, page, **options):
+    with CaptureQueriesContext(connection) as queries:
+        shown = words(client.get(page, **options))
+    statements = [query["sql"] for query in queries]
+    return shown, [sql for sql in statements if "COUNT(" in sql and "_workflowrun" in sql]
+
+
+def test_a_busy_day_is_counted_after_the_page_has_loaded(operator, busy_day):
+    shown, counts = counts_of_runs(operator, OVERVIEW)
+    assert "Runs in the last 24 hours Counting…" in shown
+    assert len(counts) == 2  # One for a tile, and one to learn that the day is busy.
+    assert all("LIMIT" in sql for sql in counts)
+
+
+def test_a_busy_day_is_counted_within_limits_and_remembered(operator, busy_day, monkeypatch):
+    monkeypatch.setattr(chart, "MOST_IN_AN_HOUR", 2)
+    fragment = url(WorkflowRun, "overview")
+    (first, cold), (second, warm) = (
+        counts_of_runs(operator, fragment, headers=FRAGMENT) for _ in range(2)
+    )
+    assert all("2+ complete 1 errored 3+ an hour" in shown for shown in (first, second))
+    assert all("LIMIT" in sql for sql in cold)
+    assert len(cold) - len(warm) >= 2 * 22

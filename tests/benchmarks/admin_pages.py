@@ -16,7 +16,7 @@ from django_agents.admin import chart
 from django_agents.admin.links import token_of
 from django_agents.models import StepRecord, WorkflowRun
 from django_agents.testing.kit import Kit
-from tests.admin.pages import OVERVIEW, url
+from tests.admin.pages import FRAGMENT, OVERVIEW, url
 from tests.admin.scenery import pages_of, populate
 from tests.admin.work import AdminLabel
 
@@ -100,11 +100,11 @@ def fill(count):
     return client, pages
 
 
-def visit(client, page):
+def visit(client, page, headers=None):
     """The seconds that it took, and the number of its queries, less the clock's own."""
     with CaptureQueriesContext(connection) as queries:
         started = time.perf_counter()
-        response = client.get(page)
+        response = client.get(page, headers=headers)
         seconds = time.perf_counter() - started
     assert response.status_code == 200, page
     return seconds, sum(' FROM "' in query["sql"] for query in queries)
@@ -116,10 +116,10 @@ def measure(bench, count):
     for page in pages:
         visit(client, page)
     chart.memory.clear()
-    first_overview, _ = visit(client, OVERVIEW)
+    cold_and_warm = [visit(client, url(WorkflowRun, "overview"), FRAGMENT)[0] for _ in range(2)]
     # In rounds, so that a busy moment of the machine is spread over all the pages.
     rounds = [[visit(client, page) for page in pages] for _ in range(VISITS)]
-    return first_overview, [
+    return cold_and_warm, [
         (page, statistics.median(seconds for seconds, _ in visits), max(n for _, n in visits))
         for page, visits in zip(pages, zip(*rounds, strict=True), strict=True)
     ]
@@ -130,7 +130,7 @@ def run(bench):
         sys.exit("This benchmark makes its runs with PostgreSQL's SQL. Run it on PostgreSQL.")
     logging.getLogger("django_agents").setLevel(logging.CRITICAL)  # Some work fails on purpose.
     many = max(FEW, bench.size(MANY))
-    (first_few, with_few), (first_many, with_many) = measure(bench, FEW), measure(bench, many)
+    (chart_few, with_few), (chart_many, with_many) = measure(bench, FEW), measure(bench, many)
     print(f"  Median time and queries, with {FEW:,} and then {many:,} finished runs")
     for (page, few, few_queries), (_, much, queries) in zip(with_few, with_many, strict=True):
         bench.report(
@@ -139,5 +139,6 @@ def run(bench):
             target="at most twice the time, in no more queries",
             met=much <= 2 * few and queries <= few_queries,
         )
-    figure = f"{first_few * 1000:.0f}, {first_many * 1000:.0f} ms"
-    bench.report("overview, when it counts the whole day (every 5 minutes)", figure)
+    for memory, few, much in zip(("cold", "warm"), chart_few, chart_many, strict=True):
+        figure = f"{few * 1000:.0f}, {much * 1000:.0f} ms"
+        bench.report(f"the overview's update, which fills in the chart ({memory})", figure)
