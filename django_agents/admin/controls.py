@@ -10,7 +10,7 @@ from django.contrib.admin.utils import unquote
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import QuerySet
 from django.forms import Form
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.utils.translation import gettext as _
 
 from django_agents.admin import display
@@ -27,12 +27,13 @@ MOST_SELECTED = 1_000
 class ControlForm(Form):
     """Asks for a control's arguments. `row` is None for a selection."""
 
-    offered: tuple[str, ...] = ()  # The fields that a link may fill in.
-
     def __init__(self, data: Any, row: Any, user: Any) -> None:
         super().__init__(data, label_suffix="")
         self.row = row
         self.user = user
+
+    def follow_link(self, query: QueryDict) -> None:
+        """Fill in what the link to this form proposes."""
 
     def arguments(self) -> dict[str, Any]:
         return self.cleaned_data
@@ -112,6 +113,9 @@ class ControlViews:
         for id, row in self._rows(request, ids).items():
             if row is None:
                 messages.error(request, _("#%(id)s no longer exists.") % {"id": display.text(id)})
+            elif not self.control.is_permitted(self.pages, request, row):
+                words = _("%(name)s: You may not do that.")
+                messages.error(request, words % {"name": display.text(row)})
             elif (refusal := self._apply(request, row, form)) is None:
                 done += 1
             else:
@@ -144,7 +148,7 @@ class ControlViews:
     def _form(self, request: HttpRequest, row: Any) -> ControlForm:
         data = request.POST if request.method == "POST" else None
         form = self.control.form(data, row, request.user)
-        form.initial |= {name: request.GET[name] for name in form.offered if name in request.GET}  # type: ignore[operator]
+        form.follow_link(request.GET)
         return form
 
     def _rows(self, request: HttpRequest, ids: list[str]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from django import forms
+from django.http import QueryDict
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display
+from django_agents.admin import display, lists
 from django_agents.admin.controls import Control, ControlForm
 from django_agents.basics.errors import InvalidTransition
 from django_agents.basics.names import MAX_NAME_LENGTH
@@ -33,7 +34,6 @@ class TerminateForm(ControlForm):
 class RestartForm(ControlForm):
     """A step is chosen by its position, as not every name survives a trip through a browser."""
 
-    offered = ("step",)
     step = forms.TypedChoiceField(label=_("From"), required=False, coerce=int, empty_value=None)
 
     def __init__(self, data: Any, row: Any, user: Any) -> None:
@@ -42,10 +42,19 @@ class RestartForm(ControlForm):
         if row is None:
             del self.fields["step"]
             return
-        steps = StepRecord.objects.filter(run_id=row.pk, occurrence=0, item=WHOLE, is_undo=False)
-        self.names = dict(
-            steps.order_by("position").values_list("position", "name")[:MOST_STEP_CHOICES]
+        self._offer(MOST_STEP_CHOICES)
+
+    def follow_link(self, query: QueryDict) -> None:
+        """A step past the end of the list is added, or the browser would choose the beginning."""
+        if self.row is not None and (position := lists.id_in(query.get("step", ""))) is not None:
+            self._offer(1, position=position)
+            self.initial = {"step": position}
+
+    def _offer(self, most: int, **which: int) -> None:
+        steps = StepRecord.objects.filter(
+            run_id=self.row.pk, occurrence=0, item=WHOLE, is_undo=False, **which
         )
+        self.names |= dict(steps.order_by("position").values_list("position", "name")[:most])
         choices = [(position, display.text(name)) for position, name in self.names.items()]
         self.fields["step"].choices = [("", _("The beginning")), *choices]  # type: ignore[attr-defined]
 

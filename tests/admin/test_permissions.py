@@ -8,8 +8,9 @@ from django.test import Client
 from django.utils import timezone
 
 from django_agents.models import Approval, WorkflowRun
-from tests.admin.pages import FRAGMENT, OVERVIEW, ask, buttons, select, url, words
+from tests.admin.pages import FRAGMENT, OVERVIEW, ask, buttons, fresh, select, told, url, words
 from tests.admin.scenery import populate
+from tests.admin.work import AdminEcho
 
 MODELS = ["workflowrun", "schedule", "fiber", "agentinstance", "worker", "approval"]
 VIEW_ALL = [f"view_{name}" for name in MODELS]
@@ -137,6 +138,23 @@ def test_each_control_takes_exactly_its_own_permission(staff, scene):
                 u.client.get(url(row, control.name)).status_code for u in (changer, deleter)
             ]
             assert statuses == ([403, 200] if control.name in ("delete", "destroy") else [200, 403])
+
+
+def test_a_permission_for_single_rows_holds_in_a_selection(agents, operator, monkeypatch):
+    allowed, barred = AdminEcho.start(), AdminEcho.start()
+    pages = admin.site.get_model_admin(WorkflowRun)
+    monkeypatch.setattr(pages, "has_change_permission", lambda request, obj=None: obj != barred)
+    done = operator.post(url(WorkflowRun, "pause_selection"), {"ids": f"{barred.pk} {allowed.pk}"})
+    assert told(done) == [f"{barred}: You may not do that.", "Paused: 1 of 2."]
+    assert (fresh(allowed).status, fresh(barred).status) == ("paused", "queued")
+
+
+def test_an_approver_who_sees_all_approvals_decides_only_their_own(agents, staff):
+    auditor = staff("auditor", "view_approval")
+    own, others = ask(agents, users=[auditor.pk]), ask(agents)
+    auditor.client.post(url(Approval, "approve_selection"), {"ids": f"{own.pk} {others.pk}"})
+    assert auditor.client.post(url(others), {"_approve": ""}).status_code == 403
+    assert (fresh(own).status, fresh(others).status) == ("approved", "pending")
 
 
 def test_deleting_several_kinds_takes_the_permission_for_each(staff, scene):
