@@ -165,7 +165,12 @@ def delete(model: type[Model], ids: Collection[Any]) -> None:
     params: list[Any] = []
     which = placeholders(ids, params, current)
     sql = f"DELETE FROM {target.name} WHERE {target.pk} IN ({which})"
-    if dialect_of(current).delete_locks_neighbours and not params:  # The ids are numbers.
+    if dialect_of(current).delete_locks_neighbours and params:  # Text keys go one at a time.
+        with current.cursor() as cursor:
+            by_key = f"DELETE FROM {target.name} WHERE {target.pk} = %s"
+            cursor.executemany(by_key, [[id] for id in params])
+        return
+    if dialect_of(current).delete_locks_neighbours:
         wanted = " UNION ALL ".join(f"SELECT {id:d} AS id" for id in ids)
         sql = (
             f"DELETE {target.name} FROM ({wanted}) wanted STRAIGHT_JOIN {target.name} "

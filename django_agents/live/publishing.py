@@ -4,18 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from django.db import transaction
 
 from django_agents import registry
 from django_agents.basics import plain_json
 from django_agents.basics.address import Address
+from django_agents.database import statements
 from django_agents.database.clock import clock
-from django_agents.database.routing import alias
+from django_agents.database.routing import connection
 from django_agents.database.transactions import with_patience
 from django_agents.live import audience, doorbell, frames, mail
 from django_agents.live.frames import FrameData, Parcel, Update
 from django_agents.models import EventCounter, SentEvent, StreamHead, StreamPart
+from django_agents.models.base import Rows
+
+
+class Served(dict[Address, frozenset[int]]):
+    """The readers that got their mail within the transaction."""
+
+
+# By connection and instance, for the first frames of an open transaction. Only their commit hook
+# holds the value, so an entry goes with the commit or the rollback.
+_served_first: WeakValueDictionary[tuple[object, Address], Served] = WeakValueDictionary()
 
 
 def publish(address: Address | None, frame: Any) -> None:
@@ -31,15 +43,22 @@ def publish_all(addressed: Iterable[tuple[Address | None, Any]]) -> None:
             news[address].append(frame if is_ours else Parcel(plain_json.encode(frame, "message")))
     if not news:
         return
+    current = connection()
     # Half of an answer's life is left for the commit, so most transactions need no second look.
-    readers = audience.readers_of(news, within=audience.SETTLE_SECONDS / 2)
+    readers = Served(audience.readers_of(news, within=audience.SETTLE_SECONDS / 2))
+    for to in news:
+        # A reader that gets the first frames after the commit must not get later ones before.
+        if readers[to] and (first := _served_first.get((current, to))):
+            readers[to] &= first[to] | {audience.RECORDER}
     mail.post({to: [_pack(item) for item in news[to]] for to in news if readers[to]}, readers)
     # An update may be out of date by the time that it is sent late, so only its topic is.
     kept = {
         to: [Parcel("", item.topic) if isinstance(item, Update) else item for item in items]
         for to, items in news.items()
     }
-    transaction.on_commit(lambda: _follow_up(kept, readers), using=alias(), robust=True)
+    transaction.on_commit(lambda: _follow_up(kept, readers), using=current.alias, robust=True)
+    for to in news:
+        _served_first.setdefault((current, to), readers)
 
 
 def publish_state(address: Address, frame: Update, source: Any) -> None:
@@ -65,20 +84,26 @@ def publish_event(address: Address, frame: FrameData) -> None:
 
 def forget(address: Address) -> None:
     """Drop what is kept for a destroyed instance. `seq` goes on, since clients remember it."""
-    SentEvent.objects.filter(agent_id=address.id).erase()
+    _delete_by_key(SentEvent.objects.filter(agent_id=address.id))
     for ids in StreamHead.objects.filter(agent_id=address.id).id_pages():
-        StreamHead.objects.filter(pk__in=ids).erase()
-        StreamPart.objects.filter(head_id__in=ids).erase()
+        statements.delete(StreamHead, ids)
+        _delete_by_key(StreamPart.objects.filter(head_id__in=ids))
     if cls := registry.agents.find(address.label):
         initial = plain_json.encode(cls.initial_state, "initial_state")
         publish(address, frames.state(plain_json.decode(initial)))
+
+
+def _delete_by_key(rows: Rows[Any]) -> None:
+    """On MySQL, any other DELETE may wait for the uncommitted rows of other instances."""
+    for ids in rows.id_pages():
+        statements.delete(rows.model, ids)
 
 
 def _pack(item: Parcel | Update) -> Parcel:
     return item.pack() if isinstance(item, Update) else item
 
 
-def _follow_up(parcels: dict[Address, list[Parcel]], served: dict[Address, frozenset[int]]) -> None:
+def _follow_up(parcels: dict[Address, list[Parcel]], served: Served) -> None:
     """Ring the readers, and serve those that began to watch while the transaction was open."""
     doorbell.ring(frozenset().union(*served.values()))
     readers = audience.readers_of(parcels, within=audience.SETTLE_SECONDS)

@@ -40,6 +40,7 @@ class Mailbox:
         self._watches = Watch.objects.filter(reader=self.id)
         self._rows = Frame.objects.filter(reader=self.id)
         self._expires_at: datetime | None = None
+        self._unwanted: list[str] = []
         self._read: list[int] = []
         self._deleted_at = time.monotonic()
 
@@ -51,8 +52,11 @@ class Mailbox:
         )
 
     def unwatch(self, agent_ids: list[str]) -> None:
-        for some in chunks(agent_ids):
+        """If this fails, the next call goes on with it. That must come before a `watch`."""
+        self._unwanted += agent_ids
+        for some in chunks(self._unwanted):
             with_patience(self._watches.filter(agent_id__in=some).erase)
+        self._unwanted = []
 
     def renew(self, count: int) -> bool:
         """Keep the `count` watches alive. False if senders may have taken them for dead."""

@@ -1,11 +1,15 @@
 from datetime import timedelta
 
+import pytest
+from django.db import connection, transaction
 from django.utils import timezone
 
 from django_agents import current
+from django_agents.basics.names import digest
 from django_agents.live import pruning
 from django_agents.models import EventCounter, Frame, SentEvent, StreamHead, StreamPart, Watch
 from tests.live.agents import LiveEvents, LiveRoom
+from tests.live.writers import uncommitted
 
 room = LiveRoom()
 
@@ -56,3 +60,31 @@ def test_only_the_mail_of_dead_readers_is_pruned_and_in_batches(db, monkeypatch)
     assert [pruning.prune() for _ in range(3)] == [3, 1, 0]
     assert list(Watch.objects.values_list("reader", flat=True)) == [2]
     assert list(Frame.objects.values_list("reader", flat=True)) == [2, 2, 2]
+
+
+def keep_for_resuming(agent, count):
+    agent_id, long_ago = agent._address.id, timezone.now() - timedelta(hours=2)
+    numbers = {"generation": 1, "writer": 1, "alarm_id": 0, "token": 0}
+    for number in range(count):
+        id = digest(agent_id, number)
+        SentEvent.objects.create(agent_id=agent_id, seq=number, created_at=long_ago)
+        StreamPart.objects.create(head_id=id, generation=1, start=0, created_at=long_ago)
+        StreamHead.objects.create(
+            id=id, agent_id=agent_id, is_repeat=False, written_at=long_ago, **numbers
+        )
+
+
+@pytest.mark.mysql
+@pytest.mark.parametrize("remove", [pruning.prune, room.destroy], ids=["prune", "destroy"])
+def test_removing_does_not_wait_for_the_uncommitted_rows_of_others(transactional_db, remove):
+    keep_for_resuming(room, 40)
+
+    with uncommitted(lambda: keep_for_resuming(LiveRoom("other"), 1)):
+        with connection.cursor() as cursor:
+            cursor.execute("SET SESSION innodb_lock_wait_timeout = 1")
+        try:
+            with transaction.atomic():  # Nothing is tried again in the caller's transaction.
+                remove()
+        finally:
+            connection.close()
+        assert counts() == [0, 0, 0, 0]

@@ -1,47 +1,23 @@
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
-from django.db import connection, connections, transaction
+from django.db import OperationalError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_agents.database.clock import clock
 from django_agents.live import audience, pruning, publishing
 from django_agents.models import Frame, Watch
+from django_agents.models.base import Rows
 from django_agents.sockets import mailbox
 from tests.live.agents import LiveClosed, LiveEvents, LiveReview, LiveRoom
 from tests.live.clients import of_type
+from tests.live.writers import uncommitted, with_two_writers
 from tests.support.racing import race
-from tests.support.waiting import PATIENCE, wait_until
+from tests.support.waiting import wait_until
 
 room = LiveRoom()
-
-
-def with_two_writers(test):
-    return pytest.mark.postgresql(pytest.mark.mysql(test))
-
-
-@contextmanager
-def uncommitted(action):
-    """Another connection does `action`, and commits when the block ends."""
-    has_acted, may_commit = threading.Event(), threading.Event()
-
-    def run():
-        with transaction.atomic():
-            action()
-            has_acted.set()
-            may_commit.wait(PATIENCE)
-        connections.close_all()
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    try:
-        assert has_acted.wait(PATIENCE)
-        yield
-    finally:
-        may_commit.set()
-        thread.join()
 
 
 def test_what_is_rolled_back_is_never_sent(sockets):
@@ -111,6 +87,22 @@ def test_a_transaction_that_began_before_anyone_watched_still_arrives(sockets):
         "late too",
         {"type": "workflow_status", "workflow_id": "late", "status": "queued"},
     ]
+
+
+@with_two_writers
+def test_a_client_that_comes_amid_a_transaction_gets_its_frames_in_order(sockets):
+    with transaction.atomic():
+        room.broadcast("first")
+        client = sockets.open(room)
+        with suppress(ZeroDivisionError), transaction.atomic():
+            room.broadcast("rolled back")
+            raise ZeroDivisionError
+        room.broadcast("second")
+
+    assert client.so_far(room)[2:] == ["first", "second"]
+    with transaction.atomic():
+        room.broadcast("in its own transaction again")
+        assert Frame.objects.filter(text__contains="own transaction").exists()
 
 
 @with_two_writers
@@ -185,6 +177,20 @@ def test_any_number_of_sockets_share_one_reader_one_watch_and_one_row(sockets):
     for client in clients:
         client.close()
     wait_until(lambda: not Watch.objects.exists() and not Frame.objects.exists())
+
+
+def test_a_watch_that_could_not_be_removed_is_removed_later(sockets, monkeypatch):
+    def fail_once(rows):
+        monkeypatch.undo()
+        raise OperationalError
+
+    leaving = sockets.greeted(LiveRoom("other"))
+    sockets.greeted(room)
+    monkeypatch.setattr(Rows, "erase", fail_once)
+
+    leaving.close()
+
+    wait_until(lambda: Watch.objects.count() == 1)
 
 
 def test_a_reader_keeps_its_watches_alive(sockets):
