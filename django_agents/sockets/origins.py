@@ -18,11 +18,21 @@ def is_foreign(scope: Any) -> bool:
         return True
     if _is_trusted(origin.scheme, origin.netloc):
         return False
-    schemes = ("https",) if scope.get("scheme") == "wss" else ("http", "https")
+    schemes = ("https",) if _is_secure(scope, headers) else ("http", "https")
     host = headers.get(b"host", origin.netloc)
     if settings.USE_X_FORWARDED_HOST:
         host = headers.get(b"x-forwarded-host", host)
     return not (origin.scheme in schemes and origin.netloc == host.lower() and _is_ours(host))
+
+
+def _is_secure(scope: Any, headers: dict[bytes, str]) -> bool:
+    """A proxy hides the scheme, and Daphne gives none for a socket."""
+    if settings.SECURE_PROXY_SSL_HEADER:
+        key, secure = settings.SECURE_PROXY_SSL_HEADER
+        name = key.removeprefix("HTTP_").replace("_", "-").lower().encode()
+        if headers.get(name, "").partition(",")[0].strip() == secure:
+            return True
+    return scope.get("scheme") == "wss" or settings.SECURE_SSL_REDIRECT
 
 
 def _is_trusted(scheme: str, netloc: str) -> bool:

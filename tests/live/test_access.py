@@ -76,6 +76,22 @@ def test_origins_follow_the_rule_of_csrf(settings, origin, host, scheme, expecte
     assert is_foreign({"headers": headers, "scheme": scheme}) is expected
 
 
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("SECURE_PROXY_SSL_HEADER", ("HTTP_X_FORWARDED_PROTO", "https")),
+        ("SECURE_SSL_REDIRECT", True),
+    ],
+)
+def test_a_site_known_to_be_https_refuses_its_own_name_over_http(settings, setting, value):
+    settings.ALLOWED_HOSTS = ["shop.example"]
+    setattr(settings, setting, value)
+    headers = [(b"host", b"shop.example"), (b"x-forwarded-proto", b"https, http")]
+
+    assert is_foreign({"headers": [*headers, (b"origin", b"http://shop.example")]})
+    assert not is_foreign({"headers": [*headers, (b"origin", b"https://shop.example")]})
+
+
 def test_allowing_every_host_does_not_allow_every_origin(settings):
     settings.ALLOWED_HOSTS = ["*"]
     headers = [(b"host", b"shop.example"), (b"origin", b"https://foreign.example")]
