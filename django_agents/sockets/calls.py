@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import aclosing, closing
 from typing import Any
 
@@ -57,11 +57,11 @@ class Answering:
         self._execution = ClientExecution(connection, call.id)
         self._loop = asyncio.get_running_loop()
 
-    async def last_frame(self) -> str:
+    async def last_frame(self, pool: ThreadPoolExecutor) -> str:
         """Run the method, sending its chunks on the way."""
         try:
             method = self._find()
-            return await threads.run(threads.calling, self._run, method)
+            return await threads.run(pool, self._run, method)
         except RpcError as error:
             return failure(self._call, public_text(error))
         except Exception:

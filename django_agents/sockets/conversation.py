@@ -90,7 +90,8 @@ class Conversation:
                 error = f"A socket can have {MOST_CALLS} calls under way. Wait for one to end."
                 self._outbox.put(failure(frame, error))
             case Call():
-                task = asyncio.create_task(self._answer(frame))
+                is_extra = len(self._calls) >= threads.SHARE_OF_CALLING
+                task = asyncio.create_task(self._answer(frame, is_extra))
                 self._calls.add(task)
                 task.add_done_callback(self._calls.discard)
             case StateWrite():
@@ -107,9 +108,10 @@ class Conversation:
             case Refusal(error):
                 self._outbox.put_frame(type="error", error=error)
 
-    async def _answer(self, call: Call) -> None:
+    async def _answer(self, call: Call, is_extra: bool) -> None:
+        pool = threads.overflow if is_extra else threads.calling
         rings = self._reader.rings
-        text = await Answering(self._agent, self._connection, self._outbox, call).last_frame()
+        text = await Answering(self._agent, self._connection, self._outbox, call).last_frame(pool)
         if self._reader.rings != rings:
             await self._catch_up()  # What the method sent comes before its result.
         await self._outbox.put_patiently(text)

@@ -13,8 +13,10 @@ T = TypeVar("T")
 
 # Few, so that a crowd that connects at once queues here and not at the database.
 admitting = ThreadPoolExecutor(8, thread_name_prefix="live-admitting")
-# Twice the calls that one socket may have under way.
 calling = ThreadPoolExecutor(64, thread_name_prefix="live-calling")
+# For a socket's calls beyond its share, so that a few busy sockets cannot take all of `calling`.
+overflow = ThreadPoolExecutor(32, thread_name_prefix="live-overflow")
+SHARE_OF_CALLING = 2
 
 
 async def run(pool: ThreadPoolExecutor, function: Callable[..., T], *args: Any) -> T:

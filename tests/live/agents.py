@@ -103,6 +103,10 @@ class LiveRoom(Agent):
         }[how]
 
     @rpc
+    def run_script(self, name):
+        return scripts[name]()
+
+    @rpc
     def unsendable(self):
         return {1, 2}
 

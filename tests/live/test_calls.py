@@ -1,7 +1,9 @@
+import threading
+
 import pytest
 
 from tests.live.agents import LiveHooks, LiveRoom
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE, wait_until
 from tests.testapp.models import Note
 
 room = LiveRoom()
@@ -68,6 +70,25 @@ def test_slow_calls_stall_no_other_socket_and_are_limited_to_32(sockets, gates):
 
     gates.open("slow")
     assert all(busy.until("rpc")[-1]["success"] for _ in range(32))
+
+
+def test_a_few_sockets_full_of_slow_calls_leave_threads_for_the_others(sockets, script):
+    may_end = threading.Event()
+
+    @script
+    def hold():
+        may_end.wait(2 * PATIENCE)
+
+    try:
+        for _ in range(3):
+            busy = sockets.open(room)
+            for number in range(33):
+                busy.send({"type": "rpc", "id": number, "method": "run_script", "args": [hold]})
+            busy.until("rpc", id=32)
+
+        assert sockets.greeted(room).call("add", 1, 1)["result"] == 2
+    finally:
+        may_end.set()
 
 
 def test_a_call_finishes_though_its_client_has_gone(sockets, gates):
