@@ -24,6 +24,16 @@ def test_the_bar_is_right_before_any_script_runs_and_text_stays_text(db, setting
     assert "<script>" not in html
 
 
+def test_text_stays_text_where_the_page_has_turned_escaping_off(db):
+    fiber = LiveRoom('"><b>').spawn_fiber("perform")
+    fiber.report_progress("<b>")
+    page = Template(
+        "{% load agents %}{% autoescape off %}{% agent_progress job %}{% endautoescape %}"
+    )
+
+    assert page.render(Context({"job": fiber})) == render(fiber)
+
+
 @pytest.mark.parametrize(
     ("progress", "value"), [(None, 0), ([1], 0), ({"percent": "half"}, 0), ({"percent": 50}, 1)]
 )
