@@ -129,6 +129,9 @@ def destroy(fibers: Rows[Fiber]) -> None:
         # Finished ones too: a cancelled fiber runs on until its next stash.
         lanes = [fiber.lane for fiber in page.only("pk").order_by("pk").locked()]
         alarms.withdraw(Alarm.objects.filter(lane__in=lanes), Signal.REVOKE)
+        for fiber in page.filter(finished_at__isnull=True).only("agent_label", "agent_name"):
+            fiber.status = "cancelled"
+            publish(fiber.address, frames.status(fiber))
         statements.delete(Fiber, ids)
 
 

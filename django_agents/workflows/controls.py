@@ -10,6 +10,8 @@ from django_agents.basics.names import check_name, quoted, suggest
 from django_agents.database.clock import clock
 from django_agents.engine import alarms
 from django_agents.engine.writing import write
+from django_agents.live import frames
+from django_agents.live.publishing import publish
 from django_agents.models import StepRecord, WorkflowRun
 from django_agents.models.alarm import Signal
 from django_agents.models.run import UNFINISHED
@@ -92,6 +94,7 @@ def restart(run: WorkflowRun, from_step: str | None) -> None:
         StepRecord.objects.filter(run_id=row.pk, position__gte=position).erase()
         approvals.forget(row, step_position__gte=position)
         _start_again(row, salt=uuid.uuid4().hex, encoded_progress="null")
+        publish(row.address, frames.progress(row, None))
 
     _control(run, "restart", apply)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.live.agents import LiveEvents, LiveRoom, LiveStory, word
+from tests.live.agents import LiveEvents, LiveReview, LiveRoom, LiveStory, word
 from tests.live.clients import MODULES
 
 room = LiveRoom()
@@ -84,3 +84,25 @@ def test_the_module_keeps_state_calls_methods_and_heeds_a_refusal(daphne, page, 
     page.goto(f"{server.url}?agent=live-closed")
     shows("#connection", "ended")
     assert page.evaluate(failing) == "This client is closed."
+
+
+def test_a_page_can_say_which_events_it_already_has(daphne, agents, page, shows):
+    room.run_workflow(LiveEvents, list("abc"))
+    agents.drain()
+
+    page.goto(f"{daphne().url}?after=1")
+
+    shows("#events", "bc")
+
+
+def test_the_bar_of_a_restarted_run_starts_again(daphne, agents, page, shows):
+    run = room.run_workflow(LiveReview)
+    page.goto(f"{daphne().url}?runs")
+    agents.drain()
+    shows(".agent-progress-message", "Waiting")
+
+    run.terminate()
+    run.restart()
+
+    shows(".agent-progress-message", "")
+    assert page.locator("progress").evaluate("bar => bar.value") == 0

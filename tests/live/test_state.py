@@ -90,6 +90,19 @@ def test_destroying_shows_the_initial_state(sockets):
     assert client.so_far(room) == [state({"count": 0})]
 
 
+def test_destroying_tells_clients_that_its_fibers_have_ended(sockets):
+    doomed = LiveRoom("doomed")
+    fiber = doomed.spawn_fiber("perform")
+    doomed.cancel_fiber(doomed.spawn_fiber("perform").id)
+    client = sockets.greeted(doomed)
+
+    doomed.destroy()
+
+    assert client.so_far(doomed)[:-1] == [
+        {"type": "fiber_status", "fiber_id": fiber.id, "status": "cancelled"}
+    ]
+
+
 def test_clients_that_connect_amid_writes_miss_none_and_never_step_back(sockets):
     clients = []
 

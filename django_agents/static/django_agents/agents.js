@@ -30,7 +30,7 @@ class AgentClient {
   #calls = new Map();
   #lastCall = 0;
   // What to ask for when connecting again.
-  #seq = "latest";
+  #seq;
   #unfinished = { workflow: new Set(), fiber: new Set() };
   #streams = new Map();
 
@@ -39,6 +39,7 @@ class AgentClient {
     this.#url = new URL(`${String(url).replace(/\/?$/, "/")}${path}`, globalThis.location?.href);
     this.#url.protocol = this.#url.protocol.replace("http", "ws");
     this.#url.search = new URLSearchParams(query);
+    this.#seq = this.#url.searchParams.get("after") ?? "latest";
     this.#connectIn(0);
   }
 

@@ -47,8 +47,9 @@ class AgentProgress extends HTMLElement {
     const message = typeof progress === "string" ? progress : progress?.message;
     this.querySelector(".agent-progress-message").textContent =
       typeof message === "string" ? message : "";
-    if (typeof progress?.percent === "number" && this.dataset.status !== "complete") {
-      this.querySelector("progress").value = Math.min(Math.max(progress.percent, 0), 1);
+    const percent = progress === null ? 0 : progress.percent;
+    if (typeof percent === "number" && this.dataset.status !== "complete") {
+      this.querySelector("progress").value = Math.min(Math.max(percent, 0), 1);
     }
   }
 }
