@@ -53,7 +53,7 @@ def survey(members: Iterable[Alarm]) -> dict[int, LaneState]:
 
 def turn_for(alarm: Alarm, at: datetime | None = None) -> Alarm:
     """A turn at the back of the line, for the lane in which `alarm` is next."""
-    return Alarm(
+    return Alarm.unsaved(
         type=TURN,
         lane=alarm.lane,
         lane_width=alarm.lane_width,

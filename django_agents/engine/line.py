@@ -64,7 +64,7 @@ class Line:
 
     def claim(self, worker_id: int, room: Room) -> Haul:
         with engine_transaction():
-            short, long_lived = self._front(False, room.short), self._front(True, room.long_lived)
+            short, long_lived = self._fronts(room)
             chains = [[alarm] for alarm in short + long_lived if alarm.lane_width is None]
             is_left = False
             if in_lanes := [alarm for alarm in short if alarm.lane_width is not None]:
@@ -82,6 +82,15 @@ class Line:
             more_short=is_left or 0 < room.short == len(short),
             more_long_lived=0 < room.long_lived == len(long_lived),
         )
+
+    def _fronts(self, room: Room) -> tuple[list[Alarm], list[Alarm]]:
+        if self.queues or not 0 < room.long_lived <= room.short <= 2 * room.long_lived:
+            return self._front(False, room.short), self._front(True, room.long_lived)
+        # An idle worker, for which one round trip less is a quicker start.
+        both = queries.front.for_each([([False],), ([True],)], limit=room.short)
+        both.sort(key=lambda alarm: alarm.place)
+        long_lived = [alarm for alarm in both if alarm.long_lived]
+        return [alarm for alarm in both if not alarm.long_lived], long_lived[: room.long_lived]
 
     def _front(self, long_lived: bool, most: int) -> list[Alarm]:
         if most <= 0:

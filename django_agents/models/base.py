@@ -1,13 +1,16 @@
 """What all of the app's tables share."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, Self, TypeVar
 
 from django.db import models
+from django.db.models.base import ModelState
 
 from django_agents.basics.address import Address
 from django_agents.database import statements
-from django_agents.database.routing import alias
+from django_agents.database.dialects import dialect_of
+from django_agents.database.routing import alias, connection
 from django_agents.models.fields import ExactTextField
 
 M = TypeVar("M", bound=models.Model)
@@ -22,7 +25,12 @@ class Rows(models.QuerySet[M]):
         return self.select_for_update(skip_locked=skip)
 
     def erase(self) -> int:
-        """Delete in one statement, without loading the rows or following their relations."""
+        """Delete without loading the rows or following their relations."""
+        if dialect_of(connection()).delete_locks_neighbours:
+            ids = list(self.values_list("pk", flat=True))
+            for start in range(0, len(ids), statements.MOST_ROWS):
+                statements.delete(self.model, ids[start : start + statements.MOST_ROWS])
+            return len(ids)
         count: int = self._raw_delete(self.db) or 0  # None, if the filter can match nothing.
         return count
 
@@ -48,6 +56,19 @@ class Table(models.Model):
     class Meta:
         abstract = True
         base_manager_name = "objects"
+
+    @classmethod
+    def unsaved(cls, **columns: Any) -> Self:
+        """As the constructor, by column names only, in a fraction of its time."""
+        row = cls.__new__(cls)
+        row._state = ModelState()
+        vars(row).update(_defaults(cls), **columns)
+        return row
+
+
+@cache
+def _defaults(model: type[models.Model]) -> dict[str, Any]:
+    return {field.attname: field.get_default() for field in model._meta.concrete_fields}
 
 
 class AgentsWork(Table):

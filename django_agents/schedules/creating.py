@@ -93,7 +93,7 @@ def build(
         at = timing.next_after(clock.now())
         stored = stored | {"timing": timing.to_json()}
         lookup = lookup_for(address, timing, callback, encoded_payload)
-    schedule = Schedule(
+    schedule = Schedule.unsaved(
         type=timing.type,
         callback=callback,
         key=options.key,

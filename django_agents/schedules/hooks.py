@@ -53,7 +53,7 @@ def hook_alarm(
     cls = registry.agents.find(address.label)
     if cls is not None and not is_overridden(cls, hook):
         return None
-    return Alarm(
+    return Alarm.unsaved(
         type=HOOK_TYPE,
         callback=hook,
         subject_id=subject_id,

@@ -111,7 +111,7 @@ class Replay:
     def blank(self, key: StepKey, kind: str, position: int | None = None) -> StepRecord:
         if position is None:
             position, self._positions = self._positions, self._positions + 1
-        return StepRecord(
+        return StepRecord.unsaved(
             run_id=self.run.pk,
             kind=kind,
             position=position,

@@ -17,7 +17,7 @@ ADMISSION_TYPE = "admission"
 
 
 def wake_up(run: WorkflowRun) -> Alarm:
-    return Alarm(
+    return Alarm.unsaved(
         type=RUN_TYPE,
         subject_id=run.pk,
         callback=run.workflow,
@@ -33,7 +33,7 @@ def wake_up(run: WorkflowRun) -> Alarm:
 
 def admission(run: WorkflowRun) -> Alarm:
     """Asks for the free slots of the run's concurrency key to be given out."""
-    return Alarm(
+    return Alarm.unsaved(
         type=ADMISSION_TYPE,
         callback=run.workflow,
         lane=run.slot_group or 0,

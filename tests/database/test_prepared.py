@@ -8,6 +8,8 @@ from django_agents.database import statements
 from django_agents.database.prepared import Prepared
 from django_agents.engine import alarms
 from django_agents.models.alarm import Alarm, Stage
+from tests.support.racing import race
+from tests.support.writers import uncommitted
 
 TEXTS = ["plain", "Plain", "plain ", "", "nul\0", "\ud800", "\ufdd0\ue000", "%s 100% '; --", "ä\\"]
 
@@ -78,3 +80,18 @@ def test_updates_and_deletes_touch_only_the_given_rows(db):
 
     found = list(Alarm.objects.order_by("pk").values_list("key", "stage"))
     assert found == [("nul\0", Stage.PAUSED), (None, Stage.READY)]
+
+
+def test_an_unsaved_row_is_what_the_constructor_would_make():
+    columns = {"type": "test", "lane": 1, "key": "one"}
+
+    assert columns_of(Alarm.unsaved(**columns)) == columns_of(Alarm(**columns))
+
+
+@pytest.mark.postgresql
+@pytest.mark.mysql
+def test_erasing_does_not_wait_for_the_uncommitted_rows_of_others(transactional_db):
+    statements.insert_all([alarm(subject_id=1) for _ in range(20)])
+
+    with uncommitted(lambda: statements.insert(alarm(subject_id=2))):
+        assert race(Alarm.objects.filter(subject_id=1).erase, timeout=10) == [20]

@@ -9,7 +9,7 @@ from django_agents.basics.names import digest
 from django_agents.live import pruning
 from django_agents.models import EventCounter, Frame, SentEvent, StreamHead, StreamPart, Watch
 from tests.live.agents import LiveEvents, LiveRoom
-from tests.live.writers import uncommitted
+from tests.support.writers import uncommitted
 
 room = LiveRoom()
 

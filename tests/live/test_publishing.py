@@ -13,9 +13,9 @@ from django_agents.models.base import Rows
 from django_agents.sockets import mailbox
 from tests.live.agents import LiveClosed, LiveEvents, LiveReview, LiveRoom
 from tests.live.clients import of_type
-from tests.live.writers import uncommitted, with_two_writers
 from tests.support.racing import race
 from tests.support.waiting import wait_until
+from tests.support.writers import uncommitted, with_two_writers
 
 room = LiveRoom()
 

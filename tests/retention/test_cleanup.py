@@ -59,12 +59,11 @@ def test_it_overrides_periods_but_spares_what_a_workflow_keeps_for_ever(agents, 
     assert exists(kept)
 
 
-def test_counts_are_bounded(agents, monkeypatch):
-    monkeypatch.setattr(cleanup, "MOST_COUNTED", 5)
+def test_counts_are_bounded(agents):
     old_runs(4)
     old_runs(4, status="errored")
     old_runs(4, status="terminated")
-    assert Cleanup(STATUSES, DAY).preview() == counts(runs=5)
+    assert Cleanup(STATUSES, DAY).preview(most=5) == counts(runs=5)
 
 
 def test_a_large_one_is_left_to_the_workers(agents):

@@ -1,4 +1,5 @@
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -78,6 +79,8 @@ class Command(BaseCommand):
                 apart_as=handover and handover.worker_id,
             )
         connections.close_all()
+        if self._is_own_process:
+            gc.freeze()  # Or each full collection would stall the worker, walking all of Django.
         stopper = Stopper(worker, is_child=options["child"])
         if options["child"]:
             stopper.obey_parent()
@@ -87,9 +90,13 @@ class Command(BaseCommand):
             exit = Supervisor(worker).run(handover)
         self._leave(exit, stopper)
 
+    @property
+    def _is_own_process(self) -> bool:
+        return getattr(self, "_called_from_command_line", False)
+
     def _leave(self, exit: Exit, stopper: Stopper) -> None:
-        is_own_process = getattr(self, "_called_from_command_line", False)
-        if is_own_process and (exit is Exit.CLOGGED or stuck_count() or stopper.code_has_changed):
+        must_not_wait = exit is Exit.CLOGGED or stuck_count() or stopper.code_has_changed
+        if self._is_own_process and must_not_wait:
             # Python would wait for the helper threads of abandoned async code.
             logging.shutdown()
             sys.stdout.flush()
