@@ -56,6 +56,7 @@ class Control:
     is_grave: bool = False
     removes: bool = False
     for_selection: bool = True
+    remark: Callable[[Any], str] = lambda row: ""  # What else to say of a row in a selection.
 
     def is_permitted(self, pages: "PageAdmin", request: HttpRequest, row: Any = None) -> bool:
         return bool(getattr(pages, f"has_{self.permission}_permission")(request, row))
@@ -118,6 +119,8 @@ class ControlViews:
                 messages.error(request, words % {"name": display.text(row)})
             elif (refusal := self._apply(request, row, form)) is None:
                 done += 1
+                if remark := self.control.remark(row):
+                    messages.info(request, f"{display.text(row)}: {remark}")
             else:
                 name = display.text(row)
                 messages.error(request, refusal if name in refusal else f"{name}: {refusal}")

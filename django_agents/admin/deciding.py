@@ -46,6 +46,11 @@ def approve(approval: Approval, *, by: Any, reason: str, metadata: Any = None) -
     approval.approve(by=by, reason=reason, metadata=metadata)
 
 
+def _short_of_quorum(approval: Approval) -> str:
+    is_short = approval.status == "pending"
+    return gettext("Your vote counts, and it needs more.") if is_short else ""
+
+
 APPROVE = Control(
     "approve",
     gettext_lazy("Approve"),
@@ -55,6 +60,7 @@ APPROVE = Control(
     gettext_lazy("A request that has a form is approved with the values that it proposes."),
     form=ReasonForm,
     permission="decide",
+    remark=_short_of_quorum,
 )
 REJECT = Control(
     "reject",

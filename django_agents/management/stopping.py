@@ -19,7 +19,16 @@ logger = logging.getLogger("django_agents")
 def on_signals(stop: Callable[[], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    previous = {number: signal.signal(number, lambda *_: stop()) for number in numbers}
+    heard: set[int] = set()
+
+    def hear(number: int, _: object) -> None:
+        # Ctrl-C reaches a launcher too, whose SIGTERM is then no second request.
+        is_news = not heard or number in heard
+        heard.add(number)
+        if is_news:
+            stop()
+
+    previous = {number: signal.signal(number, hear) for number in numbers}
     try:
         yield
     finally:

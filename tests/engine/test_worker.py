@@ -1,5 +1,7 @@
 """Real `runagents` processes, on a good day."""
 
+import signal
+
 import pytest
 from django.db import transaction
 
@@ -64,11 +66,13 @@ def test_sigterm_lets_running_work_finish_and_starts_no_more(workers, gates):
     worker = workers.start(modules=MODULES)
     gates.wait_for("running")
 
+    worker.signal_group(signal.SIGINT)  # Ctrl-C, which a launcher then passes on as SIGTERM
     worker.terminate()
     worker.wait_for_output("Stopping")
     gates.open("running")
 
     assert worker.wait() == 0
+    assert "outlasted the grace" not in worker.output
     assert Note.objects.texts("stopping") == ["running"]
     assert list(agent.get_schedules()) == [waiting]
 
