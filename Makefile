@@ -24,7 +24,7 @@ demo: $(call groups,demo) ## Run the example shop on SQLite (PORT=8000)
 test: $(call groups,test $(DATABASE)) ## Run the tests on SQLite, or on TEST_DATABASE=postgresql or mysql
 	$(PYTEST) -m "not (slow or $(INTEGRATION))" $(ARGS)
 
-test-slow: $(call groups,test $(DATABASE)) ## Run the tests that take seconds each, on the same choice of database
+test-slow: $(call groups,test lint $(DATABASE)) ## Run the tests that take seconds each, on the same choice of database
 	$(PYTEST) -m "slow and not ($(INTEGRATION))" $(ARGS)
 
 test-integration: $(call groups,test integration $(DATABASE)) $(NPM)/node_modules ## Run the tests that need Chromium, Redis or Node

@@ -123,7 +123,6 @@ async def use(shop: Shop) -> None:
 @pytest.mark.sqlite
 @pytest.mark.timeout(300)
 def test_mypy_rejects_a_misspelt_method_and_a_wrong_payload(processes, tmp_path):
-    pytest.importorskip("mypy")
     (snippet := tmp_path / "shop.py").write_text(SNIPPET)
     options = ["--config-file=", "--strict", "--follow-imports=silent"]
     mypy = processes.start(

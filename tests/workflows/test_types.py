@@ -33,7 +33,6 @@ def run(step: Step) -> None:
 @pytest.mark.timeout(400)  # With no cache, mypy reads all of Django's stubs.
 @pytest.mark.sqlite  # Once is enough.
 def test_steps_keep_the_argument_and_return_types_of_their_functions(tmp_path):
-    pytest.importorskip("mypy")
     (tmp_path / "user.py").write_text(USER_CODE)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
     output = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True).stdout
