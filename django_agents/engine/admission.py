@@ -34,6 +34,11 @@ class Entry:
         self.first = self.candidates[0]
         self.work = [alarm for alarm in self.candidates if alarm.type != lanes.TURN]
 
+    @property
+    def is_crowding(self) -> bool:
+        """Whether the lane is full after this claim, and had more in the line than room."""
+        return len(self.picks) >= self.vacancies and len(self.work) > max(self.vacancies, 0)
+
 
 def admit(
     candidates: list[Alarm], *, budget: int, chain_length: int, queues: Collection[str]
@@ -131,10 +136,10 @@ def _settle(entries: list[Entry]) -> list[list[Alarm]]:
             turns.append(_next_turn(entry))
     lanes.block(to_block)
     statements.delete(Alarm, spent)
-    full = [entry for entry in entries if entry.vacancies <= 0 and entry.work]
-    # Where a few lanes fill the whole front of the line, there is likely more of them behind.
-    if 0 < len(full) <= FEW_LANES:
-        lanes.block_the_rest(entry.first.lane for entry in full)
+    # Where a few lanes crowd the front of the line, there is likely more of them behind.
+    crowding = [entry.first.lane for entry in entries if entry.is_crowding]
+    if len(crowding) <= FEW_LANES:
+        lanes.block_the_rest(crowding)
     alarms.add_all(turns)
     return chains
 

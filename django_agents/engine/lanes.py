@@ -20,7 +20,7 @@ from django_agents.models.alarm import Alarm, Stage
 
 TURN = "turn"
 LOCK_COUNT = 1024
-BLOCK_AT_ONCE = 1000
+BLOCK_AT_ONCE = 2500
 
 
 class LaneState(NamedTuple):

@@ -130,6 +130,15 @@ def test_a_burst_on_one_agent_leaves_the_line_to_the_others(agents):
     assert payloads(claimer.claim_once(most=1)) == [-1]
 
 
+def test_a_burst_leaves_the_line_even_if_its_lane_is_free_at_every_claim(agents):
+    busy, claimer = EngineAgent("busy"), Claimer()
+    busy.queue_many(busy.note, range(900))
+    fill(EngineAgent("other"), [-1])
+    claimer.finish(claimer.claim(most=10, chain=10))
+
+    assert sorted(payloads(claimer.claim(most=10, chain=10))) == [-1, *range(10, 20)]
+
+
 def test_a_lane_goes_to_the_back_of_the_line_after_its_turn(agents):
     claimer = Claimer()
     fill(EngineAgent("busy"), [1, 2])
