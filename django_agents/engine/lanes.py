@@ -29,7 +29,11 @@ class LaneState(NamedTuple):
 
 
 def lock(lanes: Iterable[int]) -> None:
-    """Lock lanes. Whoever holds these waits for no other lock."""
+    """Lock lanes, which come last in the lock order.
+
+    Two workers can still deadlock on MariaDB, whose SKIP LOCKED keeps the index entry of a row
+    that it skips locked. The loser tries again.
+    """
     if dialect_of(connection()).has_one_writer:
         return
     ids = {lane % LOCK_COUNT for lane in lanes}

@@ -1,5 +1,9 @@
-"""A worker reduced to claiming and releasing, so that a test decides the order of events."""
+"""A worker reduced to claiming and releasing, so that a test decides the order of events.
 
+Like a worker, it tries again after a deadlock.
+"""
+
+from django_agents.database.transactions import with_patience
 from django_agents.engine.batches import commit_batch
 from django_agents.engine.claim import Claim
 from django_agents.engine.inline import InlineWorker
@@ -13,8 +17,8 @@ class Claimer:
         self.line = Line(queues)
 
     def claim_once(self, most=10, chain=1):
-        self.line.promote()
-        haul = self.line.claim(self.host.id, Room(most, 0, chain))
+        with_patience(self.line.promote)
+        haul = with_patience(lambda: self.line.claim(self.host.id, Room(most, 0, chain)))
         claims = [Claim(alarm, self.host) for one in haul.chains for alarm in one]
         return claims if haul.has_moved else None
 
@@ -25,7 +29,7 @@ class Claimer:
         return claims or []
 
     def finish(self, claims):
-        commit_batch([Outcome(claim) for claim in claims])
+        with_patience(lambda: commit_batch([Outcome(claim) for claim in claims]))
 
     def hand_back(self, claims):
         commit_batch([HandBack(claim) for claim in claims])
