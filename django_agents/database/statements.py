@@ -9,12 +9,12 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import CharField, DateTimeField, Field, JSONField, Model, TextField
 from django.db.models.constants import OnConflict
 
+from django_agents.database.chunking import CHUNK
 from django_agents.database.dialects import dialect_of
 from django_agents.database.prepared import placeholders
 from django_agents.database.routing import connection
 
-# A statement stays below SQLite's limit of 32,766 parameters and MySQL's on the size of a packet.
-MOST_ROWS = 500
+# A statement stays below MySQL's limit on the size of a packet.
 MOST_CHARACTERS = 1_000_000
 
 
@@ -137,7 +137,7 @@ def _batches(into: Table, rows: Sequence[Model]) -> Iterator[Sequence[Model]]:
     for index, row in enumerate(rows):
         values = vars(row)
         own_size = sum([len(values[name] or "") for name in into.long_texts])
-        if index > start and (index - start == MOST_ROWS or size + own_size > MOST_CHARACTERS):
+        if index > start and (index - start == CHUNK or size + own_size > MOST_CHARACTERS):
             yield rows[start:index]
             start, size = index, 0
         size += own_size

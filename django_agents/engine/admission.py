@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from django_agents.database import statements
+from django_agents.database.chunking import chunks
 from django_agents.database.clock import clock
 from django_agents.engine import alarms, lanes, queries
 from django_agents.engine.handlers import handlers
@@ -73,7 +74,7 @@ def _merges(members: list[Alarm]) -> bool:
 
 
 def _pick_from_backlogs(entries: list[Entry], queues: Collection[str]) -> None:
-    for some in alarms.chunks(entries, LANES_PER_QUERY):
+    for some in chunks(entries, LANES_PER_QUERY):
         most = max(entry.most for entry in some)
         backlogs = defaultdict(list)
         for lane, kind, *place in queries.backlog.for_each([(e.first.lane,) for e in some], most):

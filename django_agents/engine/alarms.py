@@ -1,13 +1,14 @@
 """Setting and withdrawing alarms. Callers bring the transaction."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import transaction
 
 from django_agents.database import statements
+from django_agents.database.chunking import chunks
 from django_agents.database.clock import clock
 from django_agents.database.routing import alias
 from django_agents.engine import waking
@@ -16,15 +17,6 @@ from django_agents.engine.context import active
 from django_agents.engine.writing import check_claim_early
 from django_agents.models.alarm import Alarm, Signal, Stage
 from django_agents.models.base import Rows
-
-T = TypeVar("T")
-
-CHUNK = 500
-
-
-def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
-    """Pieces that stay below every database's limit on parameters."""
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def due(at: datetime | None = None) -> dict[str, Any]:

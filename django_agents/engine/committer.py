@@ -8,10 +8,10 @@ from typing import Protocol
 
 from django.db import Error
 
+from django_agents.database.chunking import chunks
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import is_contention, is_outage
-from django_agents.engine import alarms
 from django_agents.engine.batches import commit_batch
 from django_agents.engine.claim import Claim
 from django_agents.engine.handlers import after_error, describe
@@ -78,7 +78,7 @@ class Committer(CommitService):
             self.connections.close()
         with self._lock:
             waiting, self._waiting = list(self._waiting.values()), {}
-        for chunk in alarms.chunks(waiting):
+        for chunk in chunks(waiting):
             batch = self.stragglers.take_followers(chunk)
             is_committed = bool(batch) and self._commit(batch)
             # Before the outcomes are logged, so that the next claim runs meanwhile.

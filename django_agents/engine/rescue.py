@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Collection
 
+from django_agents.database.chunking import CHUNK
 from django_agents.database.transactions import engine_transaction
 from django_agents.engine import queries
-from django_agents.engine.alarms import CHUNK
 from django_agents.engine.batches import release
 from django_agents.engine.handlers import SHARED_LOSSES
 from django_agents.models import Worker

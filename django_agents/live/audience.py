@@ -15,11 +15,11 @@ from django.db.models import QuerySet
 
 from django_agents import registry
 from django_agents.basics.address import Address
+from django_agents.database.chunking import chunks
 from django_agents.database.clock import clock
 from django_agents.database.prepared import Prepared
 from django_agents.database.routing import connection
 from django_agents.database.transactions import in_transaction
-from django_agents.engine.alarms import chunks
 from django_agents.live.client_hooks import overrides
 from django_agents.models import Watch
 

@@ -9,6 +9,7 @@ from django.db.models.base import ModelState
 
 from django_agents.basics.address import Address
 from django_agents.database import statements
+from django_agents.database.chunking import CHUNK, chunks
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import alias, connection
 from django_agents.models.fields import ExactTextField
@@ -28,8 +29,8 @@ class Rows(models.QuerySet[M]):
         """Delete without loading the rows or following their relations."""
         if dialect_of(connection()).delete_locks_neighbours:
             ids = list(self.values_list("pk", flat=True))
-            for start in range(0, len(ids), statements.MOST_ROWS):
-                statements.delete(self.model, ids[start : start + statements.MOST_ROWS])
+            for some in chunks(ids):
+                statements.delete(self.model, some)
             return len(ids)
         count: int = self._raw_delete(self.db) or 0  # None, if the filter can match nothing.
         return count
@@ -37,7 +38,7 @@ class Rows(models.QuerySet[M]):
     def insert(self, row: M) -> None:
         statements.insert(row)
 
-    def id_pages(self, size: int = 500) -> Iterator[list[int]]:
+    def id_pages(self, size: int = CHUNK) -> Iterator[list[int]]:
         """The primary keys, a page at a time, in constant memory. Rows may be deleted meanwhile."""
         ids = self.order_by("pk").values_list("pk", flat=True)
         page = list(ids[:size])

@@ -20,6 +20,7 @@ from django_agents.basics.options import (
     check_timeout,
 )
 from django_agents.basics.retry import Retry
+from django_agents.database.chunking import chunks
 from django_agents.database.clock import clock
 from django_agents.engine import alarms
 from django_agents.engine.writing import write, write_one_statement
@@ -132,7 +133,7 @@ def create_many(agent: "Agent", callback: object, payloads: Iterable[Any]) -> in
         return Alarm(type="delayed", callback=name, encoded_payload=payload, **columns)
 
     def add_all() -> None:
-        for chunk in alarms.chunks(encoded):
+        for chunk in chunks(encoded):
             alarms.add_all([alarm_for(payload) for payload in chunk])
 
     write(add_all)

@@ -9,10 +9,10 @@ from typing import Any
 from django.db.models import QuerySet
 
 from django_agents.database import statements
+from django_agents.database.chunking import chunks
 from django_agents.database.clock import clock
 from django_agents.database.prepared import Prepared
 from django_agents.database.transactions import with_patience
-from django_agents.engine.alarms import chunks
 from django_agents.live import mail
 from django_agents.live.frames import Parcel
 from django_agents.models import Frame, Watch

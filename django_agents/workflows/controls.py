@@ -7,6 +7,7 @@ from typing import Any
 from django_agents.approvals import record as approvals
 from django_agents.basics.errors import InvalidArgument, InvalidTransition
 from django_agents.basics.names import check_name, quoted, suggest
+from django_agents.database.chunking import chunks
 from django_agents.database.clock import clock
 from django_agents.engine import alarms
 from django_agents.engine.writing import write
@@ -47,13 +48,13 @@ def terminate_families(locked: Sequence[WorkflowRun], *, undo: bool) -> None:
     undoing = [run for run in runs if undo and run.started_at is not None]
     ended = [run for run in runs if not (undo and run.started_at is not None)]
     columns = {"status": "terminated", "finished_at": clock.now(), **status.NOT_WAITING}
-    for chunk in alarms.chunks(runs):
+    for chunk in chunks(runs):
         approvals.cancel_pending(chunk, "The run was terminated.")
         wakeups.after_ending(chunk)
-    for chunk in alarms.chunks(ended):
+    for chunk in chunks(ended):
         status.move_all([(run, columns | slots.LEAVING | {"undoing": False}) for run in chunk])
         wakeups.withdraw(chunk, Signal.REVOKE)
-    for chunk in alarms.chunks(undoing):
+    for chunk in chunks(undoing):
         # A step under way may still be recorded, so that it is undone too. The slot is kept.
         status.move_all([(run, columns | {"undoing": True}) for run in chunk])
         wakeups.withdraw(chunk, Signal.CANCEL)
@@ -135,7 +136,7 @@ def _with_descendants(locked: Sequence[WorkflowRun]) -> list[WorkflowRun]:
     generation = list(family)
     while generation:
         children: dict[int, WorkflowRun] = {}
-        for parents in alarms.chunks(generation):
+        for parents in chunks(generation):
             for ids in WorkflowRun.objects.filter(parent_id__in=parents).id_pages():
                 children |= status.lock_all(pk for pk in ids if pk not in family)
         family |= children

@@ -9,6 +9,7 @@ from typing import Any
 from django_agents import registry
 from django_agents.basics.address import lane_for
 from django_agents.basics.names import printable
+from django_agents.database.chunking import CHUNK
 from django_agents.engine import alarms
 from django_agents.engine.claim import Claim
 from django_agents.engine.context import Execution
@@ -42,7 +43,7 @@ class AdmissionHandler(Handler):
         limit = registry.workflows.get(alarm.callback).concurrency
         execution = Execution(claim, identity=(), scheduled_for=alarm.scheduled_for)
         admitted = write(lambda: _admit(alarm.lane, limit), execution)
-        return HandBack(claim) if admitted == alarms.CHUNK else Outcome(claim)
+        return HandBack(claim) if admitted == CHUNK else Outcome(claim)
 
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
         # Runs depend on it, and it calls no user's code, so it is never dropped.
@@ -61,7 +62,7 @@ def _waiting(group: int) -> Rows[WorkflowRun]:
 
 def _admit(group: int, limit: int | None) -> int:
     rivals = WorkflowRun.objects.filter(slot_group=group)
-    free = alarms.CHUNK
+    free = CHUNK
     if limit is not None:
         free = min(free, limit - rivals.filter(admitted__in=[True]).count())
     waiting = _waiting(group)
