@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from django_agents.basics.errors import (
+from django_agents.core.errors import (
     AgentsError,
     ApprovalCancelled,
     ApprovalNotPending,
@@ -26,15 +26,15 @@ from django_agents.basics.errors import (
 
 if TYPE_CHECKING:
     from django_agents.agent import Agent
-    from django_agents.approvals.terms import SYSTEM, Approvers, Decision, Escalation
-    from django_agents.basics.logs import LogFilter
-    from django_agents.basics.retry import Retry
-    from django_agents.basics.work import Middleware, Work
-    from django_agents.engine.context import current
-    from django_agents.live.client_hooks import rpc
-    from django_agents.schedules.declaring import cron, every
-    from django_agents.sockets.connection import Connection
+    from django_agents.agent.clients import rpc
+    from django_agents.core.logs import LogFilter
+    from django_agents.core.retry import Retry
+    from django_agents.core.work import Middleware, Work
+    from django_agents.execution.context import current
+    from django_agents.live.connection import Connection
+    from django_agents.schedules.decorators import cron, every
     from django_agents.testing.mixin import AgentsTestMixin
+    from django_agents.workflows.approvals.terms import SYSTEM, Approvers, Decision, Escalation
     from django_agents.workflows.step import Step
     from django_agents.workflows.waits import Event
     from django_agents.workflows.workflow import Workflow, WorkflowEvent
@@ -43,23 +43,23 @@ if TYPE_CHECKING:
 _LAZY = {
     "Agent": "agent",
     "AgentsTestMixin": "testing.mixin",
-    "Approvers": "approvals.terms",
-    "Connection": "sockets.connection",
-    "Decision": "approvals.terms",
-    "Escalation": "approvals.terms",
+    "Approvers": "workflows.approvals.terms",
+    "Connection": "live.connection",
+    "Decision": "workflows.approvals.terms",
+    "Escalation": "workflows.approvals.terms",
     "Event": "workflows.waits",
-    "LogFilter": "basics.logs",
-    "Middleware": "basics.work",
-    "Retry": "basics.retry",
-    "SYSTEM": "approvals.terms",
+    "LogFilter": "core.logs",
+    "Middleware": "core.work",
+    "Retry": "core.retry",
+    "SYSTEM": "workflows.approvals.terms",
     "Step": "workflows.step",
-    "Work": "basics.work",
+    "Work": "core.work",
     "Workflow": "workflows.workflow",
     "WorkflowEvent": "workflows.workflow",
-    "cron": "schedules.declaring",
-    "current": "engine.context",
-    "every": "schedules.declaring",
-    "rpc": "live.client_hooks",
+    "cron": "schedules.decorators",
+    "current": "execution.context",
+    "every": "schedules.decorators",
+    "rpc": "agent.clients",
 }
 
 __all__ = [

@@ -5,7 +5,7 @@ from django.apps import AppConfig, apps
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.basics.logs import LogFilter
+from django_agents.core.logs import LogFilter
 
 
 class DjangoAgentsConfig(AppConfig):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django_agents.database.clock import clock
-from django_agents.database.counting import MOST_COUNTED, bounded_count
-from django_agents.engine.handlers import describe
-from django_agents.engine.writes import PutOff
+from django_agents.database.querysets import MOST_COUNTED, bounded_count
+from django_agents.execution.handler import describe
 from django_agents.models import Approval, Fiber, TaskRecord, Worker, WorkflowRun
-from django_agents.models.alarm import IS_CLAIMED, LINE_ORDER, Alarm, Stage
+from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, State
+from django_agents.queue.writes import PutOff
 
 __all__ = [
     "MOST_COUNTED",
@@ -77,12 +77,12 @@ def snapshot() -> Snapshot:
         taken_at=now,
         workers=workers,
         running=bounded_count(Alarm.objects.filter(IS_CLAIMED)),
-        queues=_queues(now, [worker for worker in workers if not worker.runs_apart]),
+        queues=_queues(now, [worker for worker in workers if not worker.is_isolated]),
         put_off=_put_off(now),
         errored_runs=count_ended(WorkflowRun, "errored", finished_at__gte=now - RECENT),
         errored_fibers=count_ended(Fiber, "errored", finished_at__gte=now - RECENT),
         errored_tasks=count_ended(TaskRecord, "errored", finished_at__gte=now - RECENT),
-        failed_schedules=bounded_count(Alarm.objects.filter(stage=Stage.FAILED)),
+        failed_schedules=bounded_count(Alarm.objects.filter(state=State.FAILED)),
         pending_approvals=bounded_count(Approval.objects.pending()),
     )
 
@@ -118,8 +118,8 @@ def _queues(now: datetime, workers: list[Worker]) -> list[QueueHealth]:
 
 
 def _in_line() -> list[tuple[str, int, datetime]]:
-    ready = Alarm.objects.filter(stage=Stage.READY)
-    front = list(ready.order_by("long_lived", *LINE_ORDER).values_list("queue", "due_at")[:SAMPLE])
+    ready = Alarm.objects.filter(state=State.READY)
+    front = list(ready.order_by("long_lived", *READY_ORDER).values_list("queue", "due_at")[:SAMPLE])
     if len(front) < SAMPLE:
         return [(name, 1, due_at) for name, due_at in front]
     return [
@@ -131,13 +131,13 @@ def _in_line() -> list[tuple[str, int, datetime]]:
 
 def _not_yet_in_line(now: datetime) -> list[tuple[str, int, datetime]]:
     """Any worker would have moved these into the line, so there are many only if none is awake."""
-    due = Alarm.objects.filter(stage=Stage.SLEEPING, due_at__lte=now).order_by("due_at")
+    due = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=now).order_by("due_at")
     return [(name, 1, due_at) for name, due_at in due.values_list("queue", "due_at")[:MOST_COUNTED]]
 
 
 def _queue_names() -> list[str]:
     """One hop through the index for each."""
-    ready = Alarm.objects.filter(stage=Stage.READY)
+    ready = Alarm.objects.filter(state=State.READY)
     in_order = ready.order_by("queue").values_list("queue", flat=True)
     names = list(in_order[:1])
     while 0 < len(names) < MOST_QUEUES and (more := in_order.filter(queue__gt=names[-1])[:1]):
@@ -148,21 +148,21 @@ def _queue_names() -> list[str]:
 def _heads(queue: str) -> Iterator[datetime]:
     """The earliest due time at each priority, since the index sorts by priority first."""
     for long_lived in (False, True):
-        line = Alarm.objects.filter(queue=queue, stage=Stage.READY, long_lived__in=[long_lived])
-        heads = line.order_by("rank", "due_at").values_list("rank", "due_at")
+        line = Alarm.objects.filter(queue=queue, state=State.READY, long_lived__in=[long_lived])
+        heads = line.order_by("sort_priority", "due_at").values_list("sort_priority", "due_at")
         head = heads.first()
         while head is not None:
             yield head[1]
-            head = heads.filter(rank__gt=head[0]).first()
+            head = heads.filter(sort_priority__gt=head[0]).first()
 
 
 def _put_off(now: datetime) -> list[PutOffWork]:
     """Such work is never far from due, so only the near future is read."""
     counts: Counter[str] = Counter()
     examples: dict[str, int] = {}
-    near = Alarm.objects.filter(stage=Stage.SLEEPING, due_at__lte=now + PutOff.LONGEST)
-    ready = Alarm.objects.filter(stage=Stage.READY)
-    for window in (near.order_by("due_at"), ready.order_by("long_lived", *LINE_ORDER)):
+    near = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=now + PutOff.LONGEST)
+    ready = Alarm.objects.filter(state=State.READY)
+    for window in (near.order_by("due_at"), ready.order_by("long_lived", *READY_ORDER)):
         for pk, because in window.values_list("pk", "put_off_because")[:MOST_COUNTED]:
             if because:
                 counts[because] += 1

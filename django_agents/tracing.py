@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django_agents.basics.work import Middleware, Work
+from django_agents.core.work import Middleware, Work
 
 try:
     from opentelemetry import context, propagate, trace

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from django.contrib.auth.models import Group
 
-from django_agents import registry
+from django_agents.core import registry
+from django_agents.workflows import workflow_classes
 
 ROOT = Path(__file__).parent.parent
 
 
 def test_the_example_runs_through_to_its_reminder(agents, monkeypatch, django_user_model, capsys):
-    for classes in (registry.agents, registry.workflows):
+    for classes in (registry.agents, workflow_classes):
         for name in ("_classes", "_paths"):
             monkeypatch.setattr(classes, name, {})
     code = re.search(r"(?s)```python\n(# shop/agents.py.*?)```", (ROOT / "README.md").read_text())

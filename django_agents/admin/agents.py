@@ -1,6 +1,6 @@
 """Agent instances, with their state and their work."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import admin
 from django.db.models import Q, QuerySet
@@ -9,24 +9,24 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents import registry
 from django_agents.admin import display, filters, lists, stored
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.controls import Control
 from django_agents.admin.links import address_in, token_of
 from django_agents.admin.related import related
-from django_agents.agent import destroying
-from django_agents.basics.errors import InvalidArgument
-from django_agents.basics.failures import Failure
-from django_agents.common import state
-from django_agents.engine.writing import write
+from django_agents.agent import Agent, destroying
+from django_agents.core import registry
+from django_agents.core.errors import InvalidArgument
+from django_agents.core.failures import Failure
+from django_agents.execution import state
 from django_agents.models import AgentInstance, Fiber, Schedule, WorkflowRun
+from django_agents.queue.fence import write
 
 LONGEST_LISTED_STATE = 100
 
 
 def _reset(instance: AgentInstance) -> None:
-    agent = registry.agents.get(instance.label)(instance.name)
+    agent = cast(Agent, registry.agents.get(instance.label)(instance.name))
     try:
         agent.reset_state()
     except Exception as error:  # `validate_state` refuses by raising whatever it likes.

@@ -12,8 +12,8 @@ from django_agents.admin import display, inbox, lists
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.deciding import APPROVE, REJECT, DecisionPage
 from django_agents.admin.filters import DateFilter, WorkflowFilter
-from django_agents.approvals import eligibility
 from django_agents.models import Approval, ApprovalEntry, WorkflowRun
+from django_agents.workflows.approvals import eligibility
 
 
 class ApprovalAdmin(PageAdmin):

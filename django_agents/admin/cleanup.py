@@ -15,8 +15,8 @@ from django.utils.translation import gettext_lazy as _
 from django_agents import retention
 from django_agents.admin import lists
 from django_agents.admin.links import Links
-from django_agents.basics.durations import MAX_DURATION, describe, to_timedelta
-from django_agents.basics.errors import AgentsError
+from django_agents.core.durations import MAX_DURATION, describe, to_timedelta
+from django_agents.core.errors import AgentsError
 from django_agents.database.clock import clock
 from django_agents.models import WorkflowRun
 

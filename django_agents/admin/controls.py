@@ -14,7 +14,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDi
 from django.utils.translation import gettext as _
 
 from django_agents.admin import display
-from django_agents.basics.errors import AgentsError
+from django_agents.core.errors import AgentsError
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise

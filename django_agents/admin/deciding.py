@@ -12,11 +12,12 @@ from django.utils.translation import gettext, gettext_lazy
 from django_agents.admin import display, inbox
 from django_agents.admin.controls import Control, ControlForm
 from django_agents.admin.readable import readable
-from django_agents.approvals import eligibility, record
-from django_agents.approvals.deciding import why_not_pending
-from django_agents.approvals.forms import form_class_of, proposed
-from django_agents.basics.errors import AgentsError, ApprovalNotPending, InvalidDecision
+from django_agents.core.errors import AgentsError, ApprovalNotPending, InvalidDecision
 from django_agents.models import Approval, ApprovalEntry, Approver, WorkflowRun
+from django_agents.workflows.approvals import eligibility
+from django_agents.workflows.approvals import store as approval_store
+from django_agents.workflows.approvals.api import why_not_pending
+from django_agents.workflows.approvals.forms import form_class_of, proposed
 
 if TYPE_CHECKING:
     from django_agents.admin.base import PageAdmin
@@ -29,7 +30,7 @@ class ReasonForm(ControlForm):
     reason = forms.CharField(
         label=gettext_lazy("Reason (optional)"),
         required=False,
-        max_length=record.MAX_REASON_LENGTH,
+        max_length=approval_store.MAX_REASON_LENGTH,
         widget=forms.Textarea({"rows": 2}),
     )
 

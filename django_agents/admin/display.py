@@ -10,8 +10,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
-from django_agents.basics.durations import describe
-from django_agents.basics.names import printable
+from django_agents.core.durations import describe
+from django_agents.core.names import printable
 from django_agents.database.clock import clock
 
 T = TypeVar("T")

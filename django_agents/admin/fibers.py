@@ -11,13 +11,13 @@ from django.utils.translation import gettext_lazy as _
 from django_agents.admin import display, filters, lists, stored
 from django_agents.admin.controls import Control
 from django_agents.admin.jobs import DELETE, JobAdmin
-from django_agents.basics.errors import InvalidTransition
-from django_agents.fibers import controls
+from django_agents.core.errors import InvalidTransition
+from django_agents.fibers import api as fibers
 from django_agents.models import Fiber
 
 
 def _cancel(fiber: Fiber) -> None:
-    if not controls.cancel(fiber.pk):
+    if not fibers.cancel(fiber.pk):
         raise InvalidTransition(gettext("It has already finished."))
 
 

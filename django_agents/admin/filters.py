@@ -10,11 +10,12 @@ from django.http import HttpRequest
 from django.utils import formats, timezone
 from django.utils.translation import gettext_lazy as _
 
-from django_agents import registry
 from django_agents.admin import display
 from django_agents.admin.links import address_in
+from django_agents.core import registry
 from django_agents.database.clock import clock
-from django_agents.models.base import owned_by
+from django_agents.database.models import owned_by
+from django_agents.workflows import workflow_classes
 
 Choices = list[tuple[str, Any]]
 
@@ -59,7 +60,7 @@ class StatusFilter(Filter):
 class WorkflowFilter(Filter):
     title = _("workflow")
     parameter_name = "workflow"
-    classes: "registry.Registry[Any]" = registry.workflows
+    classes: "registry.Registry[Any]" = workflow_classes
     field = "workflow"
 
     def options(self, model: Any) -> Choices:

@@ -10,10 +10,10 @@ from django.utils.translation import gettext, gettext_lazy
 
 from django_agents.admin import display
 from django_agents.admin.filters import Choices, Filter
-from django_agents.basics import values
+from django_agents.core import values
 from django_agents.database.clock import clock
 from django_agents.models import Approval, ApprovalEntry
-from django_agents.models.approval import ApprovalRows
+from django_agents.workflows.approvals.models import ApprovalRows
 
 MOST_URGENT_FIRST = (F("expires_at").asc(nulls_last=True), "pk")
 URGENT = timedelta(hours=4)

@@ -9,12 +9,12 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import cleanup, display, stored, whereabouts
+from django_agents.admin import cleanup, display, status_detail, stored
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.controls import Control
-from django_agents.basics.errors import InvalidTransition
+from django_agents.core.errors import InvalidTransition
 from django_agents.database.clock import clock
-from django_agents.models.job import BULKY, Job
+from django_agents.database.models import BULKY, Job
 
 LONGEST_LISTED_PROGRESS = 2_000
 
@@ -43,7 +43,7 @@ class WorkAdmin(PageAdmin):
     list_display = ["name", "state", "in_brief"]
 
     def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
-        whereabouts.note_on(rows)
+        status_detail.note_on(rows)
 
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
         return [*cleanup.tools(self.links(request)), *super().tools(request)]
@@ -64,7 +64,7 @@ class JobAdmin(WorkAdmin):
         return stored.with_excerpts(rows, ["encoded_progress"], LONGEST_LISTED_PROGRESS)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        whereabouts.note_on([row])
+        status_detail.note_on([row])
         bar = stored.progress_bar(row.encoded_progress_excerpt)
         return {
             "whereabouts": row.whereabouts,

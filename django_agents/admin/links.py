@@ -13,7 +13,7 @@ from django.utils.html import format_html
 from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 
 from django_agents.admin import display
-from django_agents.basics.address import Address
+from django_agents.core.address import Address
 from django_agents.models import AgentInstance
 
 

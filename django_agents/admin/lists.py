@@ -13,8 +13,8 @@ from django.http import HttpRequest
 from django.utils import formats
 from django.utils.text import capfirst
 
-from django_agents import registry
-from django_agents.database import counting
+from django_agents.core import registry
+from django_agents.database import querysets
 
 if TYPE_CHECKING:
     from django_agents.admin.base import PageAdmin
@@ -30,7 +30,7 @@ def count_in_words(count: int, most: int = MOST_COUNTED) -> str:
 
 def bounded_in_words(count: int) -> str:
     """For a count of the health snapshot, which stops at a limit of its own."""
-    return count_in_words(count + (count >= counting.MOST_COUNTED), counting.MOST_COUNTED)
+    return count_in_words(count + (count >= querysets.MOST_COUNTED), querysets.MOST_COUNTED)
 
 
 class BoundedPaginator(Paginator):  # type: ignore[type-arg]

@@ -22,7 +22,7 @@ from django_agents.models import (
     Worker,
     WorkflowRun,
 )
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
 
 WORK = (WorkflowRun, Schedule, Fiber, TaskRecord)
 OPERATED = (*WORK, AgentInstance, Worker)
@@ -126,7 +126,7 @@ def _failures(links: Links) -> list[Related]:
         model.objects.filter(status="errored").order_by("-finished_at")[:MOST_FAILURES]
         for model in (WorkflowRun, Fiber, TaskRecord)
     )
-    schedules = Schedule.with_hooks.filter(stage=Stage.FAILED).order_by("-due_at")[:MOST_FAILURES]
+    schedules = Schedule.with_hooks.filter(state=State.FAILED).order_by("-due_at")[:MOST_FAILURES]
     return [
         related(links, _("Errored runs"), runs, status="errored"),
         related(links, _("Failed schedules and hooks"), schedules, status="failed"),

@@ -12,8 +12,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_agents.admin import display
-from django_agents.basics import values
-from django_agents.basics.durations import describe
+from django_agents.core import values
+from django_agents.core.durations import describe
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents.admin import display, lists
 from django_agents.admin.controls import Control, ControlForm
-from django_agents.basics.errors import InvalidTransition
-from django_agents.basics.names import MAX_NAME_LENGTH
+from django_agents.core.errors import InvalidTransition
+from django_agents.core.names import MAX_NAME_LENGTH
 from django_agents.models import StepRecord, WorkflowRun
-from django_agents.models.step import WHOLE
-from django_agents.workflows.status import ALLOWED
+from django_agents.workflows.models import WHOLE
+from django_agents.workflows.store import ALLOWED
 
 MOST_STEP_CHOICES = 1_000
 

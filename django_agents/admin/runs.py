@@ -9,13 +9,13 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents import registry
 from django_agents.admin import cleanup, display, filters, inbox, lists, overview, stored
 from django_agents.admin.jobs import DELETE, JobAdmin
 from django_agents.admin.related import MOST_SHOWN, Line, Related, related
 from django_agents.admin.run_controls import RUN_CONTROLS
 from django_agents.admin.timeline import Timeline
 from django_agents.models import RunEvent, WorkflowRun
+from django_agents.workflows import workflow_classes
 
 
 class ParentFilter(filters.Filter):
@@ -68,7 +68,7 @@ class RunAdmin(JobAdmin):
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         return (
             Q(workflow_id=term)
-            | Q(workflow__in=lists.labels_like(term, registry.workflows))
+            | Q(workflow__in=lists.labels_like(term, workflow_classes))
             | lists.of_agent(term)
             | lists.newest_contain(rows, term, ["workflow_id", "workflow", "agent_name"])
         )
@@ -89,7 +89,7 @@ class RunAdmin(JobAdmin):
     def own_facts(self, request: HttpRequest, row: Any) -> list[tuple[object, object]]:
         parents = WorkflowRun.objects.filter(pk=row.parent_id).only("workflow", "workflow_id")
         workflow = gettext("%(workflow)s, version %(version)d") % vars(row)
-        if registry.workflows.find(row.workflow) is None:
+        if workflow_classes.find(row.workflow) is None:
             workflow = display.with_note(display.text(workflow), gettext("Not in this code."))
         else:
             workflow = display.text(workflow)

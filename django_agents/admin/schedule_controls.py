@@ -11,12 +11,12 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents.admin import display
 from django_agents.admin.controls import Control, ControlForm
-from django_agents.basics.durations import describe, looks_like_duration
-from django_agents.basics.errors import AgentsError, InvalidTransition
-from django_agents.basics.moments import to_zone
+from django_agents.core.durations import describe, looks_like_duration
+from django_agents.core.errors import AgentsError, InvalidTransition
+from django_agents.core.moments import to_zone
+from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.models import Schedule
-from django_agents.models.schedule import HOOK_TYPE
-from django_agents.schedules import controls
+from django_agents.schedules import api as schedules
 from django_agents.schedules.timing import (
     CronTiming,
     Interval,
@@ -106,27 +106,27 @@ def _when_readable(control: Callable[..., None]) -> Callable[..., None]:
 
 
 def _allows(control: str) -> Callable[[Schedule], bool]:
-    return lambda schedule: controls.is_allowed(schedule, control)
+    return lambda schedule: schedules.is_allowed(schedule, control)
 
 
 SCHEDULE_CONTROLS = [
-    Control("run_now", _("Run now"), _("Due now"), controls.run_now, _allows("run_now")),
+    Control("run_now", _("Run now"), _("Due now"), schedules.run_now, _allows("run_now")),
     Control(
         "pause",
         _("Pause"),
         _("Paused"),
-        controls.pause,
+        schedules.pause,
         lambda schedule: _allows("pause")(schedule) and not _allows("resume")(schedule),
     ),
     Control(
-        "resume", _("Resume"), _("Resumed"), _when_readable(controls.resume), _allows("resume")
+        "resume", _("Resume"), _("Resumed"), _when_readable(schedules.resume), _allows("resume")
     ),
-    Control("retry", _("Retry"), _("Retried"), controls.retry, _allows("retry")),
+    Control("retry", _("Retry"), _("Retried"), schedules.retry, _allows("retry")),
     Control(
         "retime",
         _("Change the timing"),
         _("Timing changed"),
-        _when_readable(controls.retime),
+        _when_readable(schedules.retime),
         lambda schedule: _allows("retime")(schedule) and schedule.type != HOOK_TYPE,
         _("The next run is worked out from now. A paused schedule stays paused."),
         form=TimingForm,

@@ -10,20 +10,21 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, lists, stored, whereabouts
+from django_agents.admin import display, filters, lists, status_detail, stored
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import anchor
 from django_agents.admin.schedule_controls import SCHEDULE_CONTROLS, is_declared, recurrence
 from django_agents.database.clock import clock
+from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.models import Schedule, TaskRecord
-from django_agents.models.alarm import IS_CLAIMED, Stage
-from django_agents.models.schedule import HOOK_TYPE, ONE_TIME_TYPES
+from django_agents.queue.models import IS_CLAIMED, State
+from django_agents.schedules.models import ONE_TIME_TYPES
 
 STATUSES = {
-    "pending": (_("Pending"), [Stage.SLEEPING, Stage.READY, Stage.BLOCKED]),
-    "running": (_("Running"), [Stage.CLAIMED]),
-    "paused": (_("Paused"), [Stage.PAUSED]),
-    "failed": (_("Failed"), [Stage.FAILED]),
+    "pending": (_("Pending"), [State.SLEEPING, State.READY, State.BLOCKED]),
+    "running": (_("Running"), [State.CLAIMED]),
+    "paused": (_("Paused"), [State.PAUSED]),
+    "failed": (_("Failed"), [State.FAILED]),
 }
 KINDS = {
     "cron": (_("Cron"), ["cron"]),
@@ -47,14 +48,14 @@ AFTER_DOWNTIME = {
 
 class StageFilter(filters.StatusFilter):
     def options(self, model: Any) -> filters.Choices:
-        return [(key, label) for key, (label, _stages) in STATUSES.items()]
+        return [(key, label) for key, (label, _states) in STATUSES.items()]
 
     def narrow(self, rows: Any, value: str) -> Any:
         if value == "running":  # In the index's order, or the planner would walk the table.
             return rows.filter(IS_CLAIMED).order_by("worker_id", "pk")
-        stages = STATUSES[value][1]
+        states = STATUSES[value][1]
         # SQLite matches a narrow index to `=`, but not to an IN of one.
-        return rows.filter(stage=stages[0]) if len(stages) == 1 else rows.filter(stage__in=stages)
+        return rows.filter(state=states[0]) if len(states) == 1 else rows.filter(state__in=states)
 
 
 class KindFilter(filters.Filter):
@@ -79,9 +80,9 @@ class DueFilter(filters.DateFilter):
 
     def narrow(self, rows: Any, value: str) -> Any:
         if value == "now":
-            return rows.filter(stage__in=STATUSES["pending"][1], due_at__lte=clock.now())
+            return rows.filter(state__in=STATUSES["pending"][1], due_at__lte=clock.now())
         # Only what sleeps is indexed by time. The rest is in line, and so due already.
-        return super().narrow(rows.filter(stage=Stage.SLEEPING), value)
+        return super().narrow(rows.filter(state=State.SLEEPING), value)
 
 
 class ScheduleAdmin(PageAdmin):
@@ -89,7 +90,7 @@ class ScheduleAdmin(PageAdmin):
     controls = SCHEDULE_CONTROLS
     bulky = ["encoded_payload"]
     excerpted = ["encoded_payload"]
-    list_display = ["name", "timing", "state"]
+    list_display = ["name", "timing", "current_status"]
     list_filter = [StageFilter, KindFilter, DueFilter, filters.AgentFilter, filters.InstanceFilter]
     search_fields = ["callback"]
     search_help_text = _("An id, or a part of a callback, a key or an agent.")
@@ -103,19 +104,19 @@ class ScheduleAdmin(PageAdmin):
         return lists.has_id(term) | lists.of_agent(term) | parts
 
     def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
-        whereabouts.note_on(rows)
+        status_detail.note_on(rows)
 
     def badge(self, row: Any) -> str:
         tone = "scheduled" if row.status == "pending" and not row.put_off_because else row.status
         return display.badge(tone, STATUSES[row.status][0])
 
     def in_brief(self, row: Any) -> str:
-        if row.stage == Stage.FAILED and (error := _last(row).get("error")):
+        if row.state == State.FAILED and (error := _last(row).get("error")):
             return display.error(error)
         return str(row.whereabouts)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        whereabouts.note_on([row])
+        status_detail.note_on([row])
         record, last = _record(row), _last(row)
         options = display.unless_damaged(lambda: dict(row.options)) or {}
         counted = [
@@ -169,7 +170,7 @@ class ScheduleAdmin(PageAdmin):
         return gettext("Once, as a hook") if row.type == HOOK_TYPE else gettext("Once")
 
     @admin.display(description=_("status"))
-    def state(self, row: Any) -> str:
+    def current_status(self, row: Any) -> str:
         return display.with_note(self.badge(row), self.in_brief(row))
 
     def _outcome(self, row: Schedule) -> str:
@@ -191,7 +192,7 @@ def _last(schedule: Schedule) -> dict[str, Any]:
 def _next_times(schedule: Schedule) -> list[datetime]:
     if schedule.next_run_at is None:
         return []
-    times = [] if schedule.stage == Stage.CLAIMED else [schedule.next_run_at]
+    times = [] if schedule.state == State.CLAIMED else [schedule.next_run_at]
     timing = recurrence(schedule)
     while timing is not None and len(times) < 3:
         times.append(timing.next_after(max([clock.now(), *times])))

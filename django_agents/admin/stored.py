@@ -10,7 +10,7 @@ from django.db.models.functions import Substr
 from django.utils.translation import gettext as _
 
 from django_agents.admin import display
-from django_agents.basics import plain_json, values
+from django_agents.core import plain_json, values
 
 LONGEST = 20_000
 

@@ -10,25 +10,25 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, lists, stored, whereabouts
+from django_agents.admin import display, filters, lists, status_detail, stored
 from django_agents.admin.controls import Control
 from django_agents.admin.jobs import WorkAdmin
 from django_agents.database.clock import clock
 from django_agents.models import Schedule, TaskRecord
-from django_agents.models.task import BULKY
-from django_agents.tasks import controls
+from django_agents.tasks import api as tasks
+from django_agents.tasks.models import BULKY
 
 
 def _allows(control: str) -> Callable[[TaskRecord], bool]:
-    return lambda task: task.status in controls.ALLOWED[control]
+    return lambda task: task.status in tasks.ALLOWED[control]
 
 
-RETRY = Control("retry", _("Retry"), _("Retried"), controls.retry, _allows("retry"))
+RETRY = Control("retry", _("Retry"), _("Retried"), tasks.retry, _allows("retry"))
 CANCEL = Control(
     "cancel",
     _("Cancel"),
     _("Cancelled"),
-    controls.cancel,
+    tasks.cancel,
     _allows("cancel"),
     _("Its result will say that it failed. Code that is already running goes on to its end."),
     is_grave=True,
@@ -37,7 +37,7 @@ DELETE = Control(
     "delete",
     _("Delete"),
     _("Deleted"),
-    controls.delete,
+    tasks.delete,
     _allows("delete"),
     _("A finished task is deleted with its result."),
     permission="delete",
@@ -60,7 +60,7 @@ class TaskAdmin(WorkAdmin):
         return lists.has_id(number) | Q(path=term) | lists.newest_contain(rows, term, ["path"])
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        whereabouts.note_on([row])
+        status_detail.note_on([row])
         traceback = display.unless_damaged(lambda: str(row.errors[-1]["traceback"]))
         schedule = row.schedule_id and self.links(request).to(
             Schedule, row.schedule_id, f"#{row.schedule_id}"

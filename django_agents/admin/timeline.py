@@ -10,7 +10,7 @@ from django.utils.translation import ngettext
 from django_agents.admin import display, stored
 from django_agents.database.clock import clock
 from django_agents.models import StepRecord, WorkflowRun
-from django_agents.models.step import WHOLE
+from django_agents.workflows.models import WHOLE
 
 STEPS_PER_PAGE = 100
 LONGEST_RESULT = 4_000

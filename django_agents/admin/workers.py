@@ -12,13 +12,14 @@ from django_agents.admin import display, lists
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import Links
 from django_agents.admin.related import Line, Related
-from django_agents.engine.handlers import describe
-from django_agents.fibers.status import FIBER_TYPE
+from django_agents.execution.handler import describe
+from django_agents.execution.hooks import HOOK_TYPE
+from django_agents.fibers.store import FIBER_TYPE
 from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
-from django_agents.models.alarm import IS_CLAIMED
-from django_agents.models.schedule import HOOK_TYPE, SCHEDULE_TYPES
-from django_agents.tasks.controls import TASK_TYPE
-from django_agents.workflows.wakeups import RUN_TYPE
+from django_agents.queue.models import IS_CLAIMED
+from django_agents.schedules.models import SCHEDULE_TYPES
+from django_agents.tasks.api import TASK_TYPE
+from django_agents.workflows.store import RUN_TYPE
 
 MOST_CLAIMS_SHOWN = 100
 SUBJECTS = {RUN_TYPE: WorkflowRun, FIBER_TYPE: Fiber, TASK_TYPE: TaskRecord}
@@ -56,7 +57,7 @@ class WorkerAdmin(PageAdmin):
         apart = gettext("It runs one piece of work apart, to see if that is what crashes workers.")
         idle = [Line("", gettext("Nothing at the moment."), "")]
         return {
-            "whereabouts": apart if row.runs_apart else self.in_brief(row),
+            "whereabouts": apart if row.is_isolated else self.in_brief(row),
             "related": [Related(gettext("What it holds"), lines or idle)],
             "facts": display.facts(
                 (gettext("Queues"), _queues(row)),

@@ -1,13 +1,15 @@
 """Removes an agent instance and everything that is its own."""
 
-from django_agents.basics.address import Address
-from django_agents.engine import alarms
-from django_agents.fibers import controls as fibers
+from django_agents.core.address import Address
+from django_agents.database.models import owned_by
+from django_agents.execution.models import AgentInstance
+from django_agents.fibers import api as fibers
+from django_agents.fibers.models import Fiber
 from django_agents.live import publishing
-from django_agents.models import AgentInstance, Fiber, WorkflowRun
-from django_agents.models.alarm import Alarm, Signal
-from django_agents.models.base import owned_by
-from django_agents.workflows import deleting as runs
+from django_agents.queue import alarms
+from django_agents.queue.models import Alarm, Signal
+from django_agents.workflows.api import deletion as runs
+from django_agents.workflows.models import WorkflowRun
 
 
 def destroy(address: Address) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
-from django_agents.basics.errors import InvalidType
+from django_agents.core.errors import InvalidType
 
 T = TypeVar("T", bound=type)
 

@@ -7,18 +7,18 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from django.db.models import QuerySet
 
-from django_agents import registry
 from django_agents.agent import destroying
+from django_agents.agent.clients import ClientHooks
 from django_agents.agent.guarding import needs_an_instance
 from django_agents.agent.hooks import AgentHooks
-from django_agents.approvals import deciding
-from django_agents.basics import plain_json
-from django_agents.basics.address import Address
-from django_agents.basics.durations import Duration
-from django_agents.basics.errors import InvalidArgument
-from django_agents.basics.moments import to_utc
-from django_agents.basics.names import check_name
-from django_agents.basics.options import (
+from django_agents.core import plain_json, registry
+from django_agents.core.address import Address
+from django_agents.core.durations import Duration
+from django_agents.core.errors import InvalidArgument
+from django_agents.core.methods import async_wrapper
+from django_agents.core.moments import to_utc
+from django_agents.core.names import check_name
+from django_agents.core.options import (
     INHERIT,
     Timeout,
     check_choices,
@@ -26,27 +26,26 @@ from django_agents.basics.options import (
     check_timeout,
     check_work_defaults,
 )
-from django_agents.basics.retry import Retry
-from django_agents.basics.twins import twin
-from django_agents.common import state as stored_state
+from django_agents.core.retry import Retry
 from django_agents.database.clock import clock
-from django_agents.engine.context import keep_alive
-from django_agents.engine.deadline import KeepAlive
-from django_agents.engine.writing import write
-from django_agents.fibers import controls as fibers
-from django_agents.live.client_hooks import ClientHooks
+from django_agents.execution import state as stored_state
+from django_agents.execution.context import keep_alive
+from django_agents.execution.deadline import KeepAlive
+from django_agents.fibers import api as fibers
+from django_agents.fibers.models import Fiber, FiberRows
 from django_agents.live.publishing import publish
-from django_agents.models import Approval, Fiber, Schedule, WorkflowRun
-from django_agents.models.fiber import FiberRows
-from django_agents.models.run import RunRows
-from django_agents.models.schedule import SCHEDULE_TYPES
-from django_agents.schedules import controls as schedules
-from django_agents.schedules import creating
-from django_agents.schedules.creating import Options
-from django_agents.schedules.declaring import Declared, declarations_of
+from django_agents.queue.fence import write
+from django_agents.schedules import api as schedules
+from django_agents.schedules.decorators import declarations_of
+from django_agents.schedules.models import SCHEDULE_TYPES, Schedule
+from django_agents.schedules.store import Options
 from django_agents.schedules.timing import Interval, Once, When, Zone, read_when
-from django_agents.workflows import queries, starting
-from django_agents.workflows.queries import Statuses
+from django_agents.workflows.api import search
+from django_agents.workflows.api import start as starting
+from django_agents.workflows.api.search import Statuses
+from django_agents.workflows.approvals import api as approvals
+from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.models import RunRows, WorkflowRun
 from django_agents.workflows.workflow import Workflow
 
 Payload = TypeVar("Payload")
@@ -76,7 +75,7 @@ class Agent(AgentHooks, ClientHooks):
     priority: ClassVar[int] = 0
 
     _label: ClassVar[str]
-    _declarations: ClassVar[dict[str, tuple[Declared, ...]]]
+    _declarations: ClassVar[Mapping[str, tuple[Any, ...]]]
 
     def __init_subclass__(cls, label: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -113,7 +112,7 @@ class Agent(AgentHooks, ClientHooks):
         return self.get_state()
 
     def get_state(self) -> Any:
-        """The same as `state`. Its twin, `aget_state`, serves async code."""
+        """The same as `state`. Its async_wrapper, `aget_state`, serves async code."""
         return stored_state.read(self)
 
     def set_state(self, value: Any) -> None:
@@ -164,7 +163,7 @@ class Agent(AgentHooks, ClientHooks):
     ) -> Schedule:
         """Call `callback` at a datetime, after a duration, or whenever a cron matches."""
         options = Options.check(missed, key, retry, timeout, priority)
-        return creating.create(self, read_when(when, tz), callback, payload, options)
+        return schedules.create(self, read_when(when, tz), callback, payload, options)
 
     def schedule_every(
         self,
@@ -180,7 +179,7 @@ class Agent(AgentHooks, ClientHooks):
     ) -> Schedule:
         """Call `callback` once per `interval`, first after one has passed."""
         options = Options.check(missed, key, retry, timeout, priority)
-        return creating.create(self, Interval.from_now(interval), callback, payload, options)
+        return schedules.create(self, Interval.from_now(interval), callback, payload, options)
 
     def queue(
         self,
@@ -194,13 +193,13 @@ class Agent(AgentHooks, ClientHooks):
     ) -> Schedule:
         """Call `callback` as soon as its turn comes."""
         options = Options.check("once", key, retry, timeout, priority)
-        return creating.create(self, Once("delayed", clock.now()), callback, payload, options)
+        return schedules.create(self, Once("delayed", clock.now()), callback, payload, options)
 
     def queue_many(
         self, callback: Callable[[Payload], object] | str, payloads: Iterable[Payload]
     ) -> int:
         """Queue one call for each payload, in order, and all or none."""
-        return creating.create_many(self, callback, payloads)
+        return schedules.create_many(self, callback, payloads)
 
     def get_schedule(self, id: int | str) -> Schedule | None:
         """This instance's schedule with this id, or None."""
@@ -241,7 +240,7 @@ class Agent(AgentHooks, ClientHooks):
 
     def get_workflow(self, workflow_id: str) -> WorkflowRun | None:
         """This instance's run with this id, or None."""
-        return queries.find(self._address, workflow_id)
+        return search.find(self._address, workflow_id)
 
     def get_workflows(
         self,
@@ -250,13 +249,13 @@ class Agent(AgentHooks, ClientHooks):
         metadata: Mapping[str, Any] | None = None,
     ) -> RunRows:
         """This instance's runs, newest first. Each entry of `metadata` must be equal."""
-        return queries.search(self._address, status, workflow, metadata)
+        return search.search(self._address, status, workflow, metadata)
 
     def send_workflow_event(
         self, workflow_id: str, type: str, payload: Any = None, *, key: str | None = None
     ) -> bool:
         """Send an event to a run. Returns False if the run has finished or has seen this `key`."""
-        return queries.get(self._address, workflow_id).deliver_event(type, payload, key=key)
+        return search.get(self._address, workflow_id).deliver_event(type, payload, key=key)
 
     def approve_workflow(
         self,
@@ -268,7 +267,7 @@ class Agent(AgentHooks, ClientHooks):
         metadata: Any = None,
     ) -> None:
         """Approve the run's first approval, or the one that `approval` names."""
-        found = deciding.approval_of(queries.get(self._address, workflow_id), approval)
+        found = approvals.approval_of(search.get(self._address, workflow_id), approval)
         found.approve(by=by, reason=reason, metadata=metadata)
 
     def reject_workflow(
@@ -280,7 +279,7 @@ class Agent(AgentHooks, ClientHooks):
         reason: str = "",
     ) -> None:
         """Reject the run's first approval, or the one that `approval` names."""
-        found = deciding.approval_of(queries.get(self._address, workflow_id), approval)
+        found = approvals.approval_of(search.get(self._address, workflow_id), approval)
         found.reject(by=by, reason=reason)
 
     def delete_workflow(self, workflow_id: str) -> bool:
@@ -333,28 +332,28 @@ class Agent(AgentHooks, ClientHooks):
 
     # For async callers
 
-    aget_state = twin(get_state)
-    aset_state = twin(set_state)
-    amerge_state = twin(merge_state)
-    areset_state = twin(reset_state)
-    abroadcast = twin(broadcast)
-    adestroy = twin(destroy)
-    aschedule = twin(schedule)
-    aschedule_every = twin(schedule_every)
-    aqueue = twin(queue)
-    aqueue_many = twin(queue_many)
-    aget_schedule = twin(get_schedule)
-    acancel_schedule = twin(cancel_schedule)
-    arun_workflow = twin(run_workflow)
-    aget_workflow = twin(get_workflow)
-    asend_workflow_event = twin(send_workflow_event)
-    aapprove_workflow = twin(approve_workflow)
-    areject_workflow = twin(reject_workflow)
-    adelete_workflow = twin(delete_workflow)
-    adelete_workflows = twin(delete_workflows)
-    aspawn_fiber = twin(spawn_fiber)
-    aget_fiber = twin(get_fiber)
-    acancel_fiber = twin(cancel_fiber)
+    aget_state = async_wrapper(get_state)
+    aset_state = async_wrapper(set_state)
+    amerge_state = async_wrapper(merge_state)
+    areset_state = async_wrapper(reset_state)
+    abroadcast = async_wrapper(broadcast)
+    adestroy = async_wrapper(destroy)
+    aschedule = async_wrapper(schedule)
+    aschedule_every = async_wrapper(schedule_every)
+    aqueue = async_wrapper(queue)
+    aqueue_many = async_wrapper(queue_many)
+    aget_schedule = async_wrapper(get_schedule)
+    acancel_schedule = async_wrapper(cancel_schedule)
+    arun_workflow = async_wrapper(run_workflow)
+    aget_workflow = async_wrapper(get_workflow)
+    asend_workflow_event = async_wrapper(send_workflow_event)
+    aapprove_workflow = async_wrapper(approve_workflow)
+    areject_workflow = async_wrapper(reject_workflow)
+    adelete_workflow = async_wrapper(delete_workflow)
+    adelete_workflows = async_wrapper(delete_workflows)
+    aspawn_fiber = async_wrapper(spawn_fiber)
+    aget_fiber = async_wrapper(get_fiber)
+    acancel_fiber = async_wrapper(cancel_fiber)
 
     # A template calls what it is given: `{{ agent.destroy }}` must not destroy anything.
     for _method in (reset_state, destroy, delete_workflows):

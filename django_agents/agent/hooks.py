@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from django_agents.common.methods import placeholder
-from django_agents.models import Approval, Fiber, WorkflowRun
+from django_agents.core.methods import placeholder
+from django_agents.fibers.models import Fiber
+from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.models import WorkflowRun
 
 
 class AgentHooks:

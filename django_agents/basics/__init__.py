@@ -1,1 +1,1 @@
-"""Values, durations, cron, retries and errors. Nothing here touches a database."""
+"""An old home of the errors. Tasks have stored and signed its path."""

@@ -5,15 +5,16 @@ from typing import Any
 
 from django.core import checks
 
-from django_agents import registry
-from django_agents.basics.names import kebab, quoted
 from django_agents.checks.project import Messages
-from django_agents.common.methods import accepts
+from django_agents.core import registry
+from django_agents.core.methods import accepts
+from django_agents.core.names import kebab, quoted
+from django_agents.workflows import workflow_classes
 
 
 def check_labels(**_: Any) -> Messages:
     found: Messages = []
-    for classes in (registry.agents, registry.workflows):
+    for classes in (registry.agents, workflow_classes):
         for label, paths in classes.clashes().items():
             message = f"The {classes.noun}s {' and '.join(paths)} share the label {quoted(label)}."
             hint = 'Work is stored by label. Rename one, or add label="..." after its base class.'

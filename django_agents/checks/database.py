@@ -12,10 +12,10 @@ from django.db import Error, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.version import get_version_tuple
 
-from django_agents.basics.errors import AgentsError
-from django_agents.basics.plain_json import MAX_FRAME_BYTES
 from django_agents.checks.project import Messages
-from django_agents.conf import conf
+from django_agents.core.conf import conf
+from django_agents.core.errors import AgentsError
+from django_agents.core.plain_json import MAX_FRAME_BYTES
 from django_agents.database.dialects import DIALECTS
 from django_agents.database.routing import alias, connection
 

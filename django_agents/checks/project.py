@@ -11,9 +11,9 @@ from django.conf import settings
 from django.core import checks
 from django.urls import NoReverseMatch, reverse
 
-from django_agents.basics.errors import AgentsError
-from django_agents.basics.names import quoted, suggest
-from django_agents.conf import DEFAULTS, conf
+from django_agents.core.conf import DEFAULTS, conf
+from django_agents.core.errors import AgentsError
+from django_agents.core.names import quoted, suggest
 
 Messages = list[checks.CheckMessage]
 

@@ -6,8 +6,8 @@ from typing import Any
 from django.apps import apps
 from django.core import checks
 
-from django_agents.basics.errors import UnknownWork
 from django_agents.checks.project import Messages
+from django_agents.core.errors import UnknownWork
 from django_agents.tasks import startup
 
 
@@ -22,7 +22,7 @@ def check_declared_tasks(**_: Any) -> Messages:
     """Below `@task`, a decorator cannot know whether a task will follow."""
     if not apps.is_installed("django.contrib.auth"):
         return []
-    from django_agents.schedules.declaring import on_functions
+    from django_agents.schedules.decorators import on_functions
 
     return [problem for path in sorted(on_functions) if (problem := _problem_with(path))]
 
@@ -30,7 +30,7 @@ def check_declared_tasks(**_: Any) -> Messages:
 def _problem_with(path: str) -> checks.CheckMessage | None:
     if startup.has_framework():
         from django_agents.tasks.backend import backend_named
-        from django_agents.tasks.finding import loaded_task
+        from django_agents.tasks.discovery import loaded_task
 
         if (task := loaded_task(path)) is not None:
             try:

@@ -16,25 +16,29 @@ from django.db.models import (
     IntegerField,
 )
 
-from django_agents.basics.moments import EARLIEST, LATEST
+from django_agents.core.moments import EARLIEST, LATEST
 
 Terms = Callable[[str, "Field[Any, Any]"], list[str]]
 
 
 class Readable(BaseConstraint):
-    """Each of `fields` is NULL or of its field's type, and one of its `choices` if it has any."""
+    """Each column is NULL or of its field's type, and one of its choices if it has any.
 
-    def __init__(self, *, name: str, fields: list[str], choices: dict[str, list[Any]]) -> None:
+    It covers the columns that the table has when the constraint is made. As it does not list
+    them, adding a column leaves it alone: making it again would scan the table under a lock.
+    Only the first migration gives `fields` and `choices`.
+    """
+
+    def __init__(self, *, name: str, **listed: Any) -> None:
         super().__init__(name=name)
-        self.fields = fields
-        self.choices = choices
+        self._listed = listed
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Readable) and self.deconstruct() == other.deconstruct()
 
     def deconstruct(self) -> Any:
         path, args, kwargs = super().deconstruct()
-        return path, args, kwargs | {"fields": self.fields, "choices": self.choices}
+        return path, args, kwargs | self._listed
 
     def constraint_sql(self, model: Any, schema_editor: Any) -> Any:
         checks = self._checks(model, schema_editor)
@@ -58,11 +62,13 @@ class Readable(BaseConstraint):
     def _checks(self, model: Any, schema_editor: Any) -> dict[str, str]:
         terms_for: Terms = _TERMS.get(schema_editor.connection.vendor, lambda column, field: [])
         checks = {}
-        for name in self.fields:
-            field = model._meta.get_field(name)
+        meta = model._meta
+        own = [field.name for field in meta.local_concrete_fields if field is not meta.auto_field]
+        for name in self._listed.get("fields", own):
+            field = meta.get_field(name)
             column = schema_editor.quote_name(field.column)
-            if name in self.choices:
-                choices = (schema_editor.quote_value(choice) for choice in self.choices[name])
+            if field.choices:
+                choices = (schema_editor.quote_value(choice) for choice, _ in field.flatchoices)
                 checks[name] = f"({' OR '.join(f'{column} = {choice}' for choice in choices)})"
             elif terms := terms_for(column, field):
                 checks[name] = _all_of(terms)

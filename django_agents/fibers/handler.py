@@ -6,22 +6,23 @@ import time
 from collections.abc import Sequence
 from typing import Any, Self
 
-from django_agents.basics.errors import FiberStopped
-from django_agents.basics.names import printable
-from django_agents.basics.retry import Retry
-from django_agents.basics.work import Work
-from django_agents.common import methods
-from django_agents.common.attempts import Setback, encode_result, took
-from django_agents.engine.claim import Claim
-from django_agents.engine.handlers import Handler, is_blameless, register
-from django_agents.engine.middleware import read_headers
-from django_agents.engine.writes import Outcome
-from django_agents.engine.writing import write
-from django_agents.fibers import status
-from django_agents.fibers.stopping import FiberExecution
+from django_agents.core import methods
+from django_agents.core.errors import FiberStopped
+from django_agents.core.names import printable
+from django_agents.core.retry import Retry
+from django_agents.core.work import Work
+from django_agents.execution import models
+from django_agents.execution.attempt import Setback, encode_result, took
+from django_agents.execution.handler import Handler, is_blameless, register
+from django_agents.execution.middleware import read_headers
+from django_agents.fibers import store
+from django_agents.fibers.checkpoints import FiberExecution
+from django_agents.fibers.models import Fiber
 from django_agents.live.streams import Stream
-from django_agents.models import Alarm, Fiber
-from django_agents.models.alarm import Signal, Stage
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import write
+from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.writes import Outcome
 
 logger = logging.getLogger("django_agents")
 
@@ -75,8 +76,8 @@ class FiberOutcome(Outcome):
             fiber = outcome.fiber
             if outcome.signal == Signal.CANCEL:  # Cancelled stays cancelled.
                 outcome.failure = None
-            elif fiber is not None and outcome.new_status in status.MOVES[fiber.status]:
-                status.move(fiber, outcome.new_status, **outcome.columns)
+            elif fiber is not None and outcome.new_status in store.MOVES[fiber.status]:
+                store.move(fiber, outcome.new_status, **outcome.columns)
 
     def log(self) -> None:
         subject = _describe(self.claim.alarm)
@@ -93,7 +94,7 @@ class FiberHandler(Handler):
 
     def execute(self, claim: Claim) -> Outcome:
         alarm = claim.alarm
-        agent = methods.agent_for(alarm)
+        agent = models.agent_for(alarm)
         method = methods.method_for(agent, alarm.callback)
         execution = FiberExecution(
             claim,
@@ -114,7 +115,7 @@ class FiberHandler(Handler):
             result = encode_result(execution.call(method, payload, fiber))
         except BaseException as error:
             if execution.stopping and _is_a_stop(error):
-                return self.hand_back(claim)
+                return self.release(claim)
             if is_blameless(claim, error):
                 raise
             return _failed(claim, Setback.of(error, execution.attempt, retry))
@@ -125,23 +126,23 @@ class FiberHandler(Handler):
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
         return _failed(claim, Setback.of(error, claim.alarm.failures + 1, None))
 
-    def hand_back(self, claim: Claim, **changes: Any) -> Outcome:
+    def release(self, claim: Claim, **changes: Any) -> Outcome:
         note = "stopped, and will go on from its last stash"
-        return FiberOutcome(claim, "queued", changes={"stage": Stage.READY, **changes}, note=note)
+        return FiberOutcome(claim, "queued", changes={"state": State.READY, **changes}, note=note)
 
     def describe(self, alarm: Alarm) -> str:
         return _describe(alarm)
 
 
 def _begin(alarm: Alarm) -> Fiber | None:
-    fiber = status.lock(alarm.subject_id)
+    fiber = store.lock(alarm.subject_id)
     if fiber is None or fiber.is_finished:
         return None
     # Every orderly end of an attempt changes the status, so this one was cut short.
     is_recovery = fiber.status == "running"
-    status.move(fiber, "running", recoveries=fiber.recoveries + is_recovery)
+    store.move(fiber, "running", recoveries=fiber.recoveries + is_recovery)
     if is_recovery:
-        status.call_hook_later(fiber, "on_fiber_recovered")
+        store.call_hook_later(fiber, "on_fiber_recovered")
     return fiber
 
 
@@ -158,4 +159,4 @@ def _failed(claim: Claim, setback: Setback) -> Outcome:
     return FiberOutcome(claim, "queued", columns, changes=setback.next_attempt(), setback=setback)
 
 
-register(FiberHandler(), status.FIBER_TYPE)
+register(FiberHandler(), store.FIBER_TYPE)

@@ -9,19 +9,16 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from django.db.models import QuerySet
-
-from django_agents import registry
-from django_agents.basics.address import Address
-from django_agents.database.chunking import chunks
+from django_agents.core import registry
+from django_agents.core.address import Address
+from django_agents.core.methods import is_overridden
 from django_agents.database.clock import clock
-from django_agents.database.prepared import Prepared
+from django_agents.database.querysets import chunks
 from django_agents.database.routing import connection
 from django_agents.database.transactions import in_transaction
-from django_agents.live.client_hooks import overrides
-from django_agents.models import Watch
+from django_agents.live.store import watches
 
 SETTLE_SECONDS = 0.1
 MOST_REMEMBERED = 10_000
@@ -29,12 +26,12 @@ MOST_REMEMBERED = 10_000
 RECORDER = 0
 
 
-class Answer(NamedTuple):
+class Cached(NamedTuple):
     readers: frozenset[int]
     asked_at: float
 
 
-_answers: dict[Address, Answer] = {}
+_answers: dict[Address, Cached] = {}
 _recorders: list[int] = []
 
 
@@ -74,25 +71,19 @@ def readers_of(addresses: Iterable[Address], within: float) -> dict[Address, fro
 
 def _admits_clients(address: Address) -> bool:
     cls = registry.agents.find(address.label)
-    return cls is None or overrides(cls, "can_connect")
-
-
-@Prepared
-def _watches(agent_ids: Any, now: Any) -> QuerySet[Watch, tuple[str, int]]:
-    watches = Watch.objects.filter(agent_id__in=agent_ids, expires_at__gt=now)
-    return watches.values_list("agent_id", "reader")
+    return cls is None or is_overridden(cls, "can_connect")
 
 
 def _ask(addresses: Iterable[Address]) -> dict[Address, frozenset[int]]:
     asked_at = time.monotonic()
     ids = {address: address.id for address in addresses}
     readers = defaultdict(list)
-    for agent_id, reader in _watches(ids.values(), clock.now()):
+    for agent_id, reader in watches(ids.values(), clock.now()):
         readers[agent_id].append(reader)
     found = {address: frozenset(readers[agent_id]) for address, agent_id in ids.items()}
     # Above READ COMMITTED, a transaction's answer is as old as the transaction.
     if not ("isolation_level" in connection().settings_dict["OPTIONS"] and in_transaction()):
         if len(_answers) > MOST_REMEMBERED:
             _answers.clear()
-        _answers.update({address: Answer(found[address], asked_at) for address in found})
+        _answers.update({address: Cached(found[address], asked_at) for address in found})
     return found

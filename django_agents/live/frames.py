@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from django_agents.models import Approval, Fiber, StreamHead, WorkflowRun
+from django_agents.database.models import Job
+from django_agents.live.models import StreamHead
 
 FrameData = dict[str, Any]
 
@@ -16,7 +17,7 @@ LONGEST_TITLE = 10_000
 encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Parcel(NamedTuple):
+class Message(NamedTuple):
     """An encoded frame, with what a socket needs to know of it without reading it."""
 
     text: str
@@ -34,41 +35,40 @@ class Update:
     data: FrameData
     origin: str = ""
 
-    def pack(self) -> Parcel:
-        return Parcel(encode(self.data), self.topic, self.origin)
+    def pack(self) -> Message:
+        return Message(encode(self.data), self.topic, self.origin)
 
 
 def state(value: Any) -> Update:
     return Update(STATE, {"type": "cf_agent_state", "state": value})
 
 
-def status(job: WorkflowRun | Fiber) -> Update:
+def status(job: Job) -> Update:
     return _about(job, "status", job.status)
 
 
-def progress(job: WorkflowRun | Fiber, value: Any) -> Update:
+def progress(job: Job, value: Any) -> Update:
     return _about(job, "progress", value)
 
 
-def approval_status(approval: Approval) -> Update:
+def approval_status(pk: int, workflow_id: str, status: str, title: str) -> Update:
     data = {
         "type": "approval_status",
-        "workflow_id": approval.workflow_id,
-        "approval": approval.pk,
-        "status": approval.status,
-        "title": approval.title[:LONGEST_TITLE],
+        "workflow_id": workflow_id,
+        "approval": pk,
+        "status": status,
+        "title": title[:LONGEST_TITLE],
     }
-    return Update(f"approval/status/{approval.pk}", data)
+    return Update(f"approval/status/{pk}", data)
 
 
-def workflow_event(run: WorkflowRun, event: Any) -> FrameData:
-    return {"type": "workflow_event", "workflow_id": run.workflow_id, "event": event}
+def workflow_event(workflow_id: str, event: Any) -> FrameData:
+    return {"type": "workflow_event", "workflow_id": workflow_id, "event": event}
 
 
-def _about(job: WorkflowRun | Fiber, aspect: str, value: Any) -> Update:
-    kind, id = ("fiber", job.pk) if isinstance(job, Fiber) else ("workflow", job.workflow_id)
-    data = {"type": f"{kind}_{aspect}", f"{kind}_id": id, aspect: value}
-    return Update(f"{kind}/{aspect}/{job.pk}", data)
+def _about(job: Job, aspect: str, value: Any) -> Update:
+    data = {"type": f"{job.kind}_{aspect}", f"{job.kind}_id": job.public_id, aspect: value}
+    return Update(f"{job.kind}/{aspect}/{job.pk}", data)
 
 
 class StreamFrames:
@@ -78,14 +78,14 @@ class StreamFrames:
         self._topic = f"{head.pk}/{head.generation}"
         self._naming = encode(json.loads(head.encoded_source) | {"stream": str(head)})[1:-1]
 
-    def reset(self) -> Parcel:
+    def reset(self) -> Message:
         text = f'{{"type":"stream_reset",{self._naming}}}'
-        return Parcel(text, f"stream/{self._topic}/{RESET_INDEX}")
+        return Message(text, f"stream/{self._topic}/{RESET_INDEX}")
 
-    def chunk(self, index: int, encoded: str) -> Parcel:
+    def chunk(self, index: int, encoded: str) -> Message:
         text = f'{{"type":"stream",{self._naming},"index":{index},"chunk":{encoded}}}'
-        return Parcel(text, f"stream/{self._topic}/{index}")
+        return Message(text, f"stream/{self._topic}/{index}")
 
-    def end(self, length: int) -> Parcel:
+    def end(self, length: int) -> Message:
         text = f'{{"type":"stream_end",{self._naming},"length":{length}}}'
-        return Parcel(text, f"end/{self._topic}/{length}")
+        return Message(text, f"end/{self._topic}/{length}")

@@ -18,8 +18,8 @@ from channels.exceptions import ChannelFull
 from channels.layers import channel_layers
 from django.conf import settings
 
-from django_agents.basics.failures import Failure
-from django_agents.basics.names import printable
+from django_agents.core.failures import Failure
+from django_agents.core.names import printable
 
 logger = logging.getLogger("django_agents")
 
@@ -40,7 +40,7 @@ def _config() -> dict[str, Any]:
     return getattr(settings, "CHANNEL_LAYERS", {}).get(DEFAULT_CHANNEL_LAYER) or {}
 
 
-class Line:
+class LayerLoop:
     """One long-lived loop, since a layer keeps its connections by loop."""
 
     def __init__(self) -> None:
@@ -96,20 +96,20 @@ class Line:
         await asyncio.sleep(REST_SECONDS)
 
 
-_line: Line | None = None
+_layer_loop: LayerLoop | None = None
 _lock = threading.Lock()
 
 
-def _current_line() -> Line:
-    global _line
+def _current_loop() -> LayerLoop:
+    global _layer_loop
     with _lock:
-        if _line is None or _line.owner != (os.getpid(), _config()):
-            _line = Line()
-        return _line
+        if _layer_loop is None or _layer_loop.owner != (os.getpid(), _config()):
+            _layer_loop = LayerLoop()
+        return _layer_loop
 
 
 def ring(channels: list[str]) -> None:
-    line = _current_line()
+    line = _current_loop()
     line.loop.call_soon_threadsafe(line.ring, channels)
 
 
@@ -123,7 +123,7 @@ class LayerListener:
         self._on_ring = on_ring
 
     def start(self) -> None:
-        line = _current_line()
+        line = _current_loop()
         listening = line.listen(self._channel, self._on_ring)
         self._listening = asyncio.run_coroutine_threadsafe(listening, line.loop)
 

@@ -5,20 +5,19 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef
 
-from django_agents.database import statements
 from django_agents.database.clock import clock
+from django_agents.database.models import Rows
 from django_agents.database.transactions import with_patience, write_transaction
 from django_agents.live.audience import RECORDER
-from django_agents.models import (
+from django_agents.live.models import (
     EventCounter,
     Frame,
     SentEvent,
     StreamHead,
     StreamPart,
     Watch,
+    is_held,
 )
-from django_agents.models.base import Rows
-from django_agents.models.stream_head import is_held
 
 BATCH = 500
 # How long a client can be away and still miss nothing.
@@ -51,7 +50,7 @@ def _erase_some(expired: Rows[Any], *unused: Any) -> int:
         with write_transaction():
             still = expired.filter(pk__in=found).locked(skip=True)
             ids = list(still.values_list("pk", flat=True))
-            statements.delete(expired.model, ids)
+            expired.erase_ids(ids)
             return len(ids)
 
     return with_patience(erase) if found else 0

@@ -8,17 +8,15 @@ from weakref import WeakValueDictionary
 
 from django.db import transaction
 
-from django_agents import registry
-from django_agents.basics import plain_json
-from django_agents.basics.address import Address
-from django_agents.database import statements
+from django_agents.core import plain_json, registry
+from django_agents.core.address import Address
 from django_agents.database.clock import clock
+from django_agents.database.models import Rows
 from django_agents.database.routing import connection
 from django_agents.database.transactions import with_patience
-from django_agents.live import audience, doorbell, frames, mail
-from django_agents.live.frames import FrameData, Parcel, Update
-from django_agents.models import EventCounter, SentEvent, StreamHead, StreamPart
-from django_agents.models.base import Rows
+from django_agents.live import audience, frames, notifier, outbox
+from django_agents.live.frames import FrameData, Message, Update
+from django_agents.live.models import EventCounter, SentEvent, StreamHead, StreamPart
 
 
 class Served(dict[Address, frozenset[int]]):
@@ -36,11 +34,11 @@ def publish(address: Address | None, frame: Any) -> None:
 
 def publish_all(addressed: Iterable[tuple[Address | None, Any]]) -> None:
     """A frame is one of `frames`, or a broadcast. Work that has no agent has no clients."""
-    news: dict[Address, list[Parcel | Update]] = defaultdict(list)
+    news: dict[Address, list[Message | Update]] = defaultdict(list)
     for address, frame in addressed:
         if address is not None and audience.is_possible(address):
-            is_ours = isinstance(frame, Parcel | Update)
-            news[address].append(frame if is_ours else Parcel(plain_json.encode(frame, "message")))
+            is_ours = isinstance(frame, Message | Update)
+            news[address].append(frame if is_ours else Message(plain_json.encode(frame, "message")))
     if not news:
         return
     current = connection()
@@ -50,10 +48,10 @@ def publish_all(addressed: Iterable[tuple[Address | None, Any]]) -> None:
         # A reader that gets the first frames after the commit must not get later ones before.
         if readers[to] and (first := _served_first.get((current, to))):
             readers[to] &= first[to] | {audience.RECORDER}
-    mail.post({to: [_pack(item) for item in news[to]] for to in news if readers[to]}, readers)
+    outbox.post({to: [_pack(item) for item in news[to]] for to in news if readers[to]}, readers)
     # An update may be out of date by the time that it is sent late, so only its topic is.
     kept = {
-        to: [Parcel("", item.topic) if isinstance(item, Update) else item for item in items]
+        to: [Message("", item.topic) if isinstance(item, Update) else item for item in items]
         for to, items in news.items()
     }
     transaction.on_commit(lambda: _follow_up(kept, readers), using=current.alias, robust=True)
@@ -79,14 +77,14 @@ def publish_event(address: Address, frame: FrameData) -> None:
     counter.update(seq=seq)
     text = frames.encode(frame | {"seq": seq})
     SentEvent.objects.insert(SentEvent(agent_id=address.id, seq=seq, text=text, created_at=now))
-    publish(address, Parcel(text, f"event/{seq}"))
+    publish(address, Message(text, f"event/{seq}"))
 
 
 def forget(address: Address) -> None:
     """Drop what is kept for a destroyed instance. `seq` goes on, since clients remember it."""
     _delete_by_key(SentEvent.objects.filter(agent_id=address.id))
     for ids in StreamHead.objects.filter(agent_id=address.id).id_pages():
-        statements.delete(StreamHead, ids)
+        StreamHead.objects.erase_ids(ids)
         _delete_by_key(StreamPart.objects.filter(head_id__in=ids))
     if cls := registry.agents.find(address.label):
         initial = plain_json.encode(cls.initial_state, "initial_state")
@@ -96,17 +94,17 @@ def forget(address: Address) -> None:
 def _delete_by_key(rows: Rows[Any]) -> None:
     """On MySQL, any other DELETE may wait for the uncommitted rows of other instances."""
     for ids in rows.id_pages():
-        statements.delete(rows.model, ids)
+        rows.erase_ids(ids)
 
 
-def _pack(item: Parcel | Update) -> Parcel:
+def _pack(item: Message | Update) -> Message:
     return item.pack() if isinstance(item, Update) else item
 
 
-def _follow_up(parcels: dict[Address, list[Parcel]], served: Served) -> None:
+def _follow_up(parcels: dict[Address, list[Message]], served: Served) -> None:
     """Ring the readers, and serve those that began to watch while the transaction was open."""
-    doorbell.ring(frozenset().union(*served.values()))
+    notifier.ring(frozenset().union(*served.values()))
     readers = audience.readers_of(parcels, within=audience.SETTLE_SECONDS)
     if new := {to: readers[to] - served[to] for to in parcels if readers[to] - served[to]}:
-        with_patience(lambda: mail.post({to: parcels[to] for to in new}, new))
-        doorbell.ring(frozenset().union(*new.values()))
+        with_patience(lambda: outbox.post({to: parcels[to] for to in new}, new))
+        notifier.ring(frozenset().union(*new.values()))

@@ -7,20 +7,19 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self
 
-from django_agents.basics import plain_json
-from django_agents.basics.address import Address
-from django_agents.basics.errors import ClaimLost, LimitExceeded
-from django_agents.basics.names import digest
-from django_agents.database import statements
+from django_agents.core import plain_json
+from django_agents.core.address import Address
+from django_agents.core.errors import ClaimLost, LimitExceeded
+from django_agents.core.names import digest
 from django_agents.database.clock import clock
 from django_agents.database.transactions import in_transaction
-from django_agents.engine.claim import Claim
-from django_agents.engine.context import Execution
-from django_agents.engine.writes import Write
-from django_agents.live import audience, frames, mail
-from django_agents.live.frames import Parcel, StreamFrames
+from django_agents.execution.context import Execution
+from django_agents.live import audience, frames, outbox
+from django_agents.live.frames import Message, StreamFrames
+from django_agents.live.models import StreamHead, StreamPart
 from django_agents.live.publishing import publish_all
-from django_agents.models import StreamHead, StreamPart
+from django_agents.queue.claim import Claim
+from django_agents.queue.writes import Write
 
 # The rest of a frame can hold two names of 200 characters, each escaped to 12 bytes.
 MAX_CHUNK_BYTES = plain_json.MAX_FRAME_BYTES - 8 * 1024
@@ -121,7 +120,7 @@ class StoreChunks(Write):
         latest = {write.backlog: write for write in writes}
         heads = StreamHead.objects.in_bulk({backlog.head_id for backlog in latest})
         parts: list[StreamPart] = []
-        news: list[tuple[Address, Parcel]] = []
+        news: list[tuple[Address, Message]] = []
         for backlog, write in latest.items():
             head = heads.get(backlog.head_id)
             if head is None or head.writer != backlog.writer:
@@ -131,7 +130,7 @@ class StoreChunks(Write):
             news += [(backlog.address, parcel) for parcel in write._extend(head, parts, now)]
         fields = [field.name for field in StreamHead._meta.fields if not field.primary_key]
         StreamHead.objects.upsert(heads.values(), unique=["id"], update=fields)
-        statements.insert_all(parts)
+        StreamPart.objects.insert_all(parts)
         publish_all(news)
 
     def _new_head(self, previous: StreamHead | None, now: datetime) -> StreamHead:
@@ -148,11 +147,11 @@ class StoreChunks(Write):
             token=self.claim.alarm.token or 0,
         )
 
-    def _extend(self, head: StreamHead, parts: list[StreamPart], now: datetime) -> list[Parcel]:
+    def _extend(self, head: StreamHead, parts: list[StreamPart], now: datetime) -> list[Message]:
         index, chunks, has_ended = self.backlog.take_from(head.length)
         make = StreamFrames(head)
         parcels = [make.chunk(number, chunk) for number, chunk in enumerate(chunks, index)]
-        for lines in mail.bundles(chunks):
+        for lines in outbox.bundles(chunks):
             where = {"head_id": head.pk, "generation": head.generation, "start": index}
             parts.append(StreamPart(**where, text="\n".join(lines), created_at=now))
             index += len(lines)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from django.core.management import CommandError
 
-from django_agents.basics.errors import AgentsError
+from django_agents.core.errors import AgentsError
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from django.utils import autoreload
 
-from django_agents.engine.worker import Worker
-from django_agents.management.family import HURRY
+from django_agents.management.processes import HURRY
+from django_agents.worker.worker import Worker
 
 logger = logging.getLogger("django_agents")
 
@@ -45,7 +45,7 @@ class Stopper:
 
     def hear_signal(self) -> None:
         # A child may hear of one signal twice, so only its parent can cut the grace short.
-        if self.was_signalled and not self.is_child and not self.worker.runs_apart:
+        if self.was_signalled and not self.is_child and not self.worker.is_isolated:
             self.worker.stop()
         self.was_signalled = True
         self._stop_gently()

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Self
 
-from django_agents.basics.durations import Duration, to_timedelta
-from django_agents.basics.options import check_choices
-from django_agents.basics.periods import STATUSES, Periods
+from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.options import STATUSES, Periods, check_choices
 from django_agents.database.clock import clock
-from django_agents.database.counting import MOST_COUNTED
-from django_agents.engine.writing import write
-from django_agents.models import Alarm
-from django_agents.retention import chores, policy, tables
+from django_agents.database.querysets import MOST_COUNTED
+from django_agents.queue.fence import write
+from django_agents.queue.models import Alarm
+from django_agents.retention import policy, store, tables
 from django_agents.retention.rule import Rule
 from django_agents.retention.sweep import Sweep, preview
 
@@ -50,7 +49,7 @@ class Cleanup:
     def run_in_background(self) -> None:
         """Leave it to the workers. This joins the caller's transaction."""
         terms = {"statuses": self.statuses, "cutoff": self._cutoff.isoformat()}
-        write(lambda: chores.add(chores.CLEANUP_TYPE, json.dumps(terms)))
+        write(lambda: store.add(store.CLEANUP_TYPE, json.dumps(terms)))
 
     @classmethod
     def carried_by(cls, alarm: Alarm) -> Self:

@@ -14,15 +14,15 @@ from datetime import timedelta
 
 from django.utils import translation
 
-from django_agents.basics.failures import Failure
+from django_agents.core.failures import Failure
 from django_agents.database.clock import clock
 from django_agents.database.transactions import engine_transaction
-from django_agents.engine import alarms
-from django_agents.engine.claim import Claim
-from django_agents.engine.handlers import Handler, register
-from django_agents.engine.writes import HandBack, Outcome, PutOff
-from django_agents.models.alarm import Alarm, Stage
-from django_agents.retention import chores, policy
+from django_agents.execution.handler import Handler, register
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Alarm, State
+from django_agents.queue.writes import Outcome, PutOff, Release
+from django_agents.retention import policy, store
 from django_agents.retention.cleanup import Cleanup
 from django_agents.retention.rule import Rule
 from django_agents.retention.sweep import Sweep, summary
@@ -42,7 +42,7 @@ class Swept(Outcome):
         self.sweep = sweep
 
     def log(self) -> None:
-        if self.claim.alarm.type == chores.CLEANUP_TYPE:
+        if self.claim.alarm.type == store.CLEANUP_TYPE:
             logger.info("The cleanup is done. Deleted %s", summary(self.sweep.deleted))
         elif self.sweep.deleted:
             logger.info("Retention deleted %s", summary(self.sweep.deleted))
@@ -53,7 +53,7 @@ class Failed(PutOff):
 
     def __init__(self, claim: Claim, subject: str, error: Exception) -> None:
         super().__init__(claim, subject, Failure.of(error).text)
-        self.changes = (self.changes or {}) | {"losses": 0, "encoded_record": "{}"}
+        self.changes = (self.changes or {}) | {"crash_count": 0, "encoded_record": "{}"}
         self.cause = error
 
     def log(self) -> None:
@@ -73,20 +73,20 @@ class RetentionHandler(Handler):
         if is_recent and not is_starting and policy.shortest_period() >= SHORT_PERIOD:
             return
         self._looked_at = time.monotonic()
-        standing = list(chores.existing().only("type", "stage", "queue"))
+        standing = list(store.existing().only("type", "state", "queue"))
         for alarm in standing:
             _keep_within_reach(alarm, is_starting)
-        is_set = any(alarm.type == chores.PRUNE_TYPE for alarm in standing)
+        is_set = any(alarm.type == store.PRUNE_TYPE for alarm in standing)
         if not is_set and any(rule.is_due() for rule in _automatic_rules()):
             with engine_transaction():
-                chores.add(chores.PRUNE_TYPE)
+                store.add(store.PRUNE_TYPE)
 
     def execute(self, claim: Claim) -> Outcome:
         alarm = claim.alarm
         make_rules: Callable[[], list[Rule]] = _automatic_rules
-        if alarm.type == chores.CLEANUP_TYPE:
+        if alarm.type == store.CLEANUP_TYPE:
             make_rules = Cleanup.carried_by(alarm).rules
-        elif chores.existing().filter(type=alarm.type, pk__lt=alarm.pk).exists():
+        elif store.existing().filter(type=alarm.type, pk__lt=alarm.pk).exists():
             return Outcome(claim)  # Two workers set one at the same moment.
         sweep = Sweep(**json.loads(alarm.encoded_record))
         # A long line means rare turns, which must be longer for pruning to keep up.
@@ -98,12 +98,12 @@ class RetentionHandler(Handler):
             for _ in sweep.batches(make_rules):
                 if claim.stopping or time.monotonic() >= ends_at:
                     record = json.dumps(asdict(sweep))
-                    return HandBack(
+                    return Release(
                         claim,
                         **alarms.due(),
                         encoded_record=record,
-                        losses=0,
-                        outages=0,
+                        crash_count=0,
+                        disconnect_count=0,
                         put_off_because=alarm.put_off_because,  # Or each round would log it anew.
                     )
         return Swept(claim, sweep)
@@ -112,7 +112,7 @@ class RetentionHandler(Handler):
         return Failed(claim, self.describe(claim.alarm), error)
 
     def describe(self, alarm: Alarm) -> str:
-        return "A cleanup" if alarm.type == chores.CLEANUP_TYPE else "Retention"
+        return "A cleanup" if alarm.type == store.CLEANUP_TYPE else "Retention"
 
 
 def _automatic_rules() -> list[Rule]:
@@ -121,16 +121,16 @@ def _automatic_rules() -> list[Rule]:
 
 def _keep_within_reach(alarm: Alarm, is_starting: bool) -> None:
     """Follow the workers to another queue. New code, or `--once`, also gets a fresh start."""
-    if alarm.stage == Stage.CLAIMED:
+    if alarm.state == State.CLAIMED:
         return
     changes: dict[str, object] = {}
-    if (queue := chores.served_queue()) != alarm.queue:
+    if (queue := store.served_queue()) != alarm.queue:
         changes["queue"] = queue
-    if is_starting and alarm.type == chores.PRUNE_TYPE:
+    if is_starting and alarm.type == store.PRUNE_TYPE:
         changes |= {**alarms.due(), "encoded_record": "{}"}
     if changes:
         with engine_transaction():
-            Alarm.objects.filter(pk=alarm.pk).exclude(stage=Stage.CLAIMED).update(**changes)
+            Alarm.objects.filter(pk=alarm.pk).exclude(state=State.CLAIMED).update(**changes)
 
 
-register(RetentionHandler(), chores.PRUNE_TYPE, chores.CLEANUP_TYPE)
+register(RetentionHandler(), store.PRUNE_TYPE, store.CLEANUP_TYPE)

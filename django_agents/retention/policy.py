@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from django_agents import registry
-from django_agents.basics.periods import STATUSES, Periods, read_periods
-from django_agents.conf import conf
-from django_agents.models import Worker, WorkflowRun
-from django_agents.models.alarm import Stage
+from django_agents.core.conf import conf
+from django_agents.core.options import STATUSES, Periods, read_periods
+from django_agents.queue.models import State, Worker
 from django_agents.retention import tables
-from django_agents.retention.live import LiveUpdates
 from django_agents.retention.rule import Rule
+from django_agents.retention.tables import LiveUpdates
+from django_agents.workflows import workflow_classes
+from django_agents.workflows.models import WorkflowRun
 
 DEAD_WORKERS = timedelta(minutes=30)
 UNUSED_INSTANCES = timedelta(days=7)
@@ -26,7 +26,7 @@ def overrides() -> dict[str, Periods]:
     """The `retention` of each workflow in this process's code that has one."""
     found = {
         cls._label: read_periods(cls.retention, f"{cls.__name__}.retention")
-        for cls in registry.workflows
+        for cls in workflow_classes
     }
     return {label: periods for label, periods in found.items() if periods}
 
@@ -43,7 +43,7 @@ def left_to_others() -> set[str]:
         for item in items
         if item.startswith(DECLARATION)
     }
-    return {label for label in declared if registry.workflows.find(label) is None}
+    return {label for label in declared if workflow_classes.find(label) is None}
 
 
 def shortest_period() -> timedelta:
@@ -93,7 +93,7 @@ def finished_work(
             rules.append(tables.Fibers(now - period, status=OWN_STATUSES[status]))
             rules.append(tables.Tasks(now - period, status=OWN_STATUSES[status]))
             if status == "errored":
-                rules.append(tables.FailedAlarms(now - period, stage=Stage.FAILED))
+                rules.append(tables.FailedAlarms(now - period, state=State.FAILED))
     return rules
 
 

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from django.db.models import BooleanField, ExpressionWrapper, F, Q
 
-from django_agents.database import statements
-from django_agents.database.counting import bounded_count
-from django_agents.database.pinning import Pinned
-from django_agents.engine.writing import write
-from django_agents.models.base import Rows, Table
+from django_agents.database.models import Rows, Table
+from django_agents.database.querysets import Pinned, bounded_count
+from django_agents.queue.fence import write
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -96,7 +94,7 @@ class Expiry(Rule):
 
     def erase(self, ids: list[Any]) -> int:
         """Delete these locked rows, and whatever goes with them."""
-        statements.delete(self.model, ids)
+        self.table.erase_ids(ids)
         return len(ids)
 
     def _take(self, ids: list[Any]) -> int:

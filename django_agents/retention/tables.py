@@ -3,26 +3,23 @@
 from datetime import datetime
 from typing import Any
 
+from django.db import Error
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.approvals import deleting as approvals
-from django_agents.database.counting import bounded_count
-from django_agents.engine import rescue
-from django_agents.models import (
-    AgentInstance,
-    Alarm,
-    Approval,
-    Fiber,
-    RunEvent,
-    StepRecord,
-    TaskRecord,
-    Worker,
-    WorkflowRun,
-)
-from django_agents.models.run import UNFINISHED
-from django_agents.retention.rule import Expiry
-from django_agents.workflows import deleting
+from django_agents.database.querysets import bounded_count
+from django_agents.database.transactions import engine_transaction, is_contention
+from django_agents.execution.models import AgentInstance
+from django_agents.fibers.models import Fiber
+from django_agents.live import pruning
+from django_agents.queue import rescue
+from django_agents.queue.models import Alarm, Worker
+from django_agents.retention.rule import Batch, Expiry, Rule
+from django_agents.tasks.models import TaskRecord
+from django_agents.workflows.api import deletion
+from django_agents.workflows.approvals import api as approvals
+from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.models import UNFINISHED, RunEvent, StepRecord, WorkflowRun
 
 # A transaction takes fewer runs when they have more steps or events than this between them.
 MOST_DEPENDENTS = 5_000
@@ -38,7 +35,7 @@ class Runs(Expiry):
 
     def __init__(self, cutoff: datetime, leaving_parents: Q, **columns: Any) -> None:
         super().__init__(cutoff, **columns)
-        self.holds_children = columns["status"] in deleting.NEEDS_CHILDREN
+        self.holds_children = columns["status"] in deletion.NEEDS_CHILDREN
         self._leaving_parents = leaving_parents
 
     def count(self, most: int) -> int:
@@ -55,10 +52,10 @@ class Runs(Expiry):
         return ids
 
     def unwanted(self, ids: list[int]) -> list[int]:
-        return list(deleting.deletable(self.table.filter(pk__in=ids)).values_list("pk", flat=True))
+        return list(deletion.deletable(self.table.filter(pk__in=ids)).values_list("pk", flat=True))
 
     def erase(self, ids: list[int]) -> int:
-        return deleting.delete_page(ids, await_hooks=True)
+        return deletion.delete_page(ids, await_hooks=True)
 
 
 def _is_heavy(dependents: QuerySet[Any]) -> bool:
@@ -121,3 +118,26 @@ class UnusedInstances(Expiry):
     model = AgentInstance
     noun = _("unused agents")
     since = "used_at"
+
+
+class LiveUpdates(Rule):
+    name = "live"
+    noun = _("live updates")
+
+    def is_due(self) -> bool:
+        """Finding out takes one batch, which is usually all there is."""
+        try:
+            with engine_transaction():  # The loop that asks must not wait for a lock.
+                return self.prune(None).place is not None
+        except Error as error:
+            if is_contention(error):
+                return True
+            raise
+
+    def count(self, most: int) -> int:
+        return 0  # They are nobody's history, so a preview leaves them out.
+
+    def prune(self, place: list[Any] | None) -> Batch:
+        # On a busy site more expire every moment, so a batch that is not full is the last.
+        deleted = pruning.prune()
+        return Batch(deleted, 0, [] if deleted >= pruning.BATCH else None)

@@ -8,24 +8,25 @@ from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any
 
-from django_agents.basics import logs, plain_json, values
-from django_agents.basics.errors import UnknownWork, WorkerCrashedError, WorkTimeoutError
-from django_agents.basics.options import check_timeout
-from django_agents.basics.retry import Retry
-from django_agents.basics.work import Work
-from django_agents.common import methods
-from django_agents.common.attempts import Setback, timeout_error
+from django_agents.core import logs, methods, plain_json, values
+from django_agents.core.errors import UnknownWork, WorkerCrashedError, WorkTimeoutError
+from django_agents.core.options import check_timeout
+from django_agents.core.retry import Retry
+from django_agents.core.work import Work
 from django_agents.database.clock import clock
-from django_agents.engine.claim import Claim
-from django_agents.engine.context import Execution
-from django_agents.engine.deadline import Deadline
-from django_agents.engine.handlers import Handler, is_blameless, register
-from django_agents.engine.middleware import read_headers
-from django_agents.engine.writes import Outcome
+from django_agents.execution import hooks, models
+from django_agents.execution.attempt import Setback, timeout_error
+from django_agents.execution.context import Execution
+from django_agents.execution.deadline import Deadline
+from django_agents.execution.handler import Handler, is_blameless, register
+from django_agents.execution.hooks import HOOK_TYPE
+from django_agents.execution.middleware import read_headers
 from django_agents.live.streams import Stream
-from django_agents.models import Alarm
-from django_agents.models.schedule import HOOK_TYPE, RECURRING_TYPES, SCHEDULE_TYPES
-from django_agents.schedules import declared, hooks, outcomes
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Alarm
+from django_agents.queue.writes import Outcome
+from django_agents.schedules import declarations, outcomes
+from django_agents.schedules.models import RECURRING_TYPES, SCHEDULE_TYPES
 from django_agents.schedules.outcomes import CallbackOutcome, NextTick, last_outcome
 from django_agents.schedules.ticks import Tick
 from django_agents.schedules.timing import Interval, recurrence_of
@@ -62,7 +63,7 @@ class Call:
         self.claim = claim
         self.alarm = alarm = claim.alarm
         self.attempt = alarm.failures + 1
-        self.agent = methods.agent_for(alarm)
+        self.agent = models.agent_for(alarm)
         self.method = methods.method_for(self.agent, alarm.callback)
         self.options = _read(alarm.encoded_options)
         self.record = _read(alarm.encoded_record)
@@ -79,7 +80,7 @@ class Call:
 
     def run(self) -> Outcome:
         if number := self.options.get("declared"):
-            declared.check_still_declared(type(self.agent), self.alarm.callback, number)
+            declarations.check_still_declared(type(self.agent), self.alarm.callback, number)
         if self.tick is not None and (move := self.tick.instead_of_running()) is not None:
             return NextTick(self.claim, self.record, move)
         arguments = self._arguments()
@@ -203,7 +204,7 @@ class ScheduleHandler(Handler):
 
     def execute(self, claim: Claim) -> Outcome:
         if not claim.alarm.agent_label:
-            return declared.ownerless.tick(claim)
+            return declarations.ownerless.tick(claim)
         return Call(claim).run()
 
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
@@ -219,10 +220,10 @@ class ScheduleHandler(Handler):
         return outcomes.describe(alarm)
 
     def declares(self) -> list[str]:
-        return declared.in_this_code_as_text()
+        return declarations.in_this_code_as_text()
 
     def attend(self, is_starting: bool) -> None:
-        declared.synchronise(is_starting=is_starting)
+        declarations.synchronise(is_starting=is_starting)
 
 
 register(ScheduleHandler(), *SCHEDULE_TYPES, HOOK_TYPE)

@@ -5,16 +5,16 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
-from django_agents.basics.errors import WorkerCrashedError, WorkTimeoutError
-from django_agents.basics.names import printable
-from django_agents.common.attempts import Setback, took
+from django_agents.core.errors import WorkerCrashedError, WorkTimeoutError
+from django_agents.core.names import printable
 from django_agents.database.clock import clock
-from django_agents.engine import alarms
-from django_agents.engine.claim import Claim
-from django_agents.engine.handlers import SHARED_LOSSES
-from django_agents.engine.writes import Outcome
-from django_agents.models.alarm import Alarm, Signal, Stage
-from django_agents.schedules import hooks
+from django_agents.execution import hooks
+from django_agents.execution.attempt import Setback, took
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.rescue import SHARED_CRASHES
+from django_agents.queue.writes import Outcome
 from django_agents.schedules.ticks import Move, record_after
 from django_agents.schedules.timing import recurrence_of
 
@@ -89,7 +89,7 @@ def try_again(claim: Claim, record: dict[str, Any], setback: Setback) -> Callbac
 
 def keep_as_failed(claim: Claim, record: dict[str, Any], setback: Setback) -> CallbackOutcome:
     changes = {
-        "stage": Stage.FAILED,
+        "state": State.FAILED,
         "due_at": setback.failed_at,  # Retention counts from here.
         "key": None,
         "lookup": None,
@@ -116,8 +116,8 @@ class NextTick(CallbackOutcome):
             **alarms.due(move.next_at),
             "scheduled_for": move.next_at,
             "failures": 0,
-            "outages": 0,
-            "losses": SHARED_LOSSES if crashed else 0,  # A known killer keeps running apart.
+            "disconnect_count": 0,
+            "crash_count": SHARED_CRASHES if crashed else 0,  # A known killer keeps running apart.
             "encoded_record": json.dumps(record_after(record, move)),
         }
         if move.catching_up_until is not None:

@@ -6,7 +6,7 @@ A tick is *missed* if no worker got to it, and *skipped* if the previous run was
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from django_agents.models import Alarm
+from django_agents.queue.models import Alarm
 from django_agents.schedules.timing import Recurrence
 
 MOST_CAUGHT_UP = 1000
@@ -30,7 +30,7 @@ class Tick:
         self.timing = timing
         self.scheduled_for = self._due = alarm.scheduled_for
         self._policy = policy
-        self._is_first_try = not alarm.failures and not alarm.losses
+        self._is_first_try = not alarm.failures and not alarm.crash_count
         noted = {name: datetime.fromisoformat(text) for name, text in notes.items()}
         self._began = noted.get("began", now)
         # A backlog is fixed when it is found, so a slow callback cannot add to it. A second

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, TypeAlias
 
 from django.utils.translation import gettext
 
-from django_agents.basics.cron import Cron
-from django_agents.basics.durations import Duration, describe, looks_like_duration, to_timedelta
-from django_agents.basics.errors import InvalidArgument, UnreadableValue
-from django_agents.basics.moments import after, parse_moment, to_utc, to_zone
-from django_agents.basics.names import quoted
-from django_agents.basics.options import check_period
+from django_agents.core.cron import Cron
+from django_agents.core.durations import Duration, describe, looks_like_duration, to_timedelta
+from django_agents.core.errors import InvalidArgument, UnreadableValue
+from django_agents.core.moments import after, parse_moment, to_utc, to_zone
+from django_agents.core.names import quoted
+from django_agents.core.options import check_period
 from django_agents.database.clock import clock
 
 When: TypeAlias = datetime | date | Duration

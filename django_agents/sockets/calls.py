@@ -11,16 +11,16 @@ from typing import Any
 from django.utils import timezone
 
 from django_agents.agent import Agent
-from django_agents.basics import logs, plain_json
-from django_agents.basics.errors import RpcError
-from django_agents.basics.failures import Failure
-from django_agents.basics.names import quoted, suggest
-from django_agents.basics.work import Work
-from django_agents.engine.context import ABANDON_CHECK_SECONDS, Execution
-from django_agents.live.client_hooks import is_rpc
+from django_agents.agent.clients import is_rpc
+from django_agents.core import logs, plain_json
+from django_agents.core.errors import RpcError
+from django_agents.core.failures import Failure
+from django_agents.core.names import quoted, suggest
+from django_agents.core.work import Work
+from django_agents.execution.context import ABANDON_CHECK_SECONDS, Execution
+from django_agents.live.connection import Connection
 from django_agents.live.frames import encode
 from django_agents.sockets import threads
-from django_agents.sockets.connection import Connection
 from django_agents.sockets.incoming import Call
 from django_agents.sockets.outbox import Outbox
 

@@ -13,14 +13,14 @@ from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist, PermissionDenied
 from django.http import Http404
 
-from django_agents import registry
 from django_agents.agent import Agent
-from django_agents.basics.errors import InvalidArgument
-from django_agents.basics.names import MAX_NAME_LENGTH, kebab, printable
-from django_agents.engine.context import call_hook
-from django_agents.live.client_hooks import overrides
+from django_agents.core import registry
+from django_agents.core.errors import InvalidArgument
+from django_agents.core.methods import is_overridden
+from django_agents.core.names import MAX_NAME_LENGTH, kebab, printable
+from django_agents.execution.context import call_hook
+from django_agents.live.connection import Connection
 from django_agents.sockets import codes, origins, threads
-from django_agents.sockets.connection import Connection
 from django_agents.sockets.conversation import Conversation
 from django_agents.sockets.feed import Feed
 from django_agents.sockets.outbox import Outbox
@@ -145,7 +145,9 @@ def _class_at(word: str | None) -> type[Agent] | None:
     found = [
         cls
         for cls in registry.agents
-        if overrides(cls, "can_connect") and kebab(cls._label) == word
+        if issubclass(cls, Agent)
+        and is_overridden(cls, "can_connect")
+        and kebab(cls._label) == word
     ]
     if len(found) > 1:
         labels = " and ".join(cls._label for cls in found)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from django_agents.basics import logs
-from django_agents.basics.errors import RpcError
-from django_agents.common import state
-from django_agents.engine.context import call_hook
-from django_agents.live.client_hooks import overrides
+from django_agents.core import logs
+from django_agents.core.errors import RpcError
+from django_agents.core.methods import is_overridden
+from django_agents.execution import state
+from django_agents.execution.context import call_hook
+from django_agents.live.connection import Connection
 from django_agents.sockets import codes, incoming, threads
 from django_agents.sockets.calls import Answering, ClientExecution, failure, public_text
-from django_agents.sockets.connection import Connection
 from django_agents.sockets.feed import Feed
 from django_agents.sockets.incoming import Call, Message, Refusal, StateWrite
 from django_agents.sockets.outbox import Outbox
@@ -144,7 +144,7 @@ class Conversation:
         """Returns whether it went well."""
         execution = self._execution(name)
         try:
-            if overrides(type(self._agent), name):
+            if is_overridden(type(self._agent), name):
                 await self._run(execution, getattr(self._agent, name), self._connection, *args)
         except Exception:
             with logs.about(execution.work):

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterable
 
 from django_agents.agent import Agent
-from django_agents.basics.names import kebab
-from django_agents.live.frames import RESET_INDEX, STATE, Parcel, encode
+from django_agents.core.names import kebab
+from django_agents.live.frames import RESET_INDEX, STATE, Message, encode
 from django_agents.sockets import codes
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.snapshots import Snapshot
@@ -25,7 +25,7 @@ class Feed:
         self.loop = asyncio.get_running_loop()
         self._connection_id = connection_id
         self._outbox = outbox
-        self._early: list[Parcel] | None = []
+        self._early: list[Message] | None = []
         self._seq = 0
         # By the id of a stream's head: its generation, and the index that comes next.
         self._places: dict[str, tuple[int, int]] = {}
@@ -53,7 +53,7 @@ class Feed:
         self._outbox.put_greeting([encode(identity), *updates.values(), *snapshot.missed])
         self.deliver(parcel for parcel in early if parcel.topic not in updates)
 
-    def deliver(self, parcels: Iterable[Parcel]) -> None:
+    def deliver(self, parcels: Iterable[Message]) -> None:
         if self._early is not None:
             self._early += parcels
             return
@@ -79,7 +79,7 @@ class Feed:
         self._is_overwritten = self._own_writes > 0
         self._outbox.put(self._state)
 
-    def _is_wanted(self, parcel: Parcel) -> bool:
+    def _is_wanted(self, parcel: Message) -> bool:
         kind, _, place = parcel.topic.partition("/")
         if kind == STATE:
             return self._wants_state(parcel)
@@ -93,7 +93,7 @@ class Feed:
             return is_wanted
         return True
 
-    def _wants_state(self, parcel: Parcel) -> bool:
+    def _wants_state(self, parcel: Message) -> bool:
         """A client is told of its own write only if we have since sent it an older state."""
         self._state = parcel.text
         if parcel.origin != self._connection_id:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from django_agents.basics import plain_json
-from django_agents.basics.errors import AgentsError
-from django_agents.basics.names import MAX_NAME_LENGTH
+from django_agents.core import plain_json
+from django_agents.core.errors import AgentsError
+from django_agents.core.names import MAX_NAME_LENGTH
 
 LARGEST_FRAME = 1024 * 1024
 FRAMES_PER_SECOND = 100

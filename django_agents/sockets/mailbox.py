@@ -4,15 +4,11 @@ import secrets
 import time
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
-from typing import Any
 
-from django.db.models import QuerySet
-
-from django_agents.database import statements
-from django_agents.database.chunking import chunks
 from django_agents.database.clock import clock
-from django_agents.database.prepared import Prepared
+from django_agents.database.querysets import chunks
 from django_agents.database.transactions import with_patience
+from django_agents.live.store import unread_frames
 from django_agents.models import Frame, Watch
 
 WATCH_LIFE = timedelta(seconds=60)
@@ -22,14 +18,8 @@ ROWS_PER_DELETE = 50
 DELETE_SECONDS = 1.0
 
 
-@Prepared
-def _unread(reader: Any, read: Any) -> QuerySet[Frame, tuple[int, str, str]]:
-    unread = Frame.objects.filter(reader=reader).exclude(pk__in=read)
-    return unread.order_by("id").values_list("id", "agent_id", "text")
-
-
 def _delete(ids: list[int]) -> None:
-    with_patience(lambda: statements.delete(Frame, ids))
+    with_patience(lambda: Frame.objects.erase_ids(ids))
 
 
 class Mailbox:
@@ -69,7 +59,7 @@ class Mailbox:
     def collect(self) -> Iterator[dict[str, list[str]]]:
         """All that is committed by now, in batches, by instance. Nothing comes twice."""
         while True:
-            rows = _unread(self.id, self._read or [0], limit=ROWS_PER_READ)
+            rows = unread_frames(self.id, self._read or [0], limit=ROWS_PER_READ)
             batch: dict[str, list[str]] = {}
             for _, agent_id, text in rows:
                 batch.setdefault(agent_id, []).append(text)

@@ -13,15 +13,16 @@ from typing import Any, ClassVar
 from django.db import Error
 
 from django_agents.agent import Agent
-from django_agents.conf import conf
+from django_agents.core.conf import conf
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.engine.service import Service
-from django_agents.live import audience, doorbell, mail
-from django_agents.live.frames import Parcel
+from django_agents.live import audience, layer, notifier, outbox
+from django_agents.live.frames import Message
 from django_agents.sockets import snapshots
 from django_agents.sockets.feed import Feed
 from django_agents.sockets.mailbox import WATCH_LIFE, Mailbox
+from django_agents.worker.listener import Listener
+from django_agents.worker.service import Service
 
 logger = logging.getLogger("django_agents")
 
@@ -93,7 +94,7 @@ class Reader(Service):
 
     def run(self) -> None:
         try:
-            stop_listening = doorbell.listen(self._mailbox.id, self._hear_ring)
+            stop_listening = _listen(self._mailbox.id, self._hear_ring)
             try:
                 super().run()
             finally:
@@ -199,16 +200,16 @@ class Reader(Service):
             return max(min([poll, *map(self._settles_in, self._arriving)]), 0)
 
 
-def _open(agent: Agent, texts: list[str]) -> list[Parcel] | None:
+def _open(agent: Agent, texts: list[str]) -> list[Message] | None:
     """None if anything is damaged, which must not stop the frames of other instances."""
     try:
-        return _fill_in(agent, [parcel for text in texts for parcel in mail.unpack(text)])
+        return _fill_in(agent, [parcel for text in texts for parcel in outbox.unpack(text)])
     except (ValueError, LookupError):
         logger.exception("Frames of %s cannot be read. Its clients will resume.", agent._address)
         return None
 
 
-def _fill_in(agent: Agent, parcels: list[Parcel]) -> list[Parcel]:
+def _fill_in(agent: Agent, parcels: list[Message]) -> list[Message]:
     """A parcel that was sent late has only its topic. The last of a topic gets its value."""
     if all(parcel.text for parcel in parcels):
         return parcels
@@ -221,7 +222,7 @@ def _fill_in(agent: Agent, parcels: list[Parcel]) -> list[Parcel]:
     return [parcel for parcel in filled if parcel is not None]
 
 
-def _hand_over(deliveries: list[tuple[Feed, list[Parcel] | None]]) -> None:
+def _hand_over(deliveries: list[tuple[Feed, list[Message] | None]]) -> None:
     for feed, parcels in deliveries:
         if parcels is None:
             feed.interrupt()
@@ -242,3 +243,22 @@ def _finish(waiter: Waiter) -> None:
 def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *args: Any) -> None:
     with suppress(RuntimeError):  # The loop has closed.
         loop.call_soon_threadsafe(function, *args)
+
+
+def _listen(reader: int, on_ring: Callable[[], None]) -> Callable[[], None]:
+    """Have `on_ring` called, on any thread, until the function that is returned is called."""
+    notifier.local_readers[reader] = on_ring
+    listener: layer.LayerListener | Listener | None = None
+    if layer.is_shared():
+        listener = layer.LayerListener(notifier.channel_of(reader), on_ring)
+    elif dialect_of(connection()).has_notify:
+        listener = Listener(notifier.channel_of(reader), on_ring)
+    if listener is not None:
+        listener.start()
+
+    def stop() -> None:
+        del notifier.local_readers[reader]
+        if listener is not None:
+            listener.dismiss()
+
+    return stop

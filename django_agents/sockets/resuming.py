@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import parse_qs
 
-from django_agents.basics.errors import InvalidArgument
-from django_agents.basics.names import check_name, quoted
+from django_agents.core.errors import InvalidArgument
+from django_agents.core.names import check_name, quoted
 
 MOST_OF_A_KIND = 100
 

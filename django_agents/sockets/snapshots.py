@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from django.db.models import Q
 
 from django_agents.agent import Agent
-from django_agents.basics import plain_json
-from django_agents.common import state
+from django_agents.core import plain_json
+from django_agents.execution import state
 from django_agents.live import frames
-from django_agents.live.frames import Parcel, StreamFrames, Update, encode
+from django_agents.live.frames import Message, StreamFrames, Update, encode
+from django_agents.live.models import is_held
 from django_agents.models import (
     Approval,
     EventCounter,
@@ -21,7 +22,6 @@ from django_agents.models import (
     StreamPart,
     WorkflowRun,
 )
-from django_agents.models.stream_head import is_held
 from django_agents.sockets.resuming import Resume
 
 logger = logging.getLogger("django_agents")
@@ -87,7 +87,7 @@ class Snapshot:
     def _add_approvals(self, run_ids: list[int]) -> None:
         pending = Approval.objects.pending().filter(run_id__in=run_ids)
         for approval in pending.only(*COLUMNS["approval"]).order_by("id"):
-            self._add(frames.approval_status(approval))
+            self._add(approval.status_frame())
 
     def _add_events(self, resume: Resume) -> None:
         counter = EventCounter.objects.filter(pk=self._address.id)
@@ -149,7 +149,7 @@ class Snapshot:
             yield make.end(head.length).text
 
 
-def look_up(agent: Agent, topic: str) -> Parcel | None:
+def look_up(agent: Agent, topic: str) -> Message | None:
     """The present value of one topic, unless its row is gone."""
     if topic == frames.STATE:
         return frames.state(state.read(agent)).pack()
@@ -158,5 +158,5 @@ def look_up(agent: Agent, topic: str) -> Parcel | None:
     if row is None:
         return None
     if kind == "approval":
-        return frames.approval_status(row).pack()
+        return cast(Approval, row).status_frame().pack()
     return (frames.status(row) if aspect == "status" else frames.progress(row, row.progress)).pack()

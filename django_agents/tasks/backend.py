@@ -8,10 +8,10 @@ from typing import Any, ParamSpec, TypeVar, cast
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
-from django_agents.basics.errors import AgentsError, UnknownWork
-from django_agents.basics.names import check_name, quoted
-from django_agents.tasks import finding
-from django_agents.tasks.finding import AnyTask
+from django_agents.core.errors import AgentsError, UnknownWork
+from django_agents.core.names import check_name, quoted
+from django_agents.tasks import discovery
+from django_agents.tasks.discovery import AnyTask
 from django_agents.tasks.framework import (
     BaseTaskBackend,
     InvalidTask,
@@ -45,16 +45,16 @@ class Backend(BaseTaskBackend):
             check_name(task.queue_name, "queue_name")
         except AgentsError as error:
             raise InvalidTask(str(error)) from None
-        finding.remember(task)
+        discovery.remember(task)
 
     def enqueue(
         self, task: "Task[P, R]", args: Sequence[Any], kwargs: dict[str, Any]
     ) -> "TaskResult[P, R]":
         """Store a call of `task`, in the caller's transaction."""
-        from django_agents.tasks import enqueueing
+        from django_agents.tasks import enqueue
 
         self.validate_task(task)
-        return cast("TaskResult[P, R]", enqueueing.enqueue(self, task, args, kwargs))
+        return cast("TaskResult[P, R]", enqueue.enqueue(self, task, args, kwargs))
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
         """The result as it is now, or `TaskResultDoesNotExist`."""

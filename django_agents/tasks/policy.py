@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from django_agents.basics.errors import InvalidType
-from django_agents.basics.names import type_name
-from django_agents.basics.options import INHERIT, Timeout, check_choice, check_retry, check_timeout
-from django_agents.basics.retry import Retry
+from django_agents.core.errors import InvalidType
+from django_agents.core.names import type_name
+from django_agents.core.options import INHERIT, Timeout, check_choice, check_retry, check_timeout
+from django_agents.core.retry import Retry
 
 T = TypeVar("T")
 

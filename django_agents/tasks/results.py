@@ -4,22 +4,21 @@ import re
 from dataclasses import fields
 from typing import Any, TypeAlias
 
-from django.db.models import QuerySet
 from django.utils.crypto import constant_time_compare
 
-from django_agents.basics import values
-from django_agents.basics.errors import UnknownWork
-from django_agents.basics.names import quoted
-from django_agents.database.prepared import Prepared
-from django_agents.models import TaskRecord
-from django_agents.tasks import finding, seals
-from django_agents.tasks.finding import AnyTask
+from django_agents.core import values
+from django_agents.core.errors import UnknownWork
+from django_agents.core.names import quoted
+from django_agents.tasks import discovery, signatures
+from django_agents.tasks.discovery import AnyTask
 from django_agents.tasks.framework import (
     TaskError,
     TaskResult,
     TaskResultDoesNotExist,
     TaskResultStatus,
 )
+from django_agents.tasks.models import TaskRecord
+from django_agents.tasks.store import by_pk
 
 AnyResult: TypeAlias = "TaskResult[..., Any]"
 
@@ -33,18 +32,13 @@ STATUSES = {
 RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
 
 
-@Prepared
-def _by_pk(pk: int) -> QuerySet[TaskRecord]:
-    return TaskRecord.objects.filter(pk__in=[pk])
-
-
 def get(alias: str, result_id: object) -> AnyResult:
     text = str(result_id)
     if parts := RESULT_ID.fullmatch(text.strip().lower()):
-        for row in _by_pk(int(parts[1])):
+        for row in by_pk(int(parts[1])):
             if row.backend == alias and constant_time_compare(row.salt, parts[2]):
                 try:
-                    return of(row, finding.find(row.path, row.seal))
+                    return of(row, discovery.find(row.path, row.signature))
                 except UnknownWork as error:
                     raise TaskResultDoesNotExist(f"{row} cannot be shown. {error}") from error
     raise TaskResultDoesNotExist(f"No task has the id {quoted(text)}, or retention has deleted it.")
@@ -89,6 +83,8 @@ def _as_enqueued(task: AnyTask, row: TaskRecord) -> AnyTask:
 
 def _error(path: str, seal: str, traceback: str, **_: object) -> TaskError:
     # Its `exception_class` imports the path.
-    if finding.loaded(path) is None and not seals.is_sealed(seals.EXCEPTION, path, seal):
+    if discovery.loaded(path) is None and not signatures.is_signed(
+        signatures.EXCEPTION, path, seal
+    ):
         path = "builtins.Exception"
     return TaskError(exception_class_path=path, traceback=traceback)

@@ -29,7 +29,7 @@ def start() -> None:
     if not has_framework():
         return
     import_module("django_agents.tasks.handler")
-    import_module("django_agents.tasks.ticks")
+    import_module("django_agents.tasks.schedules")
     if any(map(_is_ours, backend_paths())):
         autodiscover_modules("tasks")  # For their `@cron` and `@every`.
     else:

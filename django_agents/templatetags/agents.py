@@ -5,8 +5,8 @@ from typing import Any
 
 from django import template
 
-from django_agents.basics.errors import InvalidType
-from django_agents.basics.names import kebab, type_name
+from django_agents.core.errors import InvalidType
+from django_agents.core.names import kebab, type_name
 from django_agents.models import Fiber, WorkflowRun
 
 register = template.Library()
@@ -25,9 +25,9 @@ def agent_progress(job: WorkflowRun | Fiber | str | None) -> dict[str, Any]:
     fraction = min(max(percent, 0), 1) if type(percent) in (int, float) else 0  # type: ignore[type-var]
     return {
         "job": job,
-        "kind": "fiber" if isinstance(job, Fiber) else "workflow",
+        "kind": job.kind,
         # As text, which no locale formats.
-        "id": str(job.pk) if isinstance(job, Fiber) else job.workflow_id,
+        "id": str(job.public_id),
         "value": str(1 if job.status == "complete" else fraction),
         "agent": kebab(job.agent_label),
         "message": message if isinstance(message, str) else "",

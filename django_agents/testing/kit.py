@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 import time_machine
 from django.utils import timezone
 
-from django_agents.basics import plain_json
-from django_agents.basics.durations import Duration, to_timedelta
-from django_agents.basics.errors import AgentsError
-from django_agents.basics.moments import after, to_utc
-from django_agents.basics.names import check_name, quoted, suggest
+from django_agents.core import plain_json
+from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.errors import AgentsError
+from django_agents.core.moments import after, to_utc
+from django_agents.core.names import check_name, quoted, suggest
 from django_agents.database.clock import clock
-from django_agents.live import audience, mail
+from django_agents.live import audience, outbox
 from django_agents.models import Frame
-from django_agents.schedules import declared
+from django_agents.schedules import declarations
 from django_agents.testing.worker import KitWorker
-from django_agents.workflows import results
+from django_agents.workflows.api import results
 
 if TYPE_CHECKING:
     from django_agents.agent import Agent
@@ -68,7 +68,7 @@ class Kit:
         self._prepare()
         failures = self._run_due()
         worker = self._worker
-        while not worker.has_crashed and (due := worker.line.next_due()) and due <= end:
+        while not worker.has_crashed and (due := worker.ready.next_due()) and due <= end:
             self.travel_to(max(due, clock.now()))
             failures += self._run_due()
         self.travel_to(max(end, clock.now()))  # Slow work is played by moving the clock.
@@ -92,7 +92,7 @@ class Kit:
     def frames(self, agent: "Agent") -> list[Any]:
         """What the clients of `agent` would have received, in order."""
         rows = Frame.objects.filter(reader=audience.RECORDER, agent_id=agent._address.id)
-        sent = (parcel for row in rows.order_by("id") for parcel in mail.unpack(row.text))
+        sent = (parcel for row in rows.order_by("id") for parcel in outbox.unpack(row.text))
         return [plain_json.decode(parcel.text) for parcel in sent]
 
     def _check_crashes_came(self) -> None:
@@ -112,7 +112,7 @@ class Kit:
             )
         self._worker.has_crashed = False
         if self.declared_schedules:
-            declared.synchronise(is_starting=True)
+            declarations.synchronise(is_starting=True)
 
     def _run_due(self) -> list[BaseException]:
         """Stops short at a crash, and leaves the recovery to the next call."""

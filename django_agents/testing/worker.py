@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from django_agents.basics.errors import ClaimLost
+from django_agents.core.errors import ClaimLost
 from django_agents.database.routing import connection
-from django_agents.engine import waking
-from django_agents.engine.claim import Claim
-from django_agents.engine.inline import InlineWorker
-from django_agents.engine.writes import Outcome
+from django_agents.queue import notify
+from django_agents.queue.claim import Claim
+from django_agents.queue.writes import Outcome
 from django_agents.testing.autocommit import as_in_autocommit
+from django_agents.worker.inline import InlineWorker
 
 
 class KitWorker(InlineWorker):
@@ -21,12 +21,12 @@ class KitWorker(InlineWorker):
 
     def run(self, claim: Claim) -> Outcome | None:
         self.running = claim
-        waking.local_workers.append(self)
+        notify.local_workers.append(self)
         try:
             with as_in_autocommit(connection()):
                 return super().run(claim)
         finally:
-            waking.local_workers.remove(self)
+            notify.local_workers.remove(self)
             self.running = None
 
     def passed(self, claim: Claim, checkpoint: str) -> None:

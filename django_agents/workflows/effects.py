@@ -5,21 +5,22 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from django_agents.basics import plain_json, values
-from django_agents.basics.errors import AgentsError
-from django_agents.basics.failures import MAX_MESSAGE_LENGTH, Failure, storable
-from django_agents.basics.retry import Retry
-from django_agents.common import state
+from django_agents.core import plain_json, values
+from django_agents.core.errors import AgentsError
+from django_agents.core.failures import MAX_MESSAGE_LENGTH, Failure, storable
+from django_agents.core.retry import Retry
 from django_agents.database.clock import clock
+from django_agents.database.models import Rows
+from django_agents.execution import hooks, state
+from django_agents.execution.models import AgentInstance
 from django_agents.live import frames
 from django_agents.live.publishing import publish_event
-from django_agents.models import AgentInstance, Alarm, StepRecord
-from django_agents.models.base import Rows
-from django_agents.schedules import hooks
-from django_agents.workflows import records, reports, starting
-from django_agents.workflows.attempting import Policy, perform
-from django_agents.workflows.replay import Replay
-from django_agents.workflows.unwinding import Park
+from django_agents.queue.models import Alarm
+from django_agents.workflows import records, reports
+from django_agents.workflows.api import start as starting
+from django_agents.workflows.attempts import Policy, perform
+from django_agents.workflows.models import StepRecord
+from django_agents.workflows.replay import Park, Replay
 
 if TYPE_CHECKING:
     from django_agents.workflows.workflow import Workflow
@@ -63,7 +64,7 @@ def send_event(replay: Replay, event: Any) -> None:
 
     def send() -> str:
         if run.address is not None:
-            publish_event(run.address, frames.workflow_event(run, plain))
+            publish_event(run.address, frames.workflow_event(run.workflow_id, plain))
         hooks.call_later([reports.hook_for(run, "on_workflow_event", encoded)])
         return encoded
 

@@ -4,36 +4,35 @@ from typing import Any
 
 from django.db.models import Q
 
-from django_agents import registry
-from django_agents.basics.errors import ReplayError, StepError, UnknownWork, WorkflowFailedError
-from django_agents.basics.failures import MAX_TRACEBACK_LENGTH, storable
-from django_agents.common import methods
-from django_agents.common.attempts import encode_result
-from django_agents.engine.claim import Claim
-from django_agents.engine.handlers import Handler, is_blameless, register
-from django_agents.engine.writes import Outcome
-from django_agents.engine.writing import write
-from django_agents.models import Alarm, WorkflowRun
-from django_agents.workflows import outcomes, records, status, wakeups
-from django_agents.workflows.beginning import Begin
-from django_agents.workflows.replay import Replay
+from django_agents.core.errors import ReplayError, StepError, UnknownWork, WorkflowFailedError
+from django_agents.core.failures import MAX_TRACEBACK_LENGTH, storable
+from django_agents.execution import models
+from django_agents.execution.attempt import encode_result
+from django_agents.execution.handler import Handler, is_blameless, register
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import write
+from django_agents.queue.models import Alarm
+from django_agents.queue.writes import Outcome
+from django_agents.workflows import records, store, workflow_classes, writes
+from django_agents.workflows.attempts import undo_all
+from django_agents.workflows.models import WorkflowRun
+from django_agents.workflows.replay import EndOfRecord, Interrupted, Park, Replay, Yield
 from django_agents.workflows.step import Step
 from django_agents.workflows.stray_writes import warn_of_stray_writes
-from django_agents.workflows.undoing import undo_all
-from django_agents.workflows.unwinding import EndOfRecord, Interrupted, Park, Yield
 from django_agents.workflows.workflow import WorkflowEvent
+from django_agents.workflows.writes import Begin
 
 
 class RunHandler(Handler):
     merges = True
-    identify = staticmethod(outcomes.identify)
+    identify = staticmethod(writes.identify)
 
     def execute(self, claim: Claim) -> Outcome:
         alarm = claim.alarm
         try:
-            workflow = registry.workflows.get(alarm.callback)()
+            workflow = workflow_classes.get(alarm.callback)()
             if alarm.address is not None:
-                workflow.agent = methods.agent_for(alarm)
+                workflow.agent = models.agent_for(alarm)
         except UnknownWork:
             run = WorkflowRun.objects.filter(pk=alarm.subject_id or 0)
             if run.filter(Q(finished_at=None) | Q(undoing=True)).exists():
@@ -47,24 +46,24 @@ class RunHandler(Handler):
         try:
             return _play(replay)
         except Park as park:
-            return outcomes.parked(claim, park.waiting_for, park.wakes_at)
+            return writes.parked(claim, park.waiting_for, park.wakes_at)
         except Yield:
-            return self.hand_back(claim)
+            return self.release(claim)
         except Interrupted as interruption:
             # The cause must stay: it is the driver's error, which tells an outage from a mistake.
             raise interruption.error from interruption.error.__cause__
         except ReplayError as error:
             # Nothing is undone, so that the run can be retried once the code is mended.
-            return outcomes.errored(claim, error)
+            return writes.errored(claim, error)
 
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
-        return outcomes.errored(claim, error)
+        return writes.errored(claim, error)
 
-    def hand_back(self, claim: Claim, **changes: Any) -> Outcome:
-        return outcomes.handed_back(claim, **changes)
+    def release(self, claim: Claim, **changes: Any) -> Outcome:
+        return writes.released(claim, **changes)
 
     def describe(self, alarm: Alarm) -> str:
-        return outcomes.describe(alarm)
+        return writes.describe(alarm)
 
 
 def _play(replay: Replay) -> Outcome:
@@ -87,7 +86,7 @@ def _play(replay: Replay) -> Outcome:
 
     if error is not None or run.undoing:
         return _unwind(replay, error)
-    return outcomes.Ended(
+    return writes.Ended(
         replay.claim,
         {"status": "complete", "encoded_result": result},
         tells_agent=not replay.has_reported_completion,
@@ -101,7 +100,7 @@ def _unwind(replay: Replay, error: BaseException | None) -> Outcome:
     columns: dict[str, Any] = {"error": run.error, "traceback": run.traceback}
     if error is not None and not run.undoing:
         failed_step = _blame(replay, error)
-        columns = outcomes.error_columns(error) | {"failed_step": failed_step}
+        columns = writes.error_columns(error) | {"failed_step": failed_step}
         if replay.undos:
             # From here on no replay may go forward, even if a deploy mends the error.
             with replay.engine_work():
@@ -112,7 +111,7 @@ def _unwind(replay: Replay, error: BaseException | None) -> Outcome:
     if failures := undo_all(replay):
         columns["error"] = storable("\n".join([text, *failures]).strip(), MAX_TRACEBACK_LENGTH)
         was_reported = False
-    return outcomes.Ended(
+    return writes.Ended(
         replay.claim,
         {"status": "errored", **columns},
         tells_agent=not was_reported,
@@ -132,10 +131,10 @@ def _is_a_failed_attempt(replay: Replay, error: BaseException | None) -> bool:
 
 
 def _begin_undoing(replay: Replay, columns: dict[str, Any]) -> None:
-    row = status.lock_all([replay.run.pk]).get(replay.run.pk)
+    row = store.lock_all([replay.run.pk]).get(replay.run.pk)
     if row is None or row.status != "running":
         replay.unwind(Yield())
-    status.move(row, undoing=True, **columns)
+    store.move(row, undoing=True, **columns)
 
 
 def _blame(replay: Replay, error: BaseException) -> int | None:
@@ -172,4 +171,4 @@ def _has_open_approval(replay: Replay) -> bool:
     return any(step.kind == "wait_for_approval" and not step.is_settled for step in steps)
 
 
-register(RunHandler(), wakeups.RUN_TYPE)
+register(RunHandler(), store.RUN_TYPE)

@@ -1,33 +1,12 @@
 """Making and storing step records."""
 
 import json
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Self
+from typing import Any
 
-from django.db.models import QuerySet
-
-from django_agents.common.attempts import Setback
 from django_agents.database.clock import clock
-from django_agents.database.prepared import Prepared
-from django_agents.engine.claim import Claim
-from django_agents.engine.writes import Write
-from django_agents.engine.writing import insert_in_one_statement
-from django_agents.models import StepRecord
-from django_agents.models.step import StepKey
-
-KEY = ["run", *StepKey._fields]
-CHANGING = [
-    "status",
-    "attempts",
-    "encoded_facts",
-    "encoded_result",
-    "error_type",
-    "error_message",
-    "traceback",
-    "wakes_at",
-    "finished_at",
-]
+from django_agents.execution.attempt import Setback
+from django_agents.workflows.models import StepRecord
 
 # The steps that tell the agent something. They are matched by their kind and its occurrence.
 UNNAMED_KINDS = [
@@ -97,33 +76,3 @@ def set_back(record: StepRecord, setback: Setback) -> StepRecord:
     if setback.retry_at is None:
         return record
     return _changed(record, {}, status="retrying", wakes_at=setback.retry_at, finished_at=None)
-
-
-@Prepared
-def of_run(run_id: int) -> QuerySet[StepRecord]:
-    return StepRecord.objects.filter(run_id=run_id)
-
-
-def store(records: Sequence[StepRecord]) -> None:
-    for record in records:
-        record._state.adding = False
-    StepRecord.objects.upsert(records, unique=KEY, update=CHANGING)
-
-
-class RecordStep(Write):
-    order = 10
-    is_progress = True
-
-    def __init__(self, claim: Claim, record: StepRecord) -> None:
-        super().__init__(claim)
-        self.record = record
-
-    def commit_alone(self) -> bool:
-        # Copies share `_state`, so a step is new only once, even if that write is then lost.
-        state = self.record._state
-        is_new, state.adding = state.adding, False
-        return is_new and insert_in_one_statement(self.claim, self.record)
-
-    @classmethod
-    def apply(cls, writes: Sequence[Self]) -> None:
-        store([write.record for write in writes])

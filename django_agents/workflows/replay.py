@@ -1,38 +1,67 @@
-"""One pass of a worker through a run's code, and the rules that keep it true to the record."""
+"""What unwinds a run's code from inside a step. None of it is an `Exception`, so it passes by."""
 
 import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from django.db import Error, connections
 
-from django_agents.basics.errors import LimitExceeded, ReplayError, UnreadableValue
-from django_agents.basics.names import check_name, quoted
-from django_agents.basics.options import check_timeout
-from django_agents.basics.work import Work
-from django_agents.common.attempts import timeout_error
+from django_agents.core.errors import LimitExceeded, ReplayError, UnreadableValue
+from django_agents.core.names import check_name, quoted
+from django_agents.core.options import check_timeout
+from django_agents.core.work import Work
 from django_agents.database.clock import clock
-from django_agents.engine import alarms
-from django_agents.engine.claim import Claim
-from django_agents.engine.context import Execution
-from django_agents.engine.deadline import Deadline
-from django_agents.engine.middleware import read_headers
-from django_agents.engine.writes import Outcome, Write
-from django_agents.engine.writing import write
+from django_agents.execution.attempt import timeout_error
+from django_agents.execution.context import Execution
+from django_agents.execution.deadline import Deadline
+from django_agents.execution.middleware import read_headers
 from django_agents.live.streams import Stream
-from django_agents.models import StepRecord, WorkflowRun
-from django_agents.models.alarm import Signal
-from django_agents.models.step import WHOLE, StepKey
-from django_agents.workflows import outcomes, records, status
-from django_agents.workflows.beginning import Past
-from django_agents.workflows.unwinding import EndOfRecord, Interrupted, Unwind, Yield
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import write
+from django_agents.queue.models import Signal
+from django_agents.queue.writes import Outcome, Write
+from django_agents.workflows import store, writes
+from django_agents.workflows.models import WHOLE, StepKey, StepRecord, WorkflowRun
+from django_agents.workflows.writes import Past
 
 if TYPE_CHECKING:
-    from django_agents.workflows.attempting import Undo
+    from django_agents.workflows.attempts import Undo
     from django_agents.workflows.workflow import Workflow
+
+
+class Unwind(BaseException):
+    """Leaves `run` for now. A later replay comes back to this step."""
+
+
+class Park(Unwind):
+    """The run has to wait, and gives its thread back meanwhile."""
+
+    def __init__(self, waiting_for: str, wakes_at: datetime | None) -> None:
+        super().__init__(waiting_for)
+        self.waiting_for = waiting_for
+        self.wakes_at = wakes_at
+
+
+class Yield(Unwind):
+    """The run is paused or ended, or its worker is stopping."""
+
+
+class Interrupted(Unwind):
+    """The engine has failed, not the workflow, whose `except Exception` must not see it."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+class EndOfRecord(Unwind):
+    """A run that is undoing has replayed all that it had done."""
+
 
 MOST_STEPS = 25_000
 
@@ -79,7 +108,7 @@ class Replay:
         )
 
     def work(self) -> Work:
-        work = outcomes.identify(self.claim.alarm)
+        work = writes.identify(self.claim.alarm)
         work.headers = read_headers(self.run.encoded_headers)
         return work
 
@@ -155,19 +184,19 @@ class Replay:
     def save(self, record: StepRecord) -> StepRecord:
         """Record a step that changes nothing else, in the group commit."""
         with self.engine_work():
-            self.claim.commit(records.RecordStep(self.claim, record))
+            self.claim.commit(writes.RecordStep(self.claim, record))
         return self.saved(record)
 
     def transact(self, action: Callable[[], StepRecord]) -> StepRecord:
         """Record a step together with its effects, under the run's lock."""
 
         def apply() -> StepRecord:
-            run = status.lock_all([self.run.pk]).get(self.run.pk)
+            run = store.lock_all([self.run.pk]).get(self.run.pk)
             if run is None or run.status != "running":
                 self.unwind(Yield())
             self.run.unread_events = run.unread_events
             record = action()
-            records.store([record])
+            store.save_steps([record])
             if record.is_settled:
                 alarms.note_progress([self.claim])
             return record
@@ -263,4 +292,4 @@ class Replay:
     def timed_out(self) -> Outcome:
         error = timeout_error(self.timeout)
         error.add_note("This was the code of run() between two steps.")
-        return outcomes.errored(self.claim, error)
+        return writes.errored(self.claim, error)

@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from django_agents.basics import values
-from django_agents.basics.names import digest
-from django_agents.common.progress import ReportProgress
-from django_agents.models import Alarm, WorkflowRun
-from django_agents.models.alarm import Stage
-from django_agents.models.base import owned_by
-from django_agents.schedules import hooks
+from django_agents.core import values
+from django_agents.core.names import digest
+from django_agents.database.models import owned_by
+from django_agents.execution import hooks
+from django_agents.execution.progress import ReportProgress
+from django_agents.queue.models import Alarm, State
+from django_agents.workflows.models import WorkflowRun
 
 if TYPE_CHECKING:
     from django_agents.workflows.replay import Replay
@@ -61,6 +61,8 @@ def report_progress(replay: "Replay", progress: Any) -> None:
 
 
 class ReportRunProgress(ReportProgress):
+    order = ReportProgress.order - 1  # Runs are locked before fibers.
+
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
         super().apply(writes)
@@ -79,6 +81,6 @@ class ReportRunProgress(ReportProgress):
             if alarm is not None:
                 wanted[lookup] = alarm
         # The hook reads the latest progress, so one that has not begun serves for this too.
-        pending = Alarm.objects.filter(lookup__in=list(wanted)).exclude(stage=Stage.CLAIMED)
+        pending = Alarm.objects.filter(lookup__in=list(wanted)).exclude(state=State.CLAIMED)
         served = set(pending.values_list("lookup", flat=True))
         hooks.call_later(alarm for lookup, alarm in wanted.items() if lookup not in served)

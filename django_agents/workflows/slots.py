@@ -6,19 +6,19 @@ order of starting, and no caller's transaction ever waits for a key.
 
 from typing import Any
 
-from django_agents import registry
-from django_agents.basics.address import lane_for
-from django_agents.basics.names import printable
-from django_agents.database.chunking import CHUNK
-from django_agents.engine import alarms
-from django_agents.engine.claim import Claim
-from django_agents.engine.context import Execution
-from django_agents.engine.handlers import Handler, register
-from django_agents.engine.writes import HandBack, Outcome, PutOff
-from django_agents.engine.writing import write
-from django_agents.models import Alarm, WorkflowRun
-from django_agents.models.base import Rows
-from django_agents.workflows import status, wakeups
+from django_agents.core.address import lane_for
+from django_agents.core.names import printable
+from django_agents.database.models import Rows
+from django_agents.database.querysets import CHUNK
+from django_agents.execution.context import Execution
+from django_agents.execution.handler import Handler, register
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import write
+from django_agents.queue.models import Alarm
+from django_agents.queue.writes import Outcome, PutOff, Release
+from django_agents.workflows import store, wakeups, workflow_classes
+from django_agents.workflows.models import WorkflowRun
 
 LEAVING = {"slot_group": None}
 WAITING_FOR = "a free slot of its concurrency key"
@@ -26,7 +26,7 @@ WAITING_FOR = "a free slot of its concurrency key"
 
 def entering(label: str, key: str | None) -> dict[str, Any]:
     """The columns of a run that starts, or starts again. Runs without a key share their slots."""
-    cls = registry.workflows.find(label)
+    cls = workflow_classes.find(label)
     if cls is None or cls.concurrency is None:
         return {"slot_group": None, "admitted": True, "waiting_for": ""}
     group = lane_for("slots", label, key or "")
@@ -40,15 +40,15 @@ class AdmissionHandler(Handler):
         alarm = claim.alarm
         if not _waiting(alarm.lane).exists():
             return Outcome(claim)  # Also if the class is gone, or this would be put off for ever.
-        limit = registry.workflows.get(alarm.callback).concurrency
+        limit = workflow_classes.get(alarm.callback).concurrency
         execution = Execution(claim, identity=(), scheduled_for=alarm.scheduled_for)
         admitted = write(lambda: _admit(alarm.lane, limit), execution)
-        return HandBack(claim) if admitted == CHUNK else Outcome(claim)
+        return Release(claim) if admitted == CHUNK else Outcome(claim)
 
     def give_up(self, claim: Claim, error: Exception) -> Outcome:
         # Runs depend on it, and it calls no user's code, so it is never dropped.
         outcome = PutOff(claim, self.describe(claim.alarm), repr(error))
-        outcome.changes = (outcome.changes or {}) | {"losses": 0}
+        outcome.changes = (outcome.changes or {}) | {"crash_count": 0}
         return outcome
 
     def describe(self, alarm: Alarm) -> str:
@@ -69,8 +69,8 @@ def _admit(group: int, limit: int | None) -> int:
     count = 0
     # One that is paused or ended just now drops out of `waiting`, and the next takes its place.
     while count < free and (ids := list(waiting.values_list("pk", flat=True)[: free - count])):
-        runs = [run for run in status.lock_all(ids).values() if run.status == "queued"]
-        status.move_all([(run, {"admitted": True, "waiting_for": ""}) for run in runs])
+        runs = [run for run in store.lock_all(ids).values() if run.status == "queued"]
+        store.move_all([(run, {"admitted": True, "waiting_for": ""}) for run in runs])
         alarms.add_all([wakeups.wake_up(run) for run in runs])
         count += len(runs)
     return count

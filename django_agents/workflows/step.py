@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
 from django.db.models import Model
 from django.forms import BaseForm
 
-from django_agents.approvals import waiting as approvals
-from django_agents.approvals.asking import Request
-from django_agents.approvals.terms import Approvers, Decision, Escalation
-from django_agents.basics.bounded import listed
-from django_agents.basics.durations import Duration, to_timedelta
-from django_agents.basics.errors import InvalidType
-from django_agents.basics.names import check_name, shown, type_name
-from django_agents.basics.options import INHERIT, Timeout, check_count
-from django_agents.basics.retry import Retry
-from django_agents.common import state
+from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.errors import InvalidType
+from django_agents.core.names import check_name, shown, type_name
+from django_agents.core.options import INHERIT, Timeout, check_count, listed
+from django_agents.core.retry import Retry
+from django_agents.execution import state
 from django_agents.workflows import effects, waits
-from django_agents.workflows.attempting import Policy, check_function, perform
-from django_agents.workflows.mapping import perform_map
+from django_agents.workflows.approvals import wait as approvals
+from django_agents.workflows.approvals.request import Request
+from django_agents.workflows.approvals.terms import Approvers, Decision, Escalation
+from django_agents.workflows.attempts import Policy, check_function, perform
+from django_agents.workflows.map import perform_map
 from django_agents.workflows.replay import MOST_STEPS, Replay
 from django_agents.workflows.waits import Event, Limit
 

@@ -4,21 +4,20 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeAlias
 
-from django_agents.basics.durations import Duration, to_timedelta
-from django_agents.basics.errors import (
+from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.errors import (
     InvalidArgument,
     InvalidType,
     StepError,
     WorkflowNotFound,
     WorkflowTimeoutError,
 )
-from django_agents.basics.moments import after, parse_moment, to_utc
-from django_agents.basics.names import check_name, quoted, type_name
+from django_agents.core.moments import after, parse_moment, to_utc
+from django_agents.core.names import check_name, quoted, type_name
 from django_agents.database.clock import clock
-from django_agents.models import StepRecord, WorkflowRun
-from django_agents.workflows import events, records
-from django_agents.workflows.replay import Replay
-from django_agents.workflows.unwinding import Park
+from django_agents.workflows import records, store, writes
+from django_agents.workflows.models import StepRecord, WorkflowRun
+from django_agents.workflows.replay import Park, Replay
 
 Limit: TypeAlias = Duration | datetime | None
 
@@ -86,7 +85,7 @@ def sleep(replay: Replay, record: StepRecord, limit: Limit) -> None:
 
 def wait_for_event(replay: Replay, record: StepRecord, types: list[str], limit: Limit) -> Event:
     def look(end: datetime | None) -> StepRecord | None:
-        event = events.consume(replay.run, types, end)
+        event = store.consume(replay.run, types, end)
         if event is None:
             return None
         return records.complete(record, event.encoded_payload, type=event.type)
@@ -110,7 +109,7 @@ def _take_event_at_hand(
     if event is None or event.type not in types or (end is not None and event.created_at > end):
         return record
     record = records.complete(record, event.encoded_payload, type=event.type)
-    replay.last_taking = events.TakeEvent(replay.claim, record, event)
+    replay.last_taking = writes.TakeEvent(replay.claim, record, event)
     with replay.engine_work():
         replay.claim.submit(replay.last_taking)
     return replay.saved(record)

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from django.db.models import QuerySet
+from django_agents.database.models import BULKY, Rows, owned_by
+from django_agents.queue import alarms
+from django_agents.queue.models import Alarm, Signal, State
+from django_agents.workflows import store
+from django_agents.workflows.models import WorkflowRun
+from django_agents.workflows.store import RUN_TYPE, timers_in
 
-from django_agents.database import statements
-from django_agents.database.prepared import Prepared
-from django_agents.engine import alarms
-from django_agents.models import Alarm, WorkflowRun
-from django_agents.models.alarm import Signal, Stage
-from django_agents.models.base import Rows, owned_by
-from django_agents.models.job import BULKY
-from django_agents.workflows import status
-
-RUN_TYPE = "run"
 ADMISSION_TYPE = "admission"
 
 
@@ -26,7 +21,7 @@ def wake_up(run: WorkflowRun) -> Alarm:
         lane=run.lane,
         lane_width=1,
         queue=run.queue,
-        rank=-run.priority,
+        sort_priority=-run.priority,
         **owned_by(run.address),
         **alarms.new(),
     )
@@ -40,7 +35,7 @@ def admission(run: WorkflowRun) -> Alarm:
         lane=run.slot_group or 0,
         lane_width=1,
         queue=run.queue,
-        rank=-run.priority,
+        sort_priority=-run.priority,
         **alarms.new(),
     )
 
@@ -51,7 +46,7 @@ def set_going(run: WorkflowRun) -> None:
 
 def nudge(run: WorkflowRun) -> None:
     """Wake a locked run that has news. One that cannot act now is woken when it can."""
-    if run.admitted and run.status in status.ACTIVE:
+    if run.admitted and run.status in store.ACTIVE:
         alarms.add_all([wake_up(run)])
 
 
@@ -66,16 +61,9 @@ def after_ending(runs: Iterable[WorkflowRun]) -> None:
     alarms.add_all(list(rivals.values()))
 
 
-@Prepared
-def _timers(lanes: list[int]) -> QuerySet[Alarm, int]:
-    # `lte`, so that the index of all that sleep is no candidate.
-    timers = Alarm.objects.filter(lane__in=lanes, stage__lte=Stage.SLEEPING, type=RUN_TYPE)
-    return timers.values_list("pk", flat=True)
-
-
 def drop_timers(runs: Sequence[WorkflowRun]) -> None:
     if runs:
-        statements.delete(Alarm, _timers([run.lane for run in runs]))
+        Alarm.objects.erase_ids(timers_in([run.lane for run in runs]))
 
 
 def withdraw(runs: Iterable[WorkflowRun], signal: Signal) -> None:
@@ -87,7 +75,7 @@ def unpause(run: WorkflowRun) -> bool:
     """Take a pause back from the alarms of a locked run. Returns whether a worker still has it."""
     ids = list(_alarms_of([run]).values_list("pk", flat=True))
     held = list(Alarm.objects.filter(pk__in=ids).order_by("pk").locked())
-    statements.delete(Alarm, [alarm.pk for alarm in held if alarm.stage == Stage.PAUSED])
+    Alarm.objects.erase_ids([alarm.pk for alarm in held if alarm.state == State.PAUSED])
     under_way = [alarm.pk for alarm in held if alarm.signal == Signal.PAUSE]
     alarms.send_signal(under_way, Signal.NONE)
     return bool(under_way)

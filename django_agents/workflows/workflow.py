@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from asgiref.sync import sync_to_async
 from django.forms import BaseForm
 
-from django_agents import registry
-from django_agents.basics.durations import Duration
-from django_agents.basics.errors import AgentsError, InvalidType
-from django_agents.basics.options import check_count, check_work_defaults
-from django_agents.basics.periods import read_periods
-from django_agents.basics.retry import Retry
-from django_agents.basics.twins import twin
-from django_agents.engine.context import keep_alive
-from django_agents.engine.deadline import KeepAlive
-from django_agents.models import WorkflowRun
-from django_agents.workflows import reports, starting
+from django_agents.core.durations import Duration
+from django_agents.core.errors import AgentsError, InvalidType
+from django_agents.core.methods import async_wrapper
+from django_agents.core.options import check_count, check_work_defaults, read_periods
+from django_agents.core.retry import Retry
+from django_agents.execution.context import keep_alive
+from django_agents.execution.deadline import KeepAlive
+from django_agents.workflows import reports, workflow_classes
+from django_agents.workflows.api import start as starting
+from django_agents.workflows.models import WorkflowRun
 
 if TYPE_CHECKING:
     from django_agents.workflows.replay import Replay
@@ -90,7 +89,7 @@ class Workflow:
             isinstance(f, type) and issubclass(f, BaseForm) for f in cls.forms
         ):
             raise InvalidType(f"{name}.forms must be a list of Django form classes.")
-        cls._label = registry.workflows.add(label, cls)
+        cls._label = workflow_classes.add(label, cls)
 
     def run(self, event: WorkflowEvent, step: "Step") -> Any:
         """The process. What it returns is the run's result."""
@@ -127,8 +126,8 @@ class Workflow:
         """Hold off the timeout, until the result is called or its `with` block ends."""
         return keep_alive()
 
-    areport_progress = twin(report_progress)
-    abroadcast_to_clients = twin(broadcast_to_clients)
+    areport_progress = async_wrapper(report_progress)
+    abroadcast_to_clients = async_wrapper(broadcast_to_clients)
 
     def _running(self) -> "Replay":
         if self._replay is None:

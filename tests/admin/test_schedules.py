@@ -4,14 +4,14 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from django_agents.database import statements
 from django_agents.database.clock import clock
-from django_agents.engine import alarms
-from django_agents.engine.inline import InlineWorker
+from django_agents.database.compiled import statements
 from django_agents.models import Alarm, Schedule
+from django_agents.queue import alarms
+from django_agents.worker.inline import InlineWorker
 from tests.admin.pages import buttons, fresh, listed, settled, told, url, words
 from tests.admin.work import AdminEcho, AdminListener, AdminShop, note
-from tests.engine.test_queries import plan_of
+from tests.queue.test_store import plan_of
 from tests.testapp.models import Note
 
 shop = AdminShop("berlin")

@@ -12,7 +12,7 @@ from functools import partial
 from statistics import median
 
 from django_agents.models import Alarm
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
 from tests.benchmarks import ballast, workloads
 from tests.benchmarks.arena import Arena, alternate, medians
 from tests.benchmarks.contenders.roster import CONTENDERS, OURS
@@ -115,7 +115,7 @@ def burst(bench, arena, settings):
             worker = site.start_worker(settings)
             wait_for_bodies(site.tally, 1, [worker])
             # Taken in: its callbacks have left the line. Its lane's turn is not one of them.
-            line = f"SELECT 1 FROM {ALARMS} WHERE stage = {Stage.READY} AND callback > '' LIMIT 1"
+            line = f"SELECT 1 FROM {ALARMS} WHERE stage = {State.READY} AND callback > '' LIMIT 1"
             watch(lambda: not site.database.query(line), [worker], site.tally.__len__, tick=0.1)
             sent = site.call("ping", first=0, count=first, beside=[worker])
             others = f"SELECT 1 FROM {ALARMS} WHERE agent_name LIKE 'agent-%' LIMIT 1"

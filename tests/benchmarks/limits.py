@@ -7,11 +7,11 @@ from functools import reduce
 from django.db import connection, transaction
 
 from django_agents import Agent, Workflow
-from django_agents.basics import plain_json, values
-from django_agents.conf import conf
+from django_agents.core import plain_json, values
+from django_agents.core.conf import conf
 from django_agents.sockets import incoming
 from django_agents.testing.mixin import open_kit
-from django_agents.workflows.events import MOST_UNREAD
+from django_agents.workflows.api.controls import MOST_UNREAD
 from django_agents.workflows.replay import MOST_STEPS
 from tests.benchmarks.harness import process_status
 

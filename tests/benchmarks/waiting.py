@@ -6,9 +6,9 @@ from itertools import cycle, islice
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_agents.engine.inline import InlineWorker
 from django_agents.models import WorkflowRun
-from django_agents.workflows.wakeups import RUN_TYPE
+from django_agents.worker.inline import InlineWorker
+from django_agents.workflows.store import RUN_TYPE
 from tests.benchmarks import waiting_flows
 from tests.benchmarks.harness import process_status
 from tests.benchmarks.waiting_flows import BenchWaiter

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from django.db import Error, connection
 from django.utils import timezone
 
-from django_agents.conf import conf
-from django_agents.fibers.status import FIBER_TYPE
+from django_agents.core.conf import conf
+from django_agents.fibers.store import FIBER_TYPE
 from django_agents.models import Alarm, Fiber, Worker
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
 from tests.chaos import groups
 from tests.chaos.bank.producer import Producer
 from tests.chaos.bank.tables import Fault
@@ -36,7 +36,7 @@ class Scene(NamedTuple):
 
 
 def _claimed(pids):
-    claimed = Alarm.objects.filter(stage=Stage.CLAIMED)
+    claimed = Alarm.objects.filter(state=State.CLAIMED)
     if pids is None:
         return claimed
     return claimed.filter(worker_id__in=Worker.objects.filter(pid__in=pids).values("pk"))

@@ -9,8 +9,8 @@ import threading
 from django.core.management import CommandError, call_command
 from django.db import connection
 
-from django_agents.engine.claim import Claim
-from django_agents.engine.writing import Fence
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import Fence
 from tests.chaos.bank.producer import Producer
 
 FOUND_NO_DATABASE = 75

@@ -16,7 +16,7 @@ from django_agents.models import (
     StepRecord,
     WorkflowRun,
 )
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
 from tests.chaos import checker
 from tests.chaos.bank import tables
 from tests.chaos.bank.producer import Producer, set_clocks_going
@@ -155,8 +155,8 @@ BAD_ROWS = {
         lambda: first(Alarm, type="cron").update(scheduled_for=clock.now() - timedelta(seconds=2)),
     ],
     "nothing_is_stranded": [
-        lambda: first(Alarm).update(stage=Stage.CLAIMED),
-        lambda: first(Alarm).update(stage=Stage.BLOCKED),
+        lambda: first(Alarm).update(state=State.CLAIMED),
+        lambda: first(Alarm).update(state=State.BLOCKED),
         lambda: ChaosBranch().queue("each_second"),
         lambda: first(WorkflowRun).update(slot_group=1),
         lambda: Fault.objects.create(pids=[], at=clock.now() + timedelta(seconds=2)),

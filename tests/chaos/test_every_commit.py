@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection, connections, transaction
 
-from django_agents.database import plans, statements
+from django_agents.database.compiled import plans, statements
 from tests.chaos.commits.watching import Watcher
 from tests.support.workers import child_environment
 from tests.testapp.models import Note, Order

@@ -12,9 +12,9 @@ from django.utils import timezone
 
 from django_agents import InvalidTransition
 from django_agents.models import Alarm, Fiber, Schedule, Worker, WorkflowRun
-from django_agents.models.alarm import Stage
-from django_agents.models.schedule import RECURRING_TYPES
-from django_agents.schedules import controls
+from django_agents.queue.models import State
+from django_agents.schedules import api as schedules
+from django_agents.schedules.models import RECURRING_TYPES
 from tests.chaos import checker, faults
 from tests.chaos.bank import producer, tables
 from tests.chaos.bank.tables import Entry, Fault, Order, Start
@@ -72,7 +72,7 @@ def unprovoked_exits(crew, books):
 def signs_of_life():
     """Ticks are none, as they go on beside work that is stuck."""
     booked = Start.objects.filter(method="book")
-    return Entry.objects.last(), booked.last(), Worker.objects.filter(runs_apart=True).count()
+    return Entry.objects.last(), booked.last(), Worker.objects.filter(is_isolated=True).count()
 
 
 def storm(crew, injector, deck, units):
@@ -112,7 +112,7 @@ def settle(crew):
         left = (
             WorkflowRun.objects.unfinished().count(),
             Fiber.objects.unfinished().count(),
-            one_time.exclude(stage=Stage.FAILED).count(),
+            one_time.exclude(state=State.FAILED).count(),
             # Their times, since one with missed="all" may have a long way to catch up.
             sorted(behind.values_list("scheduled_for", flat=True)),
             sum(post.is_ordering.value for post in crew.producers),
@@ -135,6 +135,6 @@ def retry_what_the_injector_failed():
         except InvalidTransition:
             continue  # It stays failed, for the checker to report.
     for schedule in Schedule.with_hooks.filter(
-        stage=Stage.FAILED, encoded_record__contains=CRASHED
+        state=State.FAILED, encoded_record__contains=CRASHED
     ):
-        controls.retry(schedule)
+        schedules.retry(schedule)

@@ -1,14 +1,17 @@
 import pytest
 from django.core import checks
 
-from django_agents import Agent, AgentsError, Workflow, cron, registry
+from django_agents import Agent, AgentsError, Workflow, cron
+from django_agents.core import registry
+from django_agents.workflows import workflow_classes
 from tests.checks.reading import told
 
 
 @pytest.fixture(autouse=True)
 def empty_registries(monkeypatch):
-    monkeypatch.setattr(registry, "agents", registry.Registry("agent"))
-    monkeypatch.setattr(registry, "workflows", registry.Registry("workflow"))
+    for classes in (registry.agents, workflow_classes):
+        for name in ("_classes", "_paths"):
+            monkeypatch.setattr(classes, name, {})
 
 
 def run():

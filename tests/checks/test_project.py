@@ -6,7 +6,7 @@ from django.core import checks
 
 import django_agents
 from django_agents.checks import project
-from django_agents.conf import DEFAULTS
+from django_agents.core.conf import DEFAULTS
 from tests.checks.reading import told
 from tests.support.processes import REPOSITORY
 

@@ -85,15 +85,16 @@ def start_runs(program):
 
 
 def wait_until_at_rest(gates):
+    from django_agents.models.alarm import State
+
     from django_agents.models import Alarm, WorkflowRun
-    from django_agents.models.alarm import Stage
 
     for name in GATES:
         gates.wait_for(name)
     for status, ids in RESTING.items():
         others = WorkflowRun.objects.filter(workflow_id__in=ids).exclude(status=status)
         wait_until(lambda others=others: not others.exists())
-    moving = Alarm.objects.filter(stage__in=[Stage.READY, Stage.CLAIMED])
+    moving = Alarm.objects.filter(state__in=[State.READY, State.CLAIMED])
     wait_until(lambda: moving.count() == len(GATES))
 
 

@@ -14,7 +14,7 @@ from django.contrib.auth import get_permission_codename
 
 import django_agents
 from django_agents import routing
-from django_agents.conf import DEFAULTS
+from django_agents.core.conf import DEFAULTS
 from django_agents.live import frames
 from django_agents.management import commands
 from django_agents.models import Fiber, WorkflowRun

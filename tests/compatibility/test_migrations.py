@@ -2,7 +2,7 @@ from django.core.management import call_command
 from django.db.migrations.loader import MigrationLoader
 
 # A release adds to this list. It never edits, renames or squashes away what is there.
-MIGRATIONS = ["0001_initial"]
+MIGRATIONS = ["0001_initial", "0002_plain_names"]
 
 
 def test_there_are_no_migrations_but_the_listed_ones():

@@ -11,8 +11,9 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from django_agents.models import Alarm, Approval, Schedule, WorkflowRun
-from django_agents.schedules import controls, declaring
-from tests.agents.probes import own_classes
+from django_agents.schedules import api as schedules
+from django_agents.schedules import decorators
+from tests.agent.probes import own_classes
 from tests.compatibility import dump
 from tests.testapp.models import Note
 
@@ -28,7 +29,7 @@ def program(own_classes, settings):
     for name, value in program.SETTINGS.items():
         setattr(settings, name, value)
     yield program
-    declaring.on_functions.discard(f"{PROGRAM}.nightly")
+    decorators.on_functions.discard(f"{PROGRAM}.nightly")
     del sys.modules[PROGRAM]
 
 
@@ -99,8 +100,8 @@ def check_that_it_is_found(program, facts, people):
 
 
 def give_what_it_waits_for(program, facts, people):
-    controls.retry(Schedule.objects.get(pk=facts["schedules"]["failed"]))
-    controls.resume(Schedule.objects.get(pk=facts["schedules"]["paused"]))
+    schedules.retry(Schedule.objects.get(pk=facts["schedules"]["failed"]))
+    schedules.resume(Schedule.objects.get(pk=facts["schedules"]["paused"]))
     shop = program.StoredShop("runs")
     shop.get_workflow("paused").resume()
     shop.get_workflow("errored").retry()

@@ -6,7 +6,7 @@ import pytest
 from django.apps import apps
 from django.db import DatabaseError, connection, models, transaction
 
-from django_agents.basics.moments import EARLIEST, LATEST
+from django_agents.core.moments import EARLIEST, LATEST
 
 TABLES = [m for m in apps.get_app_config("django_agents").get_models() if not m._meta.proxy]
 NO_TIMES = {

@@ -13,7 +13,7 @@ from django.core.management import call_command
 from django.utils import timezone
 
 from django_agents import Agent, ApprovalNotPending, every
-from django_agents.basics.errors import UnreadableValue
+from django_agents.core.errors import UnreadableValue
 from django_agents.models import (
     AgentInstance,
     Alarm,
@@ -29,7 +29,7 @@ from django_agents.models import (
 from django_agents.sockets.resuming import Resume
 from django_agents.sockets.snapshots import Snapshot
 from tests.admin.pages import OVERVIEW, beating, url
-from tests.agents.probes import own_classes
+from tests.agent.probes import own_classes
 from tests.corruption import scene
 from tests.faults.databases import execute
 from tests.testapp.models import Note

@@ -3,7 +3,7 @@ import threading
 import pytest
 from django.db import Error, connection, transaction
 
-from django_agents.database.upkeep import ThreadConnections
+from django_agents.database.lifecycle import ThreadConnections
 from tests.support.waiting import PATIENCE, wait_until
 from tests.testapp.models import Note
 

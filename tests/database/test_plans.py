@@ -4,17 +4,17 @@ import pytest
 from django.db import ProgrammingError, connection, connections
 from django.test.utils import CaptureQueriesContext
 
-from django_agents.database import statements
 from django_agents.database.clock import clock
-from django_agents.database.upkeep import ThreadConnections
-from django_agents.engine import alarms
-from django_agents.engine.claim import Claim
-from django_agents.engine.inline import InlineWorker
-from django_agents.engine.lanes import make_locks
-from django_agents.engine.line import Line, Room
-from django_agents.engine.writing import insert_in_one_statement
+from django_agents.database.compiled import statements
+from django_agents.database.lifecycle import ThreadConnections
 from django_agents.models import Alarm, StepRecord
-from django_agents.models.alarm import Signal
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import insert_in_one_statement
+from django_agents.queue.lanes import make_locks
+from django_agents.queue.models import Signal
+from django_agents.queue.ready import Capacity, ReadyQueue
+from django_agents.worker.inline import InlineWorker
 from tests.faults.databases import execute
 from tests.support import race
 
@@ -52,7 +52,7 @@ def add_many(lane, count=40_000, **columns):
 
 
 def claim():
-    [[alarm]] = Line().claim(1, Room(8, 8), expects_one=True).chains
+    [[alarm]] = ReadyQueue().claim(1, Capacity(8, 8), expects_one=True).chains
     return Claim(alarm, InlineWorker())
 
 
@@ -105,7 +105,7 @@ def test_a_lone_claim_reads_nothing_of_a_line_that_the_statistics_take_for_empty
     add(1, queue="quick")
     before = pages_read()
 
-    assert Line(["quick"]).claim(1, Room(8, 0), expects_one=True).chains
+    assert ReadyQueue(["quick"]).claim(1, Capacity(8, 0), expects_one=True).chains
 
     assert 0 < pages_read() - before < 100
 
@@ -170,7 +170,7 @@ def test_a_connection_that_died_while_idle_is_replaced_before_a_plan_is_named(mo
     record_step(claimed, "first")
     [(pid,)] = execute("SELECT pg_backend_pid()")
     race(lambda: execute("SELECT pg_terminate_backend(%s, 5000)", pid))
-    monkeypatch.setattr("django_agents.database.upkeep.TRUST_SECONDS", 0)
+    monkeypatch.setattr("django_agents.database.lifecycle.TRUST_SECONDS", 0)
 
     assert record_step(claimed, "second")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from django.core.management import get_commands, load_command_class
 
-from django_agents.management.family import LEEWAY_SECONDS
+from django_agents.management.processes import LEEWAY_SECONDS
 from tests.example import guide
 from tests.example.demo import EMPTY_ENVIRONMENT
 from tests.support.processes import REPOSITORY

@@ -3,9 +3,8 @@
 import pytest
 from django.db import connection
 
-from django_agents.engine.handlers import SHARED_LOSSES
 from django_agents.models import Alarm
-from tests.engine.test_connections import other_connections
+from django_agents.queue.rescue import SHARED_CRASHES
 from tests.faults.databases import execute, with_a_server, with_options
 from tests.faults.work import (
     MODULES,
@@ -19,6 +18,7 @@ from tests.faults.work import (
 )
 from tests.support import wait_until
 from tests.testapp.models import Note
+from tests.worker.test_connections import other_connections
 
 pytestmark = pytest.mark.slow
 
@@ -108,7 +108,7 @@ def test_connections_and_the_query_log_level_off(workers, debug, options):
 def test_the_engines_session_limits_never_reach_users_code(workers):
     """The thread that sees a suspect off goes on to run other work."""
     FaultAgent().queue("nothing")
-    Alarm.objects.update(losses=SHARED_LOSSES)
+    Alarm.objects.update(crash_count=SHARED_CRASHES)
     FaultAgent().queue("note_lock_timeout")
 
     worker = workers.run_once("--threads", "1", modules=MODULES, timeout=60)

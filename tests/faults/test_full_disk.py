@@ -7,7 +7,7 @@ import pytest
 from django.db import Error, connection
 
 from django_agents import Agent
-from django_agents.engine.handlers import FREE_OUTAGES
+from django_agents.execution.handler import FREE_DISCONNECTS
 from django_agents.models import Alarm, Fiber, StepRecord, WorkflowRun
 from tests.faults.databases import execute, with_options
 from tests.faults.work import ONCE, FaultFlow, hold, note, wait_until_all_is_done
@@ -139,7 +139,7 @@ def test_work_uses_no_attempt_however_long_there_is_room_for_small_writes_only(o
         worker = start_work(own_workers, gates, database=database)
         gates.open_all()
         for kind in ("callback", "fiber", "atomic"):
-            gates.wait_for(kind, times=FREE_OUTAGES + 2)
+            gates.wait_for(kind, times=FREE_DISCONNECTS + 2)
         # The admin can say what they are waiting for.
         wait_until(lambda: Alarm.objects.exclude(put_off_because="").count() == 3)
 

@@ -4,9 +4,9 @@ import pytest
 from django.db import connection
 
 from django_agents.models import Alarm, LaneLock, Worker
-from tests.engine import work as engine_work
-from tests.engine.work import EngineAgent
 from tests.faults.work import MODULES, FaultAgent, wait_until_all_is_done
+from tests.queue import work as engine_work
+from tests.queue.work import EngineAgent
 from tests.support import wait_until
 from tests.testapp.models import Note
 

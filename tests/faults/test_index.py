@@ -25,7 +25,7 @@ def test_every_scenario_names_a_test():
 def test_all_that_the_index_names_exists():
     benchmarks = {str(path.relative_to(TESTS)) for path in TESTS.glob("benchmarks/*.py")}
 
-    assert NAMED - find_tests("*/test_*.py") - benchmarks == set()
+    assert NAMED - find_tests("**/test_*.py") - benchmarks == set()
 
 
 def test_every_test_of_this_folder_is_in_the_index():

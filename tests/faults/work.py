@@ -4,7 +4,7 @@ from django.db import connection
 
 from django_agents import Agent, Retry, Workflow, current
 from django_agents.models import Alarm, Fiber, Schedule, WorkflowRun
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
 from tests.faults.databases import connection_id, execute
 from tests.support import stop_at_gate, wait_until
 from tests.support.waiting import PATIENCE
@@ -18,8 +18,8 @@ WIDTH = 8
 def wait_until_all_is_done(timeout=PATIENCE):
     """No alarm is left but those of failed work, of which there must be none."""
     __tracebackhide__ = True
-    pending = Alarm.objects.exclude(stage=Stage.FAILED)
-    columns = "type", "callback", "stage", "due_at", "outages", "put_off_because"
+    pending = Alarm.objects.exclude(state=State.FAILED)
+    columns = "type", "callback", "state", "due_at", "disconnect_count", "put_off_because"
     wait_until(lambda: not pending.exists(), timeout, describe=lambda: pending.values(*columns))
     errors = [schedule.record["last"]["error"] for schedule in Schedule.objects.all()]
     for model in (WorkflowRun, Fiber):

@@ -1,3 +1,3 @@
-from tests.agents.probes import own_classes, probe
+from tests.agent.probes import own_classes, probe
 
 __all__ = ["own_classes", "probe"]

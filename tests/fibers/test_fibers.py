@@ -6,8 +6,8 @@ from django.db import transaction
 
 from django_agents import AgentsError, FiberStopped, InvalidTransition, Retry
 from django_agents.models import Alarm, Fiber, Schedule
-from django_agents.schedules import controls
-from tests.agents.probes import KitProbe
+from django_agents.schedules import api as schedules
+from tests.agent.probes import KitProbe
 from tests.support import race
 from tests.testapp.models import Note
 
@@ -234,7 +234,7 @@ def test_a_hook_that_fails_is_kept_like_a_callback_and_leaves_the_fiber_be(
         agents.advance(60, raise_errors=False)
     assert (stored().status, len(probe.errors)) == ("complete", 1)
     assert not probe.get_schedules().exists()
-    controls.retry(Schedule.with_hooks.get())
+    schedules.retry(Schedule.with_hooks.get())
     agents.drain()
     assert probe.heard == [("complete", 1)]
 

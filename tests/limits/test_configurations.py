@@ -8,7 +8,7 @@ from django.db import connection
 from django.utils import timezone
 
 from django_agents import Agent, Workflow, current
-from django_agents.conf import conf
+from django_agents.core.conf import conf
 from django_agents.models import WorkflowRun
 
 

@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from django_agents import routing
-from django_agents.basics.names import kebab
+from django_agents.core.names import kebab
 from tests.support.processes import free_port
 from tests.support.waiting import PATIENCE
 from tests.support.workers import child_environment

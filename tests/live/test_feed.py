@@ -6,7 +6,7 @@ import pytest
 from django.db import transaction
 
 from django_agents.live import publishing
-from django_agents.live.frames import Parcel
+from django_agents.live.frames import Message
 from django_agents.sockets import consumer
 from django_agents.sockets.reader import Reader
 from django_agents.sockets.snapshots import Snapshot
@@ -25,7 +25,7 @@ def send_all_kinds(number):
 
 
 def send_chunk(generation, index):
-    parcel = Parcel(
+    parcel = Message(
         f'{{"type":"chunk","at":[{generation},{index}]}}', f"stream/a/{generation}/{index}"
     )
     publishing.publish(room._address, parcel)
@@ -55,7 +55,7 @@ def test_what_commits_around_the_snapshot_comes_once_and_never_as_a_step_back(
 def test_an_event_that_overtakes_another_makes_the_client_resume(sockets):
     client = sockets.greeted(room)
 
-    publishing.publish(room._address, Parcel("{}", "event/2"))
+    publishing.publish(room._address, Message("{}", "event/2"))
 
     frames, closed = client.rest()
     assert (frames, closed.code) == ([], 1013)

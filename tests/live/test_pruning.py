@@ -5,7 +5,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from django_agents import current
-from django_agents.basics.names import digest
+from django_agents.core.names import digest
 from django_agents.live import pruning
 from django_agents.models import EventCounter, Frame, SentEvent, StreamHead, StreamPart, Watch
 from tests.live.agents import LiveEvents, LiveRoom

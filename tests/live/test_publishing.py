@@ -7,9 +7,9 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_agents.database.clock import clock
+from django_agents.database.models import Rows
 from django_agents.live import audience, pruning, publishing
 from django_agents.models import Frame, Watch
-from django_agents.models.base import Rows
 from django_agents.sockets import mailbox
 from tests.live.agents import LiveClosed, LiveEvents, LiveReview, LiveRoom
 from tests.live.clients import of_type

@@ -1,10 +1,10 @@
 import pytest
 
 from django_agents import current
-from django_agents.engine.batches import commit_batch
-from django_agents.engine.context import Execution
+from django_agents.execution.context import Execution
 from django_agents.live import streams
 from django_agents.models import StreamPart
+from django_agents.queue.commit import commit_batch
 from tests.live.agents import LiveRoom, LiveScript
 from tests.live.clients import of_type, text_of
 

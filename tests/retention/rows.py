@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from django_agents.engine.handlers import handlers
+from django_agents.execution.handler import handlers
 from django_agents.models import Worker, WorkflowRun
 from django_agents.retention import policy
 from django_agents.retention.rule import Expiry

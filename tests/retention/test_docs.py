@@ -3,10 +3,10 @@
 import re
 from datetime import timedelta
 
-from django_agents import registry
 from django_agents.checks.project import check_settings
-from django_agents.conf import DEFAULTS
+from django_agents.core.conf import DEFAULTS
 from django_agents.retention import STATUSES, policy
+from django_agents.workflows import workflow_classes
 from tests.support.processes import REPOSITORY
 
 
@@ -18,7 +18,8 @@ def run_examples(page, **names):
 
 
 def test_the_retention_page_gives_the_true_defaults_and_working_overrides(monkeypatch):
-    monkeypatch.setattr(registry, "workflows", registry.Registry("workflow"))
+    for name in ("_classes", "_paths"):
+        monkeypatch.setattr(workflow_classes, name, {})
     assert run_examples("retention.md")["DJANGO_AGENTS"]["RETENTION"] == DEFAULTS["RETENTION"]
     assert policy.overrides() == {
         "Ping": {"complete": timedelta()},

@@ -23,7 +23,7 @@ from django_agents.models import (
     Worker,
     WorkflowRun,
 )
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
 from django_agents.retention import policy
 from tests.retention.rows import exists, expiries, look, old_runs, prune, worker_row
 from tests.retention.subjects import (
@@ -172,11 +172,11 @@ def test_zero_waits_for_the_hooks(agents, settings):
         work = start()
         agents._worker.run(agents._worker.claim_next())
         hook = Alarm.objects.filter(type="hook")
-        assert hook.update(stage=Stage.PAUSED) == 1
+        assert hook.update(state=State.PAUSED) == 1
         prune(agents)
         assert exists(work)
 
-        hook.update(stage=Stage.READY)
+        hook.update(state=State.READY)
         agents.drain()
         prune(agents)
         assert not exists(work)
@@ -187,7 +187,7 @@ def test_zero_waits_for_the_hook_of_an_approval_too(agents, settings):
     settings.DJANGO_AGENTS = {"RETENTION": 0}
     run = listener.run_workflow(PrunedOrder, "ask")
     agents._worker.run(agents._worker.claim_next())
-    Alarm.objects.filter(callback="on_approval_requested").update(stage=Stage.PAUSED)
+    Alarm.objects.filter(callback="on_approval_requested").update(state=State.PAUSED)
     run.terminate()
 
     prune(agents)
@@ -249,7 +249,7 @@ def test_an_approval_never_goes_before_its_run_or_its_hook(agents, settings):
     run = listener.run_workflow(PrunedOrder, "ask")
     agents._worker.run(agents._worker.claim_next())
     hook = Alarm.objects.filter(callback="on_approval_requested")
-    assert hook.update(stage=Stage.PAUSED) == 1
+    assert hook.update(state=State.PAUSED) == 1
     run.terminate()
     prune(agents)
     assert Approval.objects.get().run == run
@@ -269,7 +269,7 @@ def test_dead_workers_go_within_the_hour_once_their_claims_are_rescued(agents):
     worker_row(3, expires_in=timedelta(minutes=-55))
     worker_row(4, expires_in=timedelta(minutes=-55))
     shop.queue(shop.succeed)
-    Alarm.objects.update(stage=Stage.CLAIMED, worker_id=4, token=1)
+    Alarm.objects.update(state=State.CLAIMED, worker_id=4, token=1)
 
     look()
     agents._worker.run(agents._worker.claim_next())

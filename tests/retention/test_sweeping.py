@@ -9,10 +9,11 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_agents.engine.handlers import handlers
+from django_agents.execution.handler import handlers
 from django_agents.models import Alarm, Frame, StepRecord, Worker, WorkflowRun
-from django_agents.retention import STATUSES, Cleanup, chores, handler, policy, rule, tables
-from django_agents.workflows import deleting
+from django_agents.retention import STATUSES, Cleanup, handler, policy, rule, tables
+from django_agents.retention import store as retention_store
+from django_agents.workflows.api import deletion
 from tests.retention.rows import exists, expiries, look, old_runs, prune, worker_row
 from tests.retention.subjects import PrunedAtOnce, PrunedOrder, PrunedShop, PrunedSlowListener
 from tests.support import race, wait_until
@@ -24,13 +25,13 @@ shop = PrunedShop()
 @pytest.fixture
 def transactions(monkeypatch):
     """How many runs each transaction deleted."""
-    sizes, delete_page = [], deleting.delete_page
+    sizes, delete_page = [], deletion.delete_page
 
     def spy(ids, **options):
         sizes.append(delete_page(ids, **options))
         return sizes[-1]
 
-    monkeypatch.setattr(deleting, "delete_page", spy)
+    monkeypatch.setattr(deletion, "delete_page", spy)
     return sizes
 
 
@@ -171,7 +172,7 @@ def test_several_workers_make_one_sweep(agents):
     look()
     assert Alarm.objects.count() == 1
 
-    chores.add(chores.PRUNE_TYPE)  # As if two had looked at the same moment.
+    retention_store.add(retention_store.PRUNE_TYPE)  # As if two had looked at the same moment.
     worker = agents._worker
     first, second = worker.claim_next(), worker.claim_next()
     worker.run(second)

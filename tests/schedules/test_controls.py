@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from django_agents import InvalidTransition, current
 from django_agents.models import Alarm, Schedule
-from django_agents.schedules import controls
+from django_agents.schedules import api as schedules
 from django_agents.schedules.timing import Interval, read_when
 
 
@@ -70,20 +70,20 @@ def test_a_callback_that_cancels_itself_finishes_and_does_not_come_back(agents, 
 
 def test_a_pause_is_not_made_up_for_and_outlasts_asking_again(agents, probe, run_times):
     schedule = probe.schedule_every(10, probe.record, missed="all")
-    controls.pause(schedule)
+    schedules.pause(schedule)
     assert (schedule.status, schedule.next_run_at) == ("paused", None)
     assert probe.schedule_every(10, probe.record, missed="all").status == "paused"
     agents.advance(35)
-    controls.resume(schedule)
+    schedules.resume(schedule)
     agents.advance(15)
     assert run_times() == [40, 50]
 
 
 def test_a_one_time_schedule_that_came_due_in_its_pause_runs_on_resume(agents, probe, run_times):
     schedule = probe.schedule(10, probe.record)
-    controls.pause(schedule)
+    schedules.pause(schedule)
     agents.advance(35)
-    controls.resume(schedule)
+    schedules.resume(schedule)
     agents.drain()
     assert run_times() == [35]
 
@@ -94,9 +94,9 @@ def test_a_pause_during_a_run_follows_that_run(agents, probe, run_times, is_resu
 
     @probe.does
     def pause(payload):
-        controls.pause(schedule)
+        schedules.pause(schedule)
         if is_resumed:
-            controls.resume(schedule)
+            schedules.resume(schedule)
 
     agents.advance(25)
     assert run_times() == expected
@@ -106,8 +106,8 @@ def test_a_pause_during_a_run_follows_that_run(agents, probe, run_times, is_resu
 def test_run_now_adds_a_run_and_keeps_the_usual_times(agents, probe, run_times, missed):
     schedule = probe.schedule_every(10, probe.record, missed=missed)
     agents.advance(3)
-    controls.run_now(schedule)
-    controls.run_now(schedule)
+    schedules.run_now(schedule)
+    schedules.run_now(schedule)
     agents.advance(17)
     assert run_times() == [3, 10, 20]
     assert len({call.idempotency_key for call in probe.calls}) == 3
@@ -115,8 +115,8 @@ def test_run_now_adds_a_run_and_keeps_the_usual_times(agents, probe, run_times, 
 
 def test_retime_moves_a_schedule_and_what_counts_as_the_same(agents, probe, run_times):
     once, recurring = probe.schedule(5, probe.record), probe.schedule("@daily", probe.record)
-    controls.retime(once, read_when(timezone.now() + timedelta(seconds=7)))
-    controls.retime(recurring, Interval.from_now(10))
+    schedules.retime(once, read_when(timezone.now() + timedelta(seconds=7)))
+    schedules.retime(recurring, Interval.from_now(10))
     assert (once.type, recurring.type) == ("scheduled", "interval")
     assert probe.schedule_every(10, probe.record) == recurring
     agents.advance(20)
@@ -125,22 +125,22 @@ def test_retime_moves_a_schedule_and_what_counts_as_the_same(agents, probe, run_
 
 def test_retime_keeps_a_pause_and_the_kind_of_schedule(agents, probe):
     schedule = probe.schedule_every(10, probe.record)
-    controls.pause(schedule)
-    controls.retime(schedule, read_when("@hourly"))
+    schedules.pause(schedule)
+    schedules.retime(schedule, read_when("@hourly"))
     assert probe.get_schedule(schedule.id).status == "paused"
     with pytest.raises(ValueError, match="a cron or an interval"):
-        controls.retime(schedule, read_when(5))
+        schedules.retime(schedule, read_when(5))
 
 
 def test_retime_during_a_run_holds_from_the_next(agents, probe, run_times):
     schedule, slower = probe.schedule_every(10, probe.act), Interval.from_now(100)
-    probe.does(lambda payload: controls.retime(schedule, slower))
+    probe.does(lambda payload: schedules.retime(schedule, slower))
     agents.advance(200)
     assert run_times() == [10, 100, 200]
 
 
 @pytest.mark.parametrize(
-    "mend", [controls.retry, lambda schedule: controls.retime(schedule, Interval.from_now(10))]
+    "mend", [schedules.retry, lambda schedule: schedules.retime(schedule, Interval.from_now(10))]
 )
 def test_a_broken_recurring_schedule_can_be_mended_and_is_unique_again(agents, probe, broken, mend):
     mend(broken)
@@ -153,8 +153,8 @@ def test_a_broken_recurring_schedule_can_be_mended_and_is_unique_again(agents, p
 def test_unreadable_timing_is_named_by_retry_and_mended_by_retime(agents, probe, broken):
     Alarm.objects.update(encoded_options="{")
     with pytest.raises(ValueError, match="Cannot read the stored timing"):
-        controls.retry(broken)
-    controls.retime(broken, Interval.from_now(5))
+        schedules.retry(broken)
+    schedules.retime(broken, Interval.from_now(5))
     agents.advance(10)
     assert len(probe.calls) == 2
 
@@ -162,18 +162,18 @@ def test_unreadable_timing_is_named_by_retry_and_mended_by_retime(agents, probe,
 def test_a_broken_schedule_is_not_retried_beside_its_replacement(probe, broken):
     assert probe.schedule_every(10, probe.record) != broken
     with pytest.raises(InvalidTransition, match="scheduled again"):
-        controls.retry(broken)
+        schedules.retry(broken)
 
 
 def test_a_control_is_judged_by_the_stored_status(db, probe):
     schedule = probe.schedule(10, probe.record)
-    for control in (controls.resume, controls.retry):
-        assert not controls.is_allowed(schedule, control.__name__)
+    for control in (schedules.resume, schedules.retry):
+        assert not schedules.is_allowed(schedule, control.__name__)
         with pytest.raises(InvalidTransition, match="is pending"):
             control(schedule)
-    controls.pause(Schedule.objects.get())
+    schedules.pause(Schedule.objects.get())
     with pytest.raises(InvalidTransition, match='is paused, so "run now"'):
-        controls.run_now(schedule)
+        schedules.run_now(schedule)
     probe.cancel_schedule(schedule.id)
     with pytest.raises(InvalidTransition, match="finished or been cancelled"):
-        controls.pause(schedule)
+        schedules.pause(schedule)

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from django_agents import AgentsError, LimitExceeded
 from django_agents.models import Alarm, Schedule
-from tests.agents.probes import KitProbe
+from tests.agent.probes import KitProbe
 from tests.testapp.models import Order
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)

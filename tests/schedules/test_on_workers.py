@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from django_agents import Retry
 from django_agents.models import Alarm
-from tests.agents.crew import MODULES, Crew, CrewImpatient
+from tests.agent.crew import MODULES, Crew, CrewImpatient
 from tests.support import wait_until
 from tests.testapp.models import Note
 

@@ -5,9 +5,9 @@ import pytest
 
 from django_agents import NonRetryableError, Retry, current
 from django_agents.models import Alarm, Schedule
-from django_agents.schedules import controls
-from tests.agents.crew import MODULES, Crew, Unspeakable
-from tests.agents.probes import KitProbe
+from django_agents.schedules import api as schedules
+from tests.agent.crew import MODULES, Crew, Unspeakable
+from tests.agent.probes import KitProbe
 from tests.testapp.models import Note
 
 
@@ -138,7 +138,7 @@ def test_unknown_work_is_put_off_until_code_that_knows_it_comes(agents, probe, u
 def test_a_failed_callback_is_retried_by_hand_with_fresh_attempts_and_the_same_key(agents, probe):
     schedule = probe.queue(probe.fail, retry=Retry(2))
     agents.advance(5, raise_errors=False)
-    controls.retry(schedule)
+    schedules.retry(schedule)
     assert schedule.status == "pending"
     agents.advance(5, raise_errors=False)
     assert [call.attempt for call in probe.calls] == [1, 2, 1, 2]

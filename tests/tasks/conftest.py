@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from django_agents.schedules import declaring
-from django_agents.tasks import finding
+from django_agents.schedules import decorators
+from django_agents.tasks import discovery
 from tests.tasks.jobs import TASKS, framework
 
 
@@ -23,9 +23,9 @@ def module(tmp_path, monkeypatch):
 
     def forget(name):
         sys.modules.pop(name, None)
-        declaring.on_functions -= {p for p in declaring.on_functions if p.startswith(f"{name}.")}
-        for path in [path for path in finding._seen if path.startswith(f"{name}.")]:
-            del finding._seen[path]
+        decorators.on_functions -= {p for p in decorators.on_functions if p.startswith(f"{name}.")}
+        for path in [path for path in discovery._seen if path.startswith(f"{name}.")]:
+            del discovery._seen[path]
 
     def write(name, source, *, load=True):
         names.add(name)

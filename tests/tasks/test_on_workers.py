@@ -4,9 +4,9 @@ import pytest
 from django.conf import settings
 
 from django_agents import WorkerCrashedError, WorkTimeoutError
-from django_agents.engine.handlers import CRASHES_APART, SHARED_LOSSES
 from django_agents.models import Alarm, TaskRecord
-from django_agents.tasks import controls
+from django_agents.queue.rescue import ISOLATED_CRASHES, SHARED_CRASHES
+from django_agents.tasks import api as tasks
 from tests.support import wait_until
 from tests.support.workers import child_environment
 from tests.tasks import jobs
@@ -45,11 +45,11 @@ def test_tasks_outlive_a_killed_worker_and_end_by_timeout_crashes_or_cancelling(
     gates.open("first")
     hung, killer = jobs.hang.enqueue(), jobs.kill_its_worker.enqueue()
     Alarm.objects.filter(callback=killer.task.module_path).update(
-        losses=SHARED_LOSSES + CRASHES_APART
+        crash_count=SHARED_CRASHES + ISOLATED_CRASHES
     )
     workers.start(**LISTENING)
     gates.wait_for("second", times=2)
-    controls.cancel(TaskRecord.objects.get(salt=cancelled.id.partition("-")[2]))
+    tasks.cancel(TaskRecord.objects.get(salt=cancelled.id.partition("-")[2]))
     gates.open("second")
     wait_until(lambda: not Alarm.objects.filter(type="task").exists())
 

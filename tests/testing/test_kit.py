@@ -14,7 +14,7 @@ from django.utils import timezone
 from django_agents import Agent, AgentsError, AgentsTestMixin, Retry, Workflow, every
 from django_agents.models import Alarm
 from django_agents.testing import kit
-from tests.agents.crew import Crew
+from tests.agent.crew import Crew
 from tests.testapp.models import Note
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 from django.db import transaction
 
 from django_agents import Agent, Retry, Workflow, current
-from django_agents.workflows.events import TakeEvent
+from django_agents.workflows.writes import TakeEvent
 from tests.support import stop_at_gate, wait_until
 from tests.testapp.models import Order
 from tests.workflows.scripting import note, undo

@@ -4,7 +4,8 @@ import copy
 
 import pytest
 
-from django_agents import Agent, Retry, Workflow, registry
+from django_agents import Agent, Retry, Workflow
+from django_agents.workflows import workflow_classes
 from tests.testapp.models import Note
 
 
@@ -77,8 +78,8 @@ def workflow(agents, monkeypatch):
 
     Defining the same name again is a deploy. Steps get one attempt unless the test says otherwise.
     """
-    for name, value in vars(registry.workflows).items():
-        monkeypatch.setattr(registry.workflows, name, copy.deepcopy(value))
+    for name, value in vars(workflow_classes).items():
+        monkeypatch.setattr(workflow_classes, name, copy.deepcopy(value))
 
     def define(run=None, **attributes):
         if run is None:

@@ -7,8 +7,8 @@ import pytest
 from django.db import connection
 
 from django_agents import Retry, StepError, WorkflowRejectedError, WorkflowTimeoutError, current
-from django_agents.engine import handlers
 from django_agents.models import Alarm, Approval, WorkflowRun
+from django_agents.queue import rescue
 from tests.testapp.models import Note
 from tests.workflows.scripting import WorkflowDesk, fail, heard, note, notes, reloaded, undo
 
@@ -134,13 +134,13 @@ def test_crashes_use_no_attempts_and_progress_forgives_them(workflow, play, agen
     for _ in range(6):
         agents.crash_after("lap")
         agents.drain()
-        assert Alarm.objects.get().losses == 0
+        assert Alarm.objects.get().crash_count == 0
     assert run.wait() == [1] * 8
 
 
 def test_a_run_that_keeps_killing_its_worker_is_failed_and_can_be_retried(workflow, desk, agents):
     run = desk.run_workflow(workflow(lambda self, event, step: step.do("work", note, "done")))
-    Alarm.objects.update(losses=handlers.SHARED_LOSSES + handlers.CRASHES_APART)
+    Alarm.objects.update(crash_count=rescue.SHARED_CRASHES + rescue.ISOLATED_CRASHES)
     agents.drain(raise_errors=False)
     assert "crashed 3 times" in reloaded(run).error
     assert (notes(), len(heard())) == ([], 1)

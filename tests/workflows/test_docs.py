@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from django.contrib.auth.models import Group, User
 
-from django_agents import registry
+from django_agents.core import registry
 from tests.support.processes import REPOSITORY
 from tests.workflows.scripting import note, notes
 

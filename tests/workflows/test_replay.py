@@ -8,9 +8,9 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_agents import ReplayError, Workflow, registry
+from django_agents import ReplayError, Workflow
 from django_agents.models import Alarm
-from django_agents.workflows import replay
+from django_agents.workflows import replay, workflow_classes
 from tests.workflows.scripting import note, notes, reloaded, undo
 
 
@@ -146,7 +146,7 @@ def test_a_run_of_an_unknown_class_is_put_off_until_a_deploy_brings_it(workflow,
         return "here"
 
     run = desk.run_workflow(workflow(late))
-    del registry.workflows._classes["late"]
+    del workflow_classes._classes["late"]
     agents.drain()
     assert reloaded(run).status == "queued"
     because = Alarm.objects.get().put_off_because

@@ -2,8 +2,8 @@
 
 import pytest
 
-from django_agents import registry
 from django_agents.models import Alarm
+from django_agents.workflows import workflow_classes
 from tests.workflows.scripting import fail, note, notes, reloaded
 
 
@@ -76,7 +76,7 @@ def test_a_restarted_run_queues_for_a_slot_again(limited, play, agents):
 def test_terminating_a_run_whose_class_was_removed_frees_its_slot(limited, play, agents):
     cls = limited()
     holder, _ = play(cls, "first"), play(cls, "second")
-    del registry.workflows._classes["exclusive"]
+    del workflow_classes._classes["exclusive"]
     holder.deliver_event("leave")
     agents.drain()
     assert '"exclusive"' in Alarm.objects.get(subject_id=holder.pk).put_off_because
@@ -89,7 +89,7 @@ def test_terminating_a_run_whose_class_was_removed_frees_its_slot(limited, play,
 def test_nothing_is_put_off_for_ever_once_a_removed_class_has_no_runs(limited, play, agents):
     cls = limited()
     runs = [play(cls, "first"), play(cls, "second")]
-    del registry.workflows._classes["exclusive"]
+    del workflow_classes._classes["exclusive"]
     for run in runs:
         run.terminate()
     agents.drain()

@@ -5,7 +5,7 @@ import contextvars
 import pytest
 
 from django_agents import InvalidTransition
-from django_agents.engine import handlers
+from django_agents.execution import handler
 from django_agents.models import Alarm, WorkflowRun
 from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
 
@@ -65,7 +65,7 @@ def test_the_claim_of_a_stopped_run_still_names_it(workflow, play, control):
 
     def stop(run):
         getattr(run, control)()
-        names.append(handlers.describe(Alarm.objects.get()))
+        names.append(handler.describe(Alarm.objects.get()))
 
     @workflow
     def job(self, event, step):

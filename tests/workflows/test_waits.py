@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from django_agents import ApprovalCancelled, LimitExceeded, StepError, WorkflowTimeoutError
 from django_agents.models import Alarm, WorkflowRun
-from django_agents.workflows import events
+from django_agents.workflows.api import controls
 from tests.workflows.scripting import fail, note, notes, reloaded, undo
 
 
@@ -106,7 +106,7 @@ def test_an_event_clears_the_timer_of_its_wait(patient, play, agents):
 
 
 def test_only_unread_events_count_towards_the_limit(patient, play, agents, monkeypatch):
-    monkeypatch.setattr(events, "MOST_UNREAD", 1)
+    monkeypatch.setattr(controls, "MOST_UNREAD", 1)
     run = play(patient)
     run.deliver_event("paid")
     with pytest.raises(LimitExceeded, match="1 unread events"):

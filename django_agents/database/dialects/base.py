@@ -8,7 +8,7 @@ from typing import Any
 from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from django_agents.database import sending
+from django_agents.database import pipeline
 
 # How long the server lets one of the engine's transactions stand idle. It frees the locks
 # of a worker that froze in the middle of one.
@@ -22,7 +22,7 @@ class Dialect:
     poll_seconds = 0.2
     has_one_writer = False
     has_notify = False
-    has_bundles = False
+    has_pipeline = False
     delete_locks_neighbours = False
     # Whether a statement whose text has been seen before needs no compiling.
     keeps_statements = False
@@ -97,4 +97,4 @@ class Dialect:
         return driver.connect(**self.connection.get_connection_params())
 
     def _execute(self, sql: str) -> None:
-        sending.send(self.connection, sql)
+        pipeline.send(self.connection, sql)

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import Error, InterfaceError, OperationalError
 
-from django_agents.database import sending
+from django_agents.database import pipeline
 from django_agents.database.dialects.base import IDLE_SECONDS, Dialect
 
 
@@ -17,7 +17,7 @@ class PostgreSQL(Dialect):
     epoch_sql = "SELECT extract(epoch FROM clock_timestamp())"
     poll_seconds = 1.0
     has_notify = True
-    has_bundles = True
+    has_pipeline = True
     has_local_limits = True
     share_lock = "FOR SHARE SKIP LOCKED"
 
@@ -27,7 +27,7 @@ class PostgreSQL(Dialect):
         # A message with bound parameters holds only one statement. And an execute wrapper may add
         # statements of its own and skip to the last result, as those of auditing libraries do.
         is_client_side = issubclass(self.connection.connection.cursor_factory, driver.ClientCursor)
-        return is_client_side and not sending.has_foreign_wrappers(self.connection)
+        return is_client_side and not pipeline.has_foreign_wrappers(self.connection)
 
     def describe_session(self) -> tuple[bool, set[str]]:
         """Whether no pooler is in between, and the names of the prepared statements."""
@@ -46,7 +46,7 @@ class PostgreSQL(Dialect):
             return
         # Or the driver would spend a round trip each on BEGIN and COMMIT.
         self.connection.connection.autocommit = True
-        with sending.bundling(self.connection):
+        with pipeline.pipelining(self.connection):
             self._execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             yield
             self._execute("COMMIT")

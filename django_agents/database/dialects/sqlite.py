@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from django.db import Error
 
-from django_agents.basics.errors import ClaimLost
+from django_agents.core.errors import ClaimLost
 from django_agents.database.dialects.base import Dialect
 
 _decode_leniently = methodcaller("decode", "utf-8", "replace")

@@ -6,8 +6,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from django_agents import health
-from django_agents.basics.durations import describe
-from django_agents.basics.names import printable
+from django_agents.core.durations import describe
+from django_agents.core.names import printable
 from django_agents.management.readiness import require_tables
 
 
@@ -40,7 +40,7 @@ class Command(BaseCommand):
 
 
 def _problems(now: health.Snapshot) -> Iterator[str]:
-    if all(worker.runs_apart for worker in now.workers):
+    if all(worker.is_isolated for worker in now.workers):
         yield "No worker is alive. Start one with `manage.py runagents`."
     for queue in now.queues:
         if queue.is_overdue:

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from django_agents.basics.durations import Duration, to_timedelta
-from django_agents.basics.options import check_choices
+from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.options import check_choices
 from django_agents.database.clock import clock
 from django_agents.management.flags import comma_separated, plain_errors
 from django_agents.management.readiness import require_tables

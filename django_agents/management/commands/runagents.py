@@ -8,20 +8,20 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import connections
 
-from django_agents.basics.durations import to_timedelta
-from django_agents.basics.names import check_name
-from django_agents.basics.options import check_count
-from django_agents.database.upkeep import leave_pools
-from django_agents.engine.apart import Handover
-from django_agents.engine.stuck import stuck_count
-from django_agents.engine.supervisor import Exit, Supervisor
-from django_agents.engine.worker import DEFAULT_GRACE_SECONDS, DEFAULT_THREADS, Worker
+from django_agents.core.durations import to_timedelta
+from django_agents.core.names import check_name
+from django_agents.core.options import check_count
+from django_agents.database.lifecycle import leave_pools
+from django_agents.execution.executors.threads import stuck_count
 from django_agents.management.console import logging_to
-from django_agents.management.family import RELOAD_STATUS, Family
 from django_agents.management.flags import comma_separated, plain_errors
 from django_agents.management.heartbeat_file import HeartbeatFile
+from django_agents.management.processes import RELOAD_STATUS, ProcessSupervisor
 from django_agents.management.readiness import require_fit_server, require_tables
 from django_agents.management.stopping import Stopper, on_signals
+from django_agents.worker.isolation import Handover
+from django_agents.worker.supervisor import Exit, Supervisor
+from django_agents.worker.worker import DEFAULT_GRACE_SECONDS, DEFAULT_THREADS, Worker
 
 # Collecting more often than this walks the objects of each batch of claims again and again.
 OBJECTS_IN_A_BATCH = 20_000
@@ -62,7 +62,7 @@ class Command(BaseCommand):
             metavar="PATH",
             help="Touch this file each second while the worker is alive, for a liveness probe.",
         )
-        parser.add_argument("--apart", type=Handover.parse, help=argparse.SUPPRESS)
+        parser.add_argument("--isolated", "--apart", type=Handover.parse, help=argparse.SUPPRESS)
         parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -79,14 +79,14 @@ class Command(BaseCommand):
                 self._work(options)
 
     def _work(self, options: dict[str, Any]) -> None:
-        handover = options["apart"]
+        handover = options["isolated"]
         with plain_errors():
             worker = Worker(
                 threads=options["threads"],
                 queues=options["queues"],
                 once=options["once"],
                 grace=options["grace"],
-                apart_as=handover and handover.worker_id,
+                isolated_as=handover and handover.worker_id,
             )
         connections.close_all()
         if self._is_own_process:
@@ -149,7 +149,7 @@ def _keep_children(options: dict[str, Any]) -> None:
         *(f"--{flag}" for flag in ("once", "reload") if options[flag]),
     ]
     size = options["processes"] or 1
-    family = Family(
+    family = ProcessSupervisor(
         size,
         arguments,
         once=options["once"],

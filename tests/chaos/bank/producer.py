@@ -9,7 +9,7 @@ from django.db import Error, connection, transaction
 
 from django_agents import SYSTEM, Agent, ApprovalNotPending, InvalidTransition
 from django_agents.models import Alarm, Approval, WorkflowRun
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
 from tests.chaos.bank.tables import ACCOUNTS, Act, Order
 from tests.chaos.bank.work import ChaosBranch, ChaosTransfer, ChaosWire
 
@@ -164,4 +164,4 @@ class Producer:
         return self.random.random() < probability
 
     def _has_room(self):
-        return Alarm.objects.filter(stage__in=[Stage.READY, Stage.BLOCKED]).count() < MOST_DUE
+        return Alarm.objects.filter(state__in=[State.READY, State.BLOCKED]).count() < MOST_DUE

@@ -107,7 +107,7 @@ class ChaosBranch(Agent):
     def book(self, item):
         self._begin("book", item["reference"], item["number"], visits=item["visits"])
         alarm = current().claim.alarm
-        if alarm.losses < item["kills"] and _cause_of_another_try(alarm) != "retried":
+        if alarm.crash_count < item["kills"] and _cause_of_another_try(alarm) != "retried":
             pids = groups.led_by(os.getpid())
             _save_come_what_may(Fault(kind=KILLED_BY_WORK, pids=pids, at=timezone.now()))
             os.kill(os.getpid(), signal.SIGKILL)
@@ -170,7 +170,7 @@ class ChaosBranch(Agent):
 def _cause_of_another_try(alarm):
     if alarm.type not in ("cron", "interval") and '"failed"' in alarm.encoded_record:
         return "retried"
-    return "loss" if alarm.losses else "outage" if alarm.outages else ""
+    return "loss" if alarm.crash_count else "outage" if alarm.disconnect_count else ""
 
 
 def _save_come_what_may(row):

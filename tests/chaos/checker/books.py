@@ -13,7 +13,7 @@ from django_agents.models import (
     Worker,
     WorkflowRun,
 )
-from django_agents.models.schedule import RECURRING_TYPES
+from django_agents.schedules.models import RECURRING_TYPES
 from tests.chaos.bank.tables import Account, Act, Entry, Fault, Order, Start, Visit
 from tests.chaos.bank.work import CRASHED
 from tests.chaos.faults import KINDS
@@ -88,7 +88,7 @@ class Books:
                 "Approvals within the runs": sum(map(len, self.approvals.values())),
                 "Callbacks, hooks and ticks run again": len(self.starts) - methods.total(),
                 "Fibers recovered": sum(fiber.recoveries for fiber in self.fibers),
-                "Suspects run apart": sum(worker.runs_apart for worker in self.workers),
+                "Suspects run apart": sum(worker.is_isolated for worker in self.workers),
                 "Failed as crashed 3 times": len(self.verdicts()),
             },
         )

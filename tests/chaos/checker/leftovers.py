@@ -1,21 +1,21 @@
 """What the faults have left behind."""
 
-from django_agents.engine.lanes import TURN
-from django_agents.models.alarm import Stage
-from django_agents.models.schedule import RECURRING_TYPES
+from django_agents.queue.lanes import WAKE_UP
+from django_agents.queue.models import State
+from django_agents.schedules.models import RECURRING_TYPES
 from tests.chaos.bank.work import KILLED_BY_WORK
 
 
 def nothing_is_stranded(books):
-    lanes_with_a_turn = {alarm.lane for alarm in books.alarms if alarm.type == TURN}
+    lanes_with_a_turn = {alarm.lane for alarm in books.alarms if alarm.type == WAKE_UP}
     for alarm in books.alarms:
         name = f"{alarm} ({alarm.agent_name} {alarm.callback})"
-        if alarm.stage == Stage.CLAIMED:
+        if alarm.state == State.CLAIMED:
             yield f"{name} is still claimed."
-        elif alarm.stage == Stage.BLOCKED and alarm.lane not in lanes_with_a_turn:
+        elif alarm.state == State.BLOCKED and alarm.lane not in lanes_with_a_turn:
             yield f"{name} is blocked in a lane that has no turn."
-        elif alarm.stage == Stage.FAILED or alarm.type not in (TURN, *RECURRING_TYPES):
-            yield f"{name} is left as {alarm.get_stage_display()!r}."
+        elif alarm.state == State.FAILED or alarm.type not in (WAKE_UP, *RECURRING_TYPES):
+            yield f"{name} is left as {alarm.get_state_display()!r}."
     for run in books.runs:
         if run.slot_group is not None:
             yield f"{run} still {'holds' if run.admitted else 'waits for'} a slot."
@@ -28,7 +28,7 @@ def nothing_is_stranded(books):
 def only_repeated_harm_failed_work(books):
     """A verdict takes three faults on processes apart. Nothing else may fail a callback."""
     harmed = {pid for fault in books.faults for pid in fault.pids}
-    apart = [worker for worker in books.workers if worker.runs_apart and worker.pid in harmed]
+    apart = [worker for worker in books.workers if worker.is_isolated and worker.pid in harmed]
     for count, verdict in enumerate(books.verdicts(), 1):
         if (deaths := sum(worker.started_at < verdict.at for worker in apart)) < 3 * count:
             yield f"{verdict} is verdict {count}, after faults on only {deaths} processes apart."

@@ -20,14 +20,14 @@ from multiprocessing.connection import wait
 from django.db import connection
 
 from django_agents.database.clock import clock
-from django_agents.database.prepared import Prepared
-from django_agents.engine.heartbeat import mark_stopped
-from django_agents.engine.inline import InlineWorker
-from django_agents.engine.supervisor import Supervisor
-from django_agents.engine.worker import Worker
+from django_agents.database.compiled.queries import Prepared
 from django_agents.models import Alarm
 from django_agents.models import Worker as WorkerRow
-from django_agents.models.alarm import Stage
+from django_agents.queue.models import State
+from django_agents.worker.heartbeat import mark_stopped
+from django_agents.worker.inline import InlineWorker
+from django_agents.worker.supervisor import Supervisor
+from django_agents.worker.worker import Worker
 from tests.chaos.commits import reference
 from tests.chaos.commits.reference import CommitDesk, Outside
 from tests.chaos.commits.watching import watch_new_connections
@@ -39,7 +39,7 @@ IDLE_SECONDS = 0.01
 
 @Prepared
 def _alarms():
-    return Alarm.objects.exclude(stage=Stage.FAILED).values_list("stage", "due_at")
+    return Alarm.objects.exclude(state=State.FAILED).values_list("state", "due_at")
 
 
 class Explorer:
@@ -122,7 +122,7 @@ class Explorer:
                 mark_stopped(worker.pk)
 
     def _is_busy(self):
-        return any(stage != Stage.SLEEPING or at <= clock.now() for stage, at in _alarms())
+        return any(state != State.SLEEPING or at <= clock.now() for state, at in _alarms())
 
     def _move_on(self):
         """Let come what the work is waiting for. False if it is over."""

@@ -1,0 +1,128 @@
+"""Says of each unfinished thing that it is running, due at a time, or waiting for something."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db.models import Min
+from django.utils.translation import gettext as _
+
+from django_agents.admin import display
+from django_agents.database.clock import clock
+from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
+from django_agents.queue.models import Signal, State
+
+Job = WorkflowRun | Fiber | TaskRecord
+
+
+class WakeUp(NamedTuple):
+    """What matters of one alarm, or of several alike."""
+
+    state: int
+    queue: str
+    worker_id: int | None
+    put_off_because: str
+    due_at: datetime
+
+
+class Whereabouts:
+    """For a whole page of rows, in two queries."""
+
+    def __init__(self, jobs: Sequence[Job] = ()) -> None:
+        self._workers = {worker.pk: worker for worker in Worker.objects.alive().defer("declares")}
+        self._wake_ups: dict[int, list[WakeUp]] = defaultdict(list)
+        alarms = Alarm.objects.filter(
+            lane__in=[_lane_of(job) for job in jobs if _has_work_left(job)],
+            state__in=[State.SLEEPING, State.READY, State.CLAIMED],
+        )
+        for lane, *rest in alarms.values_list("lane", *WakeUp._fields[:-1]).annotate(Min("due_at")):
+            self._wake_ups[lane].append(WakeUp(*rest))
+
+    def of(self, row: Job | Schedule) -> str:
+        if isinstance(row, Schedule):
+            return self._of_schedule(row)
+        if not _has_work_left(row):
+            return ""
+        wake_ups = self._wake_ups[_lane_of(row)]
+        first = min(wake_ups, key=lambda w: (w.state != State.CLAIMED, w.due_at), default=None)
+        if isinstance(row, WorkflowRun):
+            return self._of_run(row, first)
+        is_a_queued_tick = (
+            isinstance(row, TaskRecord) and row.schedule_id and row.status == "queued"
+        )
+        if is_a_queued_tick and (first is None or first.state == State.CLAIMED):
+            return _("Waiting for its turn among the ticks of its schedule.")
+        return self._of_alarm(first)
+
+    def _of_run(self, run: WorkflowRun, first: WakeUp | None) -> str:
+        if run.status == "paused":
+            return _("Waiting for someone to resume it.")
+        is_held_up = first is not None and (first.put_off_because or first.due_at <= clock.now())
+        if run.waiting_for and not is_held_up:
+            words = _waiting(run)
+        elif first is not None and not run.admitted:
+            words = f"{_waiting(run)} {self._of_alarm(first)}"
+        else:
+            words = self._of_alarm(first)
+        return f"{_('Undoing its steps.')} {words}" if run.undoing else words
+
+    def _of_schedule(self, schedule: Schedule) -> str:
+        if schedule.state == State.FAILED:
+            return _("Waiting for someone to retry or cancel it.")
+        if schedule.state == State.PAUSED:
+            return _("Waiting for someone to resume it.")
+        if schedule.state == State.BLOCKED:
+            return _("Waiting for earlier work of its agent.")
+        words = self._of_alarm(WakeUp(*(getattr(schedule, name) for name in WakeUp._fields)))
+        if schedule.signal == Signal.PAUSE:
+            return f"{words} {_('It pauses after this run.')}"
+        if schedule.failures:
+            return f"{words} {_('This is attempt %(num)d.') % {'num': schedule.failures + 1}}"
+        return words
+
+    def _of_alarm(self, alarm: WakeUp | None) -> str:
+        if alarm is None:  # It moved on between the reading of its row and of its alarms.
+            return _("Waiting for its next wake-up.")
+        if alarm.state == State.CLAIMED:
+            if (worker := self._workers.get(alarm.worker_id or 0)) is None:
+                return _("Its worker was lost. Waiting for another to take it over.")
+            return _("Running on %(worker)s.") % {"worker": display.text(worker)}
+        words = _("Due %(when)s.") % {"when": display.from_now(alarm.due_at)}
+        if alarm.put_off_because:
+            words = f"{_('Put off:')} {display.text(alarm.put_off_because)} {words}"
+        if alarm.due_at > clock.now():
+            return words
+        if self._is_served(alarm.queue):
+            return f"{words} {_('Waiting for a free worker.')}"
+        unserved = _("No live worker takes the queue “%(queue)s”.")
+        return f"{words} {unserved % {'queue': display.text(alarm.queue)}}"
+
+    def _is_served(self, queue: str) -> bool:
+        ordinary = (worker for worker in self._workers.values() if not worker.is_isolated)
+        return any(not worker.queues or queue in worker.queues for worker in ordinary)
+
+
+def note_on(rows: Sequence[Any]) -> None:
+    """Give each run, fiber, task or schedule its `whereabouts`."""
+    whereabouts = Whereabouts([row for row in rows if not isinstance(row, Schedule)])
+    for row in rows:
+        row.whereabouts = whereabouts.of(row)
+
+
+def _waiting(run: WorkflowRun) -> str:
+    what = display.text(run.waiting_for)
+    if run.wakes_at is None:
+        return _("Waiting for %(what)s.") % {"what": what}
+    terms = {"what": what, "when": display.from_now(run.wakes_at)}
+    return _("Waiting for %(what)s. It wakes %(when)s at the latest.") % terms
+
+
+def _has_work_left(job: Job) -> bool:
+    return not job.is_finished or (isinstance(job, WorkflowRun) and job.undoing)
+
+
+def _lane_of(job: Job) -> int:
+    if isinstance(job, WorkflowRun) and not job.admitted and job.slot_group is not None:
+        return job.slot_group  # The alarm that gives out the slots.
+    return job.lane

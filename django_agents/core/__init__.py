@@ -1,0 +1,1 @@
+"""Values, durations, cron, retries and errors. Nothing here touches a database."""

@@ -1,0 +1,28 @@
+"""Where an agent instance is found."""
+
+from typing import NamedTuple
+
+from django_agents.core.names import digest, printable
+
+
+def lane_for(*parts: str | int) -> int:
+    """Name a lane by a number that fits a signed 64-bit column."""
+    return int(digest(*parts)[:16], 16) >> 1
+
+
+class Address(NamedTuple):
+    """An agent's label and the name of one of its instances."""
+
+    label: str
+    name: str
+
+    @property
+    def id(self) -> str:
+        return digest("agent", self.label, self.name)
+
+    @property
+    def lane(self) -> int:
+        return lane_for("agent", self.label, self.name)
+
+    def __str__(self) -> str:
+        return printable(f"{self.label}/{self.name}")

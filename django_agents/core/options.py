@@ -1,0 +1,120 @@
+"""Checks for the options that agents, schedules, workflows and fibers share."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from itertools import islice
+from typing import Any, Final, Literal, TypeAlias, TypeVar
+
+from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded
+from django_agents.core.names import check_name, shown, suggest
+from django_agents.core.retry import Retry
+
+
+class _Inherit(enum.Enum):
+    INHERIT = "inherit"
+
+    def __repr__(self) -> str:
+        return "INHERIT"
+
+
+# `timeout=None` means no limit, so leaving it out needs a value of its own.
+INHERIT: Final = _Inherit.INHERIT
+Timeout: TypeAlias = Duration | Literal[_Inherit.INHERIT] | None
+
+
+def check_period(value: Duration, what: str) -> timedelta:
+    period = to_timedelta(value, what)
+    if not period:
+        raise InvalidArgument(f"{what} must be longer than zero.")
+    return period
+
+
+def check_timeout(value: Duration | None, what: str = "timeout") -> float | None:
+    """A time limit in seconds, or None for no limit."""
+    return None if value is None else check_period(value, what).total_seconds()
+
+
+def check_retry(value: object, what: str = "retry") -> Retry:
+    if not isinstance(value, Retry):
+        raise InvalidType(f"{what} must be a Retry, such as Retry(attempts=5), not {shown(value)}.")
+    return value
+
+
+def check_count(value: object, what: str, least: int = 1, most: int = 1_000_000) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise InvalidType(f"{what} must be a whole number, not {shown(value)}.")
+    if not least <= value <= most:
+        raise InvalidArgument(f"{what} must be from {least:,} to {most:,}, not {shown(value)}.")
+    return int(value)
+
+
+def check_priority(value: object, what: str = "priority") -> int:
+    return check_count(value, what, -100, 100)
+
+
+def check_choice(value: object, choices: list[str], what: str) -> str:
+    """One of `choices`, in any letter case."""
+    choice = value.strip().lower() if isinstance(value, str) else None
+    if choice is None or choice not in choices:
+        hint = suggest(choice or "", choices)
+        raise InvalidArgument(
+            f"{what} must be one of {', '.join(choices)}, not {shown(value)}.{hint}"
+        )
+    return choice
+
+
+def check_choices(value: object, choices: list[str], what: str) -> list[str]:
+    """One of `choices`, or several."""
+    several = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return [check_choice(one, choices, what) for one in several]
+
+
+def check_work_defaults(cls: Any) -> None:
+    """The class attributes that agents and workflows have in common."""
+    check_retry(cls.retry, f"{cls.__name__}.retry")
+    check_timeout(cls.timeout, f"{cls.__name__}.timeout")
+    check_name(cls.queue_name, f"{cls.__name__}.queue_name")
+    check_priority(cls.priority, f"{cls.__name__}.priority")
+    if cls.concurrency is not None:
+        check_count(cls.concurrency, f"{cls.__name__}.concurrency")
+
+
+def check_id(value: object, what: str) -> int:
+    """The id of a row, as a number or as the digits that a URL or a form gives."""
+    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 100:
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise InvalidType(f"{what} must be an id, which is a whole number, not {shown(value)}.")
+    return value
+
+
+T = TypeVar("T")
+
+
+def listed(items: Iterable[T], most: int, what: str, advice: str) -> list[T]:
+    taken = list(islice(items, most + 1))
+    if len(taken) > most:
+        raise LimitExceeded(f"{what} has more than the limit of {most:,} items. {advice}")
+    return taken
+
+
+# None keeps for ever.
+Periods: TypeAlias = Mapping[str, timedelta | None]
+
+STATUSES = ["complete", "errored", "terminated"]
+
+
+def read_periods(value: Any, what: str, keys: list[str] = STATUSES) -> Periods:
+    """A dict with some of `keys`; or one duration, or None, for all the statuses."""
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(STATUSES, _period(value, what))
+    return {
+        check_choice(key, keys, f"A key of {what}"): _period(period, f'{what}["{key}"]')
+        for key, period in value.items()
+    }
+
+
+def _period(value: Any, what: str) -> timedelta | None:
+    return None if value is None else to_timedelta(value, what)

@@ -1,0 +1,1 @@
+"""The places where an attempt can run."""

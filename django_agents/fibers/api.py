@@ -1,0 +1,155 @@
+"""Spawning, checkpointing, cancelling, retrying and deleting fibers."""
+
+import json
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+
+from django_agents.core import methods, values
+from django_agents.core.errors import AgentsError, InvalidTransition
+from django_agents.core.names import check_name
+from django_agents.core.options import check_retry
+from django_agents.core.protocols import Agent
+from django_agents.core.retry import Retry
+from django_agents.database.clock import clock
+from django_agents.database.models import Rows, lock_ids, owned_by
+from django_agents.database.routing import alias
+from django_agents.execution import progress
+from django_agents.execution.middleware import capture_headers
+from django_agents.execution.models import AgentInstance
+from django_agents.fibers import store
+from django_agents.fibers.checkpoints import FiberExecution
+from django_agents.fibers.models import Fiber
+from django_agents.live import frames
+from django_agents.live.publishing import publish
+from django_agents.queue import alarms
+from django_agents.queue.fence import write
+from django_agents.queue.models import Alarm, Signal
+
+
+def spawn(
+    agent: Agent,
+    method: object,
+    payload: Any,
+    key: str | None,
+    retry: Retry | None,
+    queue_name: str | None,
+) -> Fiber:
+    name = methods.name_of(agent, method)
+    methods.check_fiber(type(agent), name)
+    columns = {
+        "callback": name,
+        "key": None if key is None else check_name(key, "key"),
+        "queue": agent.queue_name if queue_name is None else check_name(queue_name, "queue_name"),
+        "priority": agent.priority,
+        "encoded_payload": values.encode(payload, "payload"),
+        "encoded_retry": json.dumps(None if retry is None else check_retry(retry).to_json()),
+        "encoded_headers": capture_headers(),
+        **owned_by(agent._address),
+    }
+
+    def add() -> Fiber:
+        fiber = Fiber(**columns, created_at=clock.now())
+        if (holder := _holder_of_key(fiber)) is not None:
+            return holder
+        Fiber.objects.insert(fiber)
+        store.wake(fiber)
+        publish(fiber.address, frames.status(fiber))
+        return fiber
+
+    return write(add)
+
+
+def stash(fiber: Fiber, snapshot: Any) -> None:
+    execution = fiber.execution
+    if not isinstance(execution, FiberExecution):
+        raise AgentsError("Only a fiber's own code can stash, on the `fiber` that it is given.")
+    encoded = values.encode(snapshot, "snapshot")
+
+    def save() -> None:
+        Fiber.objects.filter(pk=fiber.pk).update(encoded_snapshot=encoded)
+        alarms.note_progress([execution.own_claim])
+
+    write(save, execution)
+    fiber.has_uncommitted_stash = True
+    settled = {"encoded_snapshot": encoded, "has_uncommitted_stash": False}
+    transaction.on_commit(lambda: vars(fiber).update(settled), using=alias())
+    execution.at_checkpoint()
+
+
+def report_progress(fiber: Fiber, value: Any) -> None:
+    if isinstance(fiber.execution, FiberExecution):
+        claim = fiber.execution.own_claim
+        claim.submit(progress.ReportProgress(claim, fiber, value))
+    else:
+        encoded = fiber.encoded_progress = progress.encode(value)
+        write(lambda: progress.store([(fiber, encoded)]))
+
+
+def cancel(fiber_id: int) -> bool:
+    def apply() -> bool:
+        fiber = store.lock(fiber_id)
+        if fiber is None or fiber.is_finished:
+            return False
+        store.move(fiber, "cancelled")
+        alarms.withdraw(Alarm.objects.filter(lane=fiber.lane), Signal.CANCEL)
+        return True
+
+    return write(apply)
+
+
+def retry(fiber: Fiber) -> None:
+    def apply() -> Fiber:
+        holder = _holder_of_key(fiber)
+        row = store.lock(fiber.pk)
+        if row is None or row.status != "errored":
+            state = "deleted" if row is None else row.status
+            raise InvalidTransition(f"The fiber {fiber} is {state}. Only an errored one can retry.")
+        if holder is not None:
+            raise InvalidTransition(f"The fiber {holder} has taken the key of {fiber}.")
+        store.move(row, "queued", error=None, traceback="")
+        store.wake(row)
+        return row
+
+    vars(fiber).update(vars(write(apply)))
+
+
+def delete_finished(fibers: Rows[Fiber]) -> int:
+    """Delete in small transactions. A fiber stays until its hooks have run."""
+    count = 0
+    for ids in fibers.filter(finished_at__isnull=False).id_pages():
+        count += write(partial(_delete_finished, ids))
+    return count
+
+
+def destroy(fibers: Rows[Fiber]) -> None:
+    for ids in fibers.id_pages():
+        page = Fiber.objects.filter(pk__in=ids)
+        # Finished ones too: a cancelled fiber runs on until its next stash.
+        lanes = [Fiber(pk=pk).lane for pk in lock_ids(page)]
+        alarms.withdraw(Alarm.objects.filter(lane__in=lanes), Signal.REVOKE)
+        for fiber in page.filter(finished_at__isnull=True).only("agent_label", "agent_name"):
+            fiber.status = "cancelled"
+            publish(fiber.address, frames.status(fiber))
+        Fiber.objects.erase_ids(ids)
+
+
+def _delete_finished(ids: list[int]) -> int:
+    finished = lock_ids(Fiber.objects.filter(pk__in=ids, finished_at__isnull=False))
+    lookups = [store.hook_lookup(pk) for pk in finished]
+    awaited = Alarm.objects.filter(lookup__in=lookups).values_list("subject_id", flat=True)
+    unwanted = set(finished).difference(awaited)
+    Fiber.objects.erase_ids(unwanted)
+    return len(unwanted)
+
+
+def _holder_of_key(fiber: Fiber) -> Fiber | None:
+    """The unfinished fiber that has this one's key. The agent's lock keeps the answer true."""
+    if fiber.key is None or fiber.address is None:
+        return None
+    AgentInstance.objects.lock(fiber.address)
+    holder: Fiber | None = (
+        Fiber.objects.of(fiber.address).unfinished().filter(key=fiber.key).first()
+    )
+    return holder

@@ -1,0 +1,131 @@
+from django.db import models
+from django.db.models import Exists, OuterRef
+
+from django_agents.database.clock import clock
+from django_agents.database.models import Rows, Table
+from django_agents.queue.models import Alarm
+
+
+class WatchRows(Rows["Watch"]):
+    def current(self) -> "WatchRows":
+        return self.filter(expires_at__gt=clock.now())
+
+
+class Watch(Table):
+    """A web process's request for the frames of an instance, on behalf of all its sockets."""
+
+    agent_id = models.CharField(max_length=32)
+    reader = models.BigIntegerField()
+    expires_at = models.DateTimeField()
+
+    objects = WatchRows.as_manager()  # type: ignore[misc]
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(name="agents_watch", fields=["agent_id", "reader"])]
+        indexes = [models.Index(name="agents_watch_of_reader", fields=["reader"])]
+
+    def __str__(self) -> str:
+        return f"watch {self.pk}"
+
+
+class Frame(Table):
+    """Mail for one reader: frames of one instance. The reader deletes what it has passed on.
+
+    Ids commit out of order, so no cursor could tell what is new. Here, whatever is there is new.
+    """
+
+    reader = models.BigIntegerField()
+    agent_id = models.CharField(max_length=32)
+    text = models.TextField()
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        indexes = [models.Index(name="agents_frame_of_reader", fields=["reader", "id"])]
+
+    def __str__(self) -> str:
+        return f"frame {self.pk}"
+
+
+class EventCounter(Table):
+    """An instance's latest `seq`. Apart from its state, whose lock a request may hold for long."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    seq = models.BigIntegerField(default=0)
+    used_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        indexes = [models.Index(name="agents_counter_by_use", fields=["used_at"])]
+
+    def __str__(self) -> str:
+        return f"event counter {self.pk}"
+
+
+class SentEvent(Table):
+    """A `workflow_event` frame, kept for clients that come back."""
+
+    agent_id = models.CharField(max_length=32)
+    seq = models.BigIntegerField()
+    text = models.TextField()
+    created_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(name="agents_sent_seq", fields=["agent_id", "seq"])]
+        indexes = [models.Index(name="agents_sent_by_age", fields=["created_at"])]
+
+    def __str__(self) -> str:
+        return f"event {self.seq}"
+
+
+def is_held() -> Exists:
+    """The condition that the claim under which a head was written still stands."""
+    return Exists(Alarm.objects.filter(pk=OuterRef("alarm_id"), token=OuterRef("token")))
+
+
+class StreamHead(Table):
+    """The latest try of a step, callback or fiber that has streamed."""
+
+    id = models.CharField(primary_key=True, max_length=32)  # The same for every try.
+    agent_id = models.CharField(max_length=32)
+    encoded_source = models.TextField()
+    generation = models.BigIntegerField()  # Rises with each try.
+    writer = models.BigIntegerField()  # Random, so that a try knows its own row.
+    is_repeat = models.BooleanField()
+    length = models.BigIntegerField(default=0)
+    has_ended = models.BooleanField(default=False)
+    # A try that loses its claim cannot say that it has ended. These show it.
+    alarm_id = models.BigIntegerField()
+    token = models.BigIntegerField()
+    written_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        indexes = [
+            models.Index(name="agents_stream_of_agent", fields=["agent_id", "has_ended"]),
+            models.Index(name="agents_stream_by_age", fields=["written_at"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.pk}-{self.generation}"
+
+
+class StreamPart(Table):
+    """The chunks of a stream that one commit stored, as a line of JSON each."""
+
+    head_id = models.CharField(max_length=32)
+    generation = models.BigIntegerField()
+    start = models.BigIntegerField()
+    text = models.TextField()
+    created_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        indexes = [
+            models.Index(name="agents_part_of_stream", fields=["head_id", "generation", "start"]),
+            models.Index(name="agents_part_by_age", fields=["created_at"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"stream part {self.pk}"

@@ -1,0 +1,173 @@
+"""Decides which of the alarms at the front of the line their lanes let in."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from django_agents.database.clock import clock
+from django_agents.database.compiled import statements
+from django_agents.database.pipeline import Future
+from django_agents.database.querysets import chunks
+from django_agents.execution.handler import handlers
+from django_agents.queue import alarms, lanes, store
+from django_agents.queue.models import Alarm, State
+
+MOST_MERGED = 200
+FEW_LANES = 8
+LANES_PER_QUERY = 100
+# Fewer lanes with several alarms each cost less than many lanes with one.
+FAIR_SHARE = 10
+# How long a lane stands back when an earlier alarm of its own is in someone else's hands.
+STAND_BACK = timedelta(milliseconds=50)
+
+
+@dataclass
+class Entry:
+    """One lane's part in a claim."""
+
+    candidates: list[Alarm]  # From the line, and locked.
+    vacancies: int
+    has_backlog: bool
+    most: int = 0
+    picks: list[Alarm] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.first = self.candidates[0]
+        self.work = [alarm for alarm in self.candidates if alarm.type != lanes.WAKE_UP]
+
+    def end_chain(self) -> None:
+        """Leave out the first pick that must wait for its own turn, and those behind it."""
+        for index, alarm in enumerate(self.picks if self.first.lane_width == 1 else ()):
+            if index and alarm.type in handlers and not handlers[alarm.type].may_follow(alarm):
+                del self.picks[index:]
+                return
+
+    @property
+    def is_crowding(self) -> bool:
+        """Whether the lane is full after this claim, and had more in the line than room."""
+        return len(self.picks) >= self.vacancies and len(self.work) > max(self.vacancies, 0)
+
+
+def admit(
+    candidates: list[Alarm], *, budget: int, chain_length: int, queues: Collection[str]
+) -> tuple[list[list[Alarm]], bool]:
+    """The chains to claim, and whether any candidate is left. One thread runs a chain in a row."""
+    grouped = lanes.by_lane(candidates)
+    survey = lanes.Survey(candidates, of_interest=[State.BLOCKED, State.CLAIMED])
+    earlier = _ask_for_earlier([alarm for alarm in candidates if alarm.type != lanes.WAKE_UP])
+    states = survey.states()
+    entries = []
+    for lane, members in grouped.items():
+        width = members[0].lane_width or 1
+        state = states.get(lane, lanes.FREE)
+        entry = Entry(members, width - state.holders, bool(state.first_blocked_id))
+        if entry.vacancies > 0:
+            if budget <= 0:
+                continue  # It keeps its place in the line.
+            entry.most = chain_length if width == 1 else min(entry.vacancies, budget)
+            if entry.has_backlog:
+                entry.most = min(entry.most, max(budget // len(grouped), FAIR_SHARE))
+                budget -= entry.most
+            else:
+                entry.picks = entry.work if _merges(entry.work) else entry.work[: entry.most]
+                budget -= 1 if _merges(entry.work) else len(entry.picks)
+        entries.append(entry)
+    _pick_from_backlogs([entry for entry in entries if entry.has_backlog and entry.most], queues)
+    for entry in entries:
+        entry.end_chain()
+    picks = [alarm for entry in entries for alarm in entry.picks]
+    earlier += _ask_for_earlier([alarm for alarm in picks if alarm.state == State.BLOCKED])
+    _keep_order(entries, earlier, held={alarm.pk for alarm in candidates})
+    return _settle(entries), len(entries) < len(grouped)
+
+
+def _merges(members: list[Alarm]) -> bool:
+    handler = handlers.get(members[0].type) if members else None
+    return handler is not None and handler.merges
+
+
+def _pick_from_backlogs(entries: list[Entry], queues: Collection[str]) -> None:
+    for some in chunks(entries, LANES_PER_QUERY):
+        most = max(entry.most for entry in some)
+        backlogs = defaultdict(list)
+        for lane, kind, *place in store.backlog.for_each([(e.first.lane,) for e in some], most):
+            backlogs[lane].append(tuple(place))
+            if len(backlogs[lane]) == most and kind in handlers and handlers[kind].merges:
+                backlogs[lane] = [row[2:] for row in store.backlog(lane, limit=MOST_MERGED)]
+        # Read first and locked after, so that an alarm that is being cancelled is not overtaken.
+        ids = [pk for places in backlogs.values() for _, _, pk in places]
+        held = {alarm.pk: alarm for alarm in store.lock(ids) if alarm.state == State.BLOCKED}
+        for entry in some:
+            held.update((alarm.pk, alarm) for alarm in entry.work)
+            backlog = backlogs[entry.first.lane]
+            for _, _, pk in sorted(backlog + [alarm.place for alarm in entry.work]):
+                is_full = len(entry.picks) >= (MOST_MERGED if _merges(entry.picks) else entry.most)
+                if is_full or pk not in held or (queues and held[pk].queue not in queues):
+                    break
+                entry.picks.append(held[pk])
+
+
+def _ask_for_earlier(members: list[Alarm]) -> list[Future[list[Any]]]:
+    """For the unblocked alarms that may come before these in their lanes."""
+    by_priority = defaultdict(list)
+    for alarm in members:
+        by_priority[alarm.sort_priority].append(alarm)
+    return [
+        store.earlier_in_lanes.ask({a.lane for a in alike}, *max(a.place for a in alike))
+        for alike in by_priority.values()
+    ]
+
+
+def _keep_order(entries: list[Entry], earlier: list[Future[list[Any]]], held: set[int]) -> None:
+    """Drop picks that would overtake an alarm which SKIP LOCKED hid from this claim."""
+    rows = [row for answer in earlier for row in answer.get()]
+    ids = {pk for pk, kind in rows if pk not in held and kind != lanes.WAKE_UP}
+    passed_over: dict[tuple[int, str], tuple[int, datetime, int]] = {}
+    for alarm in store.placements(ids) if ids else ():
+        key = alarm.lane, alarm.queue
+        passed_over[key] = min(alarm.place, passed_over.get(key, alarm.place))
+    for entry in entries if passed_over else ():
+        for index, alarm in enumerate(entry.picks):
+            if passed_over.get((alarm.lane, alarm.queue), alarm.place) < alarm.place:
+                del entry.picks[index:]
+                break
+
+
+def _settle(entries: list[Entry]) -> list[list[Alarm]]:
+    chains: list[list[Alarm]] = []
+    to_block: list[int] = []
+    spent: list[int] = []
+    wake_ups: list[Alarm] = []
+    for entry in entries:
+        picked = {alarm.pk for alarm in entry.picks}
+        left = [alarm.pk for alarm in entry.work if alarm.pk not in picked]
+        to_block += left
+        spent += [alarm.pk for alarm in entry.candidates if alarm.type == lanes.WAKE_UP]
+        if _merges(entry.picks):
+            spent += [alarm.pk for alarm in entry.picks[1:]]
+            chains.append(entry.picks[:1])
+        elif entry.picks and entry.first.lane_width == 1:
+            chains.append(entry.picks)
+        else:
+            chains += [[alarm] for alarm in entry.picks]
+        if entry.vacancies > len(entry.picks) and (left or entry.has_backlog):
+            wake_ups.append(_next_wake_up(entry))
+    lanes.block(to_block)
+    statements.delete(Alarm, spent)
+    # Where a few lanes crowd the front of the line, there is likely more of them behind.
+    crowding = [entry.first.lane for entry in entries if entry.is_crowding]
+    if len(crowding) <= FEW_LANES:
+        lanes.block_the_rest(crowding)
+    alarms.add_all(wake_ups)
+    return chains
+
+
+def _next_wake_up(entry: Entry) -> Alarm:
+    """A turn for a lane that still has room."""
+    if entry.picks:
+        return lanes.wake_up_for(entry.picks[-1])
+    ids = [row[-1] for row in store.backlog(entry.first.lane, limit=1)]
+    head = [*store.placements(ids), entry.first][0]
+    return lanes.wake_up_for(head, clock.now() + STAND_BACK)

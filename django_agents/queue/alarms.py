@@ -1,0 +1,87 @@
+"""Setting and withdrawing alarms. Callers bring the transaction."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+
+from django_agents.database.clock import clock
+from django_agents.database.compiled import statements
+from django_agents.database.models import Rows
+from django_agents.database.querysets import chunks
+from django_agents.database.routing import alias
+from django_agents.execution.context import active
+from django_agents.queue import notify
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import check_claim_early
+from django_agents.queue.models import Alarm, Signal, State
+
+
+def due(at: datetime | None = None) -> dict[str, Any]:
+    """The columns of an alarm that rings at `at`, or now."""
+    now = clock.now()
+    at = at or now
+    return {"due_at": at, "state": State.READY if at <= now else State.SLEEPING}
+
+
+def new(at: datetime | None = None) -> dict[str, Any]:
+    """The columns of a new alarm that rings at `at`, or now."""
+    columns = due(at)
+    return {**columns, "scheduled_for": columns["due_at"], "created_at": clock.now()}
+
+
+def add(alarm: Alarm) -> None:
+    statements.insert(alarm)
+    notify.wake_after_commit()
+
+
+def add_all(alarms: Sequence[Alarm]) -> None:
+    if alarms:
+        statements.insert_all(alarms)
+        notify.wake_after_commit()
+
+
+def withdraw(alarms: Rows[Any], signal: Signal, *, keep_key: bool = False) -> int:
+    """Delete these alarms, and signal the claimed ones, which hold their lane until they end."""
+    count = 0
+    freed = {} if keep_key else {"key": None, "lookup": None}  # For a successor to take.
+    # Locked by primary key: on MySQL, a search locks the rows that it merely passes.
+    for ids in chunks(list(alarms.order_by("pk").values_list("pk", flat=True))):
+        rows = Alarm.objects.filter(pk__in=ids, signal__lt=signal).order_by("pk").locked()
+        states = dict(rows.values_list("pk", "state"))
+        claimed = [pk for pk, state in states.items() if state == State.CLAIMED]
+        statements.delete(Alarm, states.keys() - claimed)
+        send_signal(claimed, signal, **freed)
+        count += len(states)
+    return count
+
+
+def send_signal(claimed_ids: list[int], signal: Signal, **changes: Any) -> None:
+    """Signal claimed alarms that the caller has locked."""
+    if not claimed_ids:
+        return
+    execution = active()
+    own = execution and execution.claim
+    if own and own.alarm.pk in claimed_ids:
+        check_claim_early()
+    Alarm.objects.filter(pk__in=claimed_ids).update(signal=signal, **changes)
+    notify.signal_after_commit(claimed_ids, signal)
+
+
+def note_progress(claims: Iterable[Claim]) -> None:
+    """Forgive the crashes and disconnect_count of work that has since recorded something."""
+    troubled = [
+        claim.alarm for claim in claims if claim.alarm.crash_count or claim.alarm.disconnect_count
+    ]
+    if troubled:
+        statements.update(
+            Alarm, [alarm.pk for alarm in troubled], {"crash_count": 0, "disconnect_count": 0}
+        )
+        transaction.on_commit(partial(_forgive, troubled), using=alias())
+
+
+def _forgive(alarms: list[Alarm]) -> None:
+    for alarm in alarms:
+        alarm.crash_count = alarm.disconnect_count = 0

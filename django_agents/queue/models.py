@@ -1,0 +1,176 @@
+from datetime import datetime
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.database.clock import clock
+from django_agents.database.fields import ExactTextField, NamesField, NarrowIndex
+from django_agents.database.models import AgentsWork, Rows, Table
+
+
+class State(models.IntegerChoices):
+    SLEEPING = 1, _("Due later")
+    READY = 2, _("Due")
+    BLOCKED = 3, _("Waiting for its turn")
+    CLAIMED = 4, _("Running")
+    PAUSED = 5, _("Paused")
+    FAILED = 6, _("Failed")
+
+
+class Signal(models.IntegerChoices):
+    """A message to whoever holds the claim. Only the engine removes a claimed alarm."""
+
+    NONE = 0
+    PAUSE = 1  # Finish, then stay paused.
+    CANCEL = 2  # Finish what is under way, and do not come back.
+    REVOKE = 3  # Write nothing more.
+
+
+class Alarm(AgentsWork):
+    """The next wake-up of a schedule, hook, run or fiber: the only table that workers poll."""
+
+    # Its place in the line.
+    state = models.SmallIntegerField(choices=State, db_column="stage")
+    due_at = models.DateTimeField()
+    # Minus the priority, so that the index ascends throughout.
+    sort_priority = models.SmallIntegerField(default=0, db_column="rank")
+    queue = ExactTextField(max_length=200, default="default")
+    long_lived = models.BooleanField(default=False)
+    lane = models.BigIntegerField()
+    lane_width = models.IntegerField(null=True)  # How many of the lane run at once; NULL for all.
+
+    # Its claim.
+    worker_id = models.BigIntegerField(null=True)
+    token = models.BigIntegerField(null=True)
+    claimed_at = models.DateTimeField(null=True)
+    signal = models.SmallIntegerField(choices=Signal, default=Signal.NONE)
+
+    # What has gone wrong. Progress clears the crash_count and the disconnect_count.
+    failures = models.IntegerField(default=0)
+    crash_count = models.SmallIntegerField(default=0, db_column="losses")
+    disconnect_count = models.SmallIntegerField(default=0, db_column="outages")
+    put_off_because = models.TextField(default="")
+
+    # What it carries, which only the handler of its type reads.
+    type = models.CharField(max_length=20)
+    subject_id = models.BigIntegerField(null=True)
+    callback = ExactTextField(max_length=200, default="")
+    key = ExactTextField(max_length=200, null=True)
+    lookup = models.CharField(max_length=40, null=True)
+    encoded_payload = models.TextField(default="null")
+    encoded_options = models.TextField(default="{}")
+    encoded_record = models.TextField(default="{}")
+    encoded_headers = models.TextField(default="")
+    scheduled_for = models.DateTimeField()
+    created_at = models.DateTimeField()
+
+    class Meta(AgentsWork.Meta):
+        default_permissions = ()
+        # Each is as narrow as its query. A change of state then writes few entries, and a planner
+        # whose statistics are out of date, as a queue's always are, has no wrong one to choose.
+        indexes = [
+            NarrowIndex(
+                name="agents_alarm_line",
+                fields=["state", "long_lived", "sort_priority", "due_at", "id"],
+                where=Q(state=State.READY.value),
+            ),
+            NarrowIndex(
+                name="agents_alarm_line_of_queue",
+                fields=["state", "queue", "long_lived", "sort_priority", "due_at", "id"],
+                where=Q(state=State.READY.value),
+            ),
+            NarrowIndex(
+                name="agents_alarm_next_due",
+                fields=["state", "due_at"],
+                where=Q(state=State.SLEEPING.value)
+                | Q(state=State.PAUSED.value)
+                | Q(state=State.FAILED.value),
+            ),
+            NarrowIndex(
+                name="agents_alarm_claims", fields=["worker_id"], where=Q(worker_id__isnull=False)
+            ),
+            models.Index(
+                name="agents_alarm_lane", fields=["lane", "state", "sort_priority", "due_at", "id"]
+            ),
+            NarrowIndex(
+                name="agents_alarm_by_key", fields=["key", "lane"], where=Q(key__isnull=False)
+            ),
+            NarrowIndex(
+                name="agents_alarm_by_lookup", fields=["lookup"], where=Q(lookup__isnull=False)
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.pk}"
+
+    @property
+    def priority(self) -> int:
+        return -self.sort_priority
+
+    @property
+    def place(self) -> tuple[int, datetime, int]:
+        """Sorts as `READY_ORDER` does."""
+        return self.sort_priority, self.due_at, self.pk
+
+    @property
+    def locator(self) -> dict[str, Any]:
+        """Finds a ready or claimed alarm quickly by any index that a plan could choose.
+
+        It names both states, since READY alone would let in the indexes of the whole line.
+        """
+        return {"id": self.pk, "lane": self.lane, "state": (State.READY, State.CLAIMED)}
+
+
+READY_ORDER = ("sort_priority", "due_at", "id")
+# The same as the state CLAIMED, put so that `agents_alarm_claims` serves it.
+IS_CLAIMED = Q(worker_id__isnull=False)
+
+
+class LaneLock(Table):
+    """One of a fixed number of rows that workers lock to change a lane. It holds no data."""
+
+    id = models.SmallIntegerField(primary_key=True)
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"lane lock {self.pk}"
+
+
+class WorkerRows(Rows["Worker"]):
+    def alive(self, at: datetime | None = None) -> "WorkerRows":
+        return self.filter(expires_at__gt=at or clock.now())
+
+
+class Worker(Table):
+    """The heartbeat of one process. Its id is random, since hosts and pids repeat."""
+
+    id = models.BigIntegerField(primary_key=True)
+    host = models.CharField(_("host"), max_length=255)
+    pid = models.IntegerField(_("process id"))
+    threads = models.IntegerField(_("threads"))
+    queues = NamesField(_("queues"), default=list)  # Empty for all of them.
+    # It was started for one alarm that is suspected of crashing workers.
+    is_isolated = models.BooleanField(default=False, db_column="runs_apart")
+    declares = NamesField(default=list)
+    started_at = models.DateTimeField(_("started"))
+    beat_at = models.DateTimeField(_("last heartbeat"))
+    expires_at = models.DateTimeField()
+    stopped_at = models.DateTimeField(_("stopped"), null=True)
+
+    objects = WorkerRows.as_manager()  # type: ignore[misc]
+
+    class Meta(Table.Meta):
+        verbose_name = _("worker")
+        verbose_name_plural = _("workers")
+        default_permissions = ("view",)
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.pid}"
+
+    @property
+    def is_alive(self) -> bool:
+        return self.expires_at > clock.now()

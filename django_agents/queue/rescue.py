@@ -1,0 +1,55 @@
+"""Puts the work of dead workers back in the line."""
+
+import logging
+from collections.abc import Callable, Collection
+
+from django_agents.database.querysets import CHUNK
+from django_agents.database.transactions import engine_transaction
+from django_agents.queue import store
+from django_agents.queue.commit import end_claims
+from django_agents.queue.models import Alarm, State, Worker
+
+logger = logging.getLogger("django_agents")
+
+
+def holders() -> set[int]:
+    """The workers that have claims."""
+    return set(store.holders())
+
+
+def silent_among(worker_ids: Collection[int]) -> set[int]:
+    alive = Worker.objects.alive().filter(pk__in=worker_ids)
+    return set(worker_ids).difference(alive.values_list("pk", flat=True))
+
+
+def rescue(worker_id: int, may_judge: Callable[[], bool]) -> int:
+    """Release a silent worker's claims. Those that it still has locked wait for the next round."""
+    with engine_transaction():
+        # Judged inside the transaction: on SQLite, getting here may have taken a long time.
+        worker = Worker.objects.filter(pk=worker_id).first()
+        has_stopped = worker is not None and worker.stopped_at is not None
+        if not has_stopped and ((worker and worker.is_alive) or not may_judge()):
+            return 0
+        held = Alarm.objects.filter(worker_id=worker_id)
+        orphans = list(held.defer("encoded_payload").locked(skip=True)[:CHUNK])
+        was_isolated = worker is not None and worker.is_isolated
+        end_claims([(alarm, alarm.signal, _after_loss(alarm, was_isolated)) for alarm in orphans])
+    if orphans:
+        name = worker or worker_id
+        logger.warning("Worker %s is gone; rescued %d of its claims", name, len(orphans))
+    return len(orphans)
+
+
+def _after_loss(alarm: Alarm, was_isolated: bool) -> dict[str, int]:
+    # Sharing a dead worker makes work a suspect at most. Only a death apart proves anything.
+    counts = was_isolated or alarm.crash_count < SHARED_CRASHES
+    return {"state": State.READY, "crash_count": alarm.crash_count + counts}
+
+
+# Work that has lost this many workers is a suspect, and runs in a process of its own.
+SHARED_CRASHES = 2
+ISOLATED_CRASHES = 3
+
+
+def is_suspect(alarm: Alarm) -> bool:
+    return SHARED_CRASHES <= alarm.crash_count < SHARED_CRASHES + ISOLATED_CRASHES

@@ -1,0 +1,114 @@
+"""A flag that is set once and can be waited for."""
+
+import logging
+import threading
+from collections.abc import Hashable, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+from django_agents.core.failures import storable
+from django_agents.core.names import printable
+from django_agents.database.clock import clock
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Signal, State
+
+
+class Latch:
+    """What `threading.Event` offers of this, at a fraction of its cost. Every write has one."""
+
+    __slots__ = ("_lock", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def set(self) -> None:
+        if not self.is_set:
+            self.is_set = True
+            self._lock.release()
+
+    def wait(self, seconds: float) -> bool:
+        if not self._lock.acquire(timeout=seconds):
+            return False
+        self._lock.release()
+        return True
+
+
+logger = logging.getLogger("django_agents")
+
+
+class Write:
+    """It may be applied twice if a connection breaks during COMMIT, so that must be harmless."""
+
+    # Among the classes in one commit, lower ones lock and apply first.
+    order = 0
+    is_progress = False
+    # Whether the work goes on without waiting for it. If it fails, nothing later may be stored.
+    is_taken_for_granted = False
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self.settled = Latch()
+        # The alarm's signal as read under its lock. The claim's own copy is only hearsay.
+        self.signal: int = Signal.NONE
+        self.was_applied = False
+        self.error: Exception | None = None
+
+    @property
+    def slot(self) -> Hashable:
+        """A write replaces a waiting one that has the same slot."""
+        return self
+
+    def commit_alone(self) -> bool:
+        """Try to commit in one statement, which checks the claim itself. Say if that worked."""
+        return False
+
+    @classmethod
+    def lock(cls, writes: Sequence[Self]) -> None:
+        """Lock the rows that come before alarms in the lock order."""
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        """Make the changes. Each of `writes` has a valid claim, which is locked."""
+
+
+class Outcome(Write):
+    """The last write of a claim. `changes` are made to its alarm; None deletes the alarm."""
+
+    order = 100
+    # What failed the work for good, if anything did.
+    failure: BaseException | None = None
+
+    def __init__(self, claim: Claim, changes: dict[str, Any] | None = None) -> None:
+        super().__init__(claim)
+        self.changes = changes
+
+    def log(self) -> None:
+        """Write the one line that tells of this outcome, now that it is committed."""
+
+
+class Release(Outcome):
+    """Return work to its place in the line, without using an attempt."""
+
+    def __init__(self, claim: Claim, **changes: Any) -> None:
+        super().__init__(claim, {"state": State.READY, **changes})
+
+
+class PutOff(Outcome):
+    """Leave work that this worker cannot do for a later one, and say why."""
+
+    SHORTEST = timedelta(seconds=1)
+    LONGEST = timedelta(minutes=5)
+
+    def __init__(self, claim: Claim, subject: str, because: str) -> None:
+        now = clock.now()
+        delay = min(max((now - claim.alarm.scheduled_for) / 10, self.SHORTEST), self.LONGEST)
+        self.subject = subject
+        self.because = storable(because, 2000)
+        super().__init__(claim, {**alarms.due(now + delay), "put_off_because": self.because})
+
+    def log(self) -> None:
+        if self.because != self.claim.alarm.put_off_because:
+            logger.warning("%s is put off: %s", self.subject, printable(self.because))

@@ -1,0 +1,34 @@
+"""The alarms that carry sweeps. They belong to no queue, so they borrow one that is served."""
+
+from django_agents.core.address import lane_for
+from django_agents.database.models import Rows
+from django_agents.queue import alarms
+from django_agents.queue.models import Alarm, Worker
+
+PRUNE_TYPE = "prune"
+CLEANUP_TYPE = "cleanup"
+
+# It only serves to find them: with no width, they do not take turns.
+LANE = lane_for("retention")
+
+
+def existing() -> Rows[Alarm]:
+    return Rows(Alarm).filter(lane=LANE)
+
+
+def add(alarm_type: str, encoded_options: str = "{}") -> None:
+    alarms.add(
+        Alarm(
+            type=alarm_type,
+            lane=LANE,
+            queue=served_queue(),
+            encoded_options=encoded_options,
+            **alarms.new(),
+        )
+    )
+
+
+def served_queue() -> str:
+    served = Worker.objects.alive().filter(is_isolated=False).values_list("queues", flat=True)
+    names = {name for queues in served for name in queues or ["default"]}
+    return "default" if not names or "default" in names else min(names)

@@ -1,0 +1,215 @@
+"""What people and programs can do to a schedule that exists."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from django_agents.core import methods, values
+from django_agents.core.address import Address
+from django_agents.core.conf import conf
+from django_agents.core.errors import InvalidArgument, InvalidTransition, InvalidType, LimitExceeded
+from django_agents.core.names import type_name
+from django_agents.core.protocols import Agent
+from django_agents.database.clock import clock
+from django_agents.database.models import Rows
+from django_agents.database.querysets import chunks
+from django_agents.execution.hooks import placement
+from django_agents.execution.middleware import capture_headers
+from django_agents.execution.models import AgentInstance
+from django_agents.queue import alarms, notify
+from django_agents.queue.fence import write, write_one_statement
+from django_agents.queue.models import Alarm, Signal, State
+from django_agents.schedules.models import Schedule
+from django_agents.schedules.store import Options, _add, add_unless_there, build, lookup_for
+from django_agents.schedules.timing import Once, Recurrence, recurrence_of
+
+MOST_AT_ONCE = 1_000_000
+MOST_BYTES_AT_ONCE = 256 * 1024 * 1024
+
+
+def create(
+    agent: Agent, timing: Once | Recurrence, callback: object, payload: Any, options: Options
+) -> Schedule:
+    name = check_callback(agent, callback)
+    encoded = values.encode(payload, "payload")
+    schedule = build(type(agent), agent._address, timing, name, encoded, options)
+    schedule.encoded_headers = capture_headers()
+    if schedule.key is None and schedule.lookup is None:
+        return write_one_statement(lambda: _add(schedule))
+    return write(lambda: add_unless_there(agent._address, schedule))
+
+
+def create_many(agent: Agent, callback: object, payloads: Iterable[Any]) -> int:
+    name = check_callback(agent, callback)
+    if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
+        raise InvalidType(f"payloads must be a list of payloads, not {type_name(payloads)}.")
+    encoded = _encode_all(payloads)
+    columns = placement(type(agent), agent._address) | alarms.new()
+    columns["encoded_headers"] = capture_headers()
+
+    def alarm_for(payload: str) -> Alarm:
+        # Each has its own reading of the clock, so that a range on the index can end between them.
+        columns["due_at"] = max(columns["due_at"], clock.now())
+        return Alarm(type="delayed", callback=name, encoded_payload=payload, **columns)
+
+    def add_all() -> None:
+        for chunk in chunks(encoded):
+            alarms.add_all([alarm_for(payload) for payload in chunk])
+
+    write(add_all)
+    return len(encoded)
+
+
+def _encode_all(payloads: Iterable[Any]) -> list[str]:
+    """All are held at once, since a deadlock repeats the insert."""
+    encoded: list[str] = []
+    size = 0
+    for index, payload in enumerate(payloads):
+        encoded.append(values.encode(payload, f"payloads[{index}]"))
+        size += len(encoded[-1])
+        if index == MOST_AT_ONCE or size > max(MOST_BYTES_AT_ONCE, conf.max_value_bytes):
+            raise LimitExceeded(
+                f"payloads is over the limit of {MOST_AT_ONCE:,} items or "
+                f"{MOST_BYTES_AT_ONCE >> 20} MiB. Call queue_many several times."
+            )
+    return encoded
+
+
+def check_callback(agent: Agent, callback: object) -> str:
+    name = methods.name_of(agent, callback)
+    methods.check_callback(type(agent), name)
+    return name
+
+
+ALLOWED = {
+    "pause": ("pending", "running"),
+    "resume": ("paused",),
+    "run_now": ("pending",),
+    "retime": ("pending", "paused"),
+    "retry": ("failed",),
+}
+
+FRESH_ATTEMPTS = {"failures": 0, "crash_count": 0, "disconnect_count": 0, "put_off_because": ""}
+
+
+def is_allowed(schedule: Schedule, control: str) -> bool:
+    if control == "resume" and schedule.signal == Signal.PAUSE:
+        return True
+    if control == "retime" and schedule.status in ("running", "failed"):
+        return schedule.is_recurring
+    return schedule.status in ALLOWED[control]
+
+
+def cancel(schedules: Rows[Any]) -> int:
+    """A callback that is running finishes, sees `current().stopping`, and does not come back."""
+    return write(lambda: alarms.withdraw(schedules, Signal.CANCEL))
+
+
+def cancel_by_key(address: Address, key: str) -> int:
+    holder = Schedule.objects.of(address).filter(key=key)
+
+    def apply() -> int:
+        if not holder.exists():
+            return 0
+        AgentInstance.objects.lock(address)  # Or a replacement could slip past.
+        return alarms.withdraw(holder, Signal.CANCEL)
+
+    return write(apply)
+
+
+def pause(schedule: Schedule) -> None:
+    def changes(row: Schedule) -> dict[str, Any]:
+        if row.state == State.CLAIMED:
+            notify.signal_after_commit([row.pk], Signal.PAUSE)
+            return {"signal": Signal.PAUSE}
+        return {"state": State.PAUSED}
+
+    _control(schedule, "pause", changes)
+
+
+def resume(schedule: Schedule) -> None:
+    """Ticks that passed during the pause are not made up for."""
+
+    def changes(row: Schedule) -> dict[str, Any]:
+        if row.state == State.CLAIMED:
+            return {"signal": Signal.NONE}
+        if row.is_recurring:
+            return _start_at(row, recurrence_of(row.options))
+        return alarms.due(row.due_at)
+
+    _control(schedule, "resume", changes)
+
+
+def run_now(schedule: Schedule) -> None:
+    """A recurring schedule then goes on with its usual times."""
+
+    def changes(row: Schedule) -> dict[str, Any]:
+        if row.state != State.SLEEPING:
+            return {}
+        due = alarms.due()
+        return due | {"scheduled_for": min(row.scheduled_for, due["due_at"])}
+
+    _control(schedule, "run_now", changes)
+
+
+def retry(schedule: Schedule) -> None:
+    def changes(row: Schedule) -> dict[str, Any]:
+        lookup = _lookup(row, recurrence_of(row.options)) if row.is_recurring else {}
+        if lookup and Schedule.objects.filter(**lookup).exists():
+            raise InvalidTransition(f"{row} has been scheduled again since. Cancel this one.")
+        return alarms.due() | FRESH_ATTEMPTS | lookup
+
+    _control(schedule, "retry", changes)
+
+
+def retime(schedule: Schedule, timing: Once | Recurrence) -> None:
+    def changes(row: Schedule) -> dict[str, Any]:
+        if row.is_recurring == isinstance(timing, Once):
+            wanted = "a cron or an interval" if row.is_recurring else "a date or a delay"
+            raise InvalidArgument(f"The timing of this schedule must be {wanted}.")
+        columns: dict[str, Any] = {"type": timing.type}
+        if isinstance(timing, Recurrence):
+            columns["encoded_options"] = json.dumps(row.options | {"timing": timing.to_json()})
+            columns |= _lookup(row, timing)
+        if row.state != State.CLAIMED:  # Or its outcome will work out the next time.
+            columns |= _start_at(row, timing)
+        if row.state == State.PAUSED:
+            columns["state"] = State.PAUSED
+        return columns
+
+    _control(schedule, "retime", changes)
+
+
+def _lookup(row: Schedule, timing: Recurrence) -> dict[str, Any]:
+    address = Address(row.agent_label, row.agent_name)
+    return {"lookup": lookup_for(address, timing, row.callback, row.encoded_payload)}
+
+
+def _start_at(row: Schedule, timing: Once | Recurrence) -> dict[str, Any]:
+    at = timing.at if isinstance(timing, Once) else timing.next_after(clock.now())
+    record = {name: value for name, value in row.record.items() if name != "tick"}
+    return alarms.due(at) | {
+        "scheduled_for": at,
+        "failures": 0,
+        "put_off_because": "",
+        "encoded_record": json.dumps(record),
+    }
+
+
+def _control(
+    schedule: Schedule, control: str, changes: Callable[[Schedule], dict[str, Any]]
+) -> None:
+    def apply() -> Schedule:
+        row = Schedule.with_hooks.filter(pk=schedule.pk).select_for_update().first()
+        if row is None:
+            raise InvalidTransition(f"{schedule} has already finished or been cancelled.")
+        if not is_allowed(row, control):
+            verb = control.replace("_", " ")
+            raise InvalidTransition(f'{row} is {row.status}, so "{verb}" does not apply.')
+        columns = changes(row)
+        Alarm.objects.filter(pk=row.pk).update(**columns)
+        vars(row).update(columns)
+        notify.wake_after_commit()
+        return row
+
+    vars(schedule).update(vars(write(apply)))

@@ -1,0 +1,131 @@
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.core import values
+from django_agents.core.address import Address
+from django_agents.core.methods import lazy_module
+from django_agents.core.names import printable
+from django_agents.database.fields import NamesField
+from django_agents.database.models import Table, WorkRows, owned_by
+from django_agents.execution.hooks import HOOK_TYPE
+from django_agents.queue.models import Alarm, Signal, State
+
+if TYPE_CHECKING:
+    from django_agents.schedules import api
+else:
+    api = lazy_module("django_agents.schedules.api")
+ONE_TIME_TYPES = ["scheduled", "delayed"]
+RECURRING_TYPES = ["cron", "interval"]
+SCHEDULE_TYPES = ONE_TIME_TYPES + RECURRING_TYPES
+
+STATUSES = {State.CLAIMED: "running", State.PAUSED: "paused", State.FAILED: "failed"}
+
+
+class ScheduleRows(WorkRows["Schedule"]):
+    """A queryset of schedules. Its `delete()` cancels them."""
+
+    def of(self, address: Address) -> "ScheduleRows":
+        return self.filter(lane=address.lane, **owned_by(address))  # Only the lane has an index.
+
+    def _remove(self) -> int:
+        return api.cancel(self)
+
+
+class ScheduleManager(models.Manager["Schedule"]):
+    def __init__(self, types: list[str]) -> None:
+        super().__init__()
+        self.types = types
+
+    def get_queryset(self) -> ScheduleRows:
+        return ScheduleRows(self.model).filter(type__in=self.types, signal__lt=Signal.CANCEL)
+
+    def of(self, address: Address) -> ScheduleRows:
+        return self.get_queryset().of(address)
+
+
+class Schedule(Alarm):
+    """A callback and when it runs. It is its own alarm, so it costs one insert and one delete.
+
+    Attributes:
+        id: For `get_schedule` and `cancel_schedule`.
+        type: scheduled, delayed, cron or interval.
+        callback: The name of the method.
+        payload: What the method is given.
+        key: Its name within the instance, or None.
+        next_run_at: When it is due, or None if it is paused or has failed.
+        status: pending, running, paused or failed.
+    """
+
+    objects = ScheduleManager(SCHEDULE_TYPES)  # type: ignore[misc]
+    with_hooks = ScheduleManager([*SCHEDULE_TYPES, HOOK_TYPE])
+
+    class Meta:
+        proxy = True
+        base_manager_name = "with_hooks"
+        verbose_name = _("schedule")
+        verbose_name_plural = _("schedules")
+        default_permissions = ("view", "change", "delete")
+
+    def __str__(self) -> str:
+        owner = f"{self.address}." if self.agent_label else ""  # A task's has no agent.
+        return owner + printable(self.callback)
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        """Cancel this schedule."""
+        return Schedule.with_hooks.filter(pk=self.pk).delete()
+
+    @property
+    def payload(self) -> Any:
+        return values.decode(self.encoded_payload)
+
+    @property
+    def next_run_at(self) -> datetime | None:
+        """When it is due, or None if it is paused or has failed."""
+        return None if self.state in (State.PAUSED, State.FAILED) else self.due_at
+
+    @property
+    def status(self) -> str:
+        """`"pending"`, `"running"`, `"paused"` or `"failed"`."""
+        return STATUSES.get(State(self.state), "pending")
+
+    @property
+    def is_recurring(self) -> bool:
+        return self.type in RECURRING_TYPES
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What the caller asked for: the timing, and any `retry` or `timeout` of its own."""
+        return _as_far_as_readable(self.encoded_options)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What has happened: the `last` outcome, and the counts of `skipped` and `missed` ticks."""
+        return _as_far_as_readable(self.encoded_record)
+
+
+def _as_far_as_readable(text: str) -> dict[str, Any]:
+    """A broken row can still be listed and mended. The worker that meets it flags it."""
+    try:
+        return dict(json.loads(text))
+    except (TypeError, ValueError):
+        return {}
+
+
+class Declaration(Table):
+    """Ties an `@cron` or `@every` in the code to the schedule that it made."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    schedule_id = models.BigIntegerField(null=True)
+    version = models.CharField(max_length=32, default="")
+    # Earlier versions. A worker that still declares one of these runs old code.
+    superseded = NamesField(default=list)
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"declaration of schedule {self.schedule_id}"

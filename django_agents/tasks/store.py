@@ -1,0 +1,150 @@
+"""How a task's claim begins, and how it can end. Tasks that do alike share their statements."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, Self
+
+from django.db.models import QuerySet
+
+from django_agents.database.clock import clock
+from django_agents.database.compiled import statements
+from django_agents.database.compiled.queries import Prepared
+from django_agents.database.pipeline import Future
+from django_agents.execution.attempt import Setback
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Signal
+from django_agents.queue.writes import Outcome, Write
+from django_agents.tasks.api import error_columns
+from django_agents.tasks.models import TaskRecord
+
+
+@Prepared
+def by_pk(pk: int) -> QuerySet[TaskRecord]:
+    return TaskRecord.objects.filter(pk__in=[pk])
+
+
+@Prepared
+def _lock_whole(ids: list[int]) -> QuerySet[TaskRecord]:
+    return TaskRecord.objects.filter(pk__in=ids).order_by("pk").locked()
+
+
+@Prepared
+def _lock_lean(ids: list[int]) -> QuerySet[TaskRecord]:
+    rows = TaskRecord.objects.filter(pk__in=ids).order_by("pk").locked()
+    return rows.only("status", "encoded_errors", "encoded_worker_ids")
+
+
+class TaskWrite(Write):
+    """`task` ends up None if it was cancelled or deleted."""
+
+    task: TaskRecord | None = None
+    lock_rows = _lock_lean
+    _locked: Future[list[TaskRecord]]
+    # Worked out once, so that being applied twice adds nothing twice.
+    columns: dict[str, Any] | None = None
+
+    def columns_for(self, task: TaskRecord, now: datetime) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def lock(cls, writes: Sequence[Self]) -> None:
+        ids = [write.claim.alarm.subject_id or 0 for write in writes]
+        locked = cls.lock_rows.ask(ids)
+        for write in writes:
+            write._locked = locked
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        now = clock.now()
+        alike = defaultdict(list)
+        tasks = {task.pk: task for task in writes[0]._locked.get()}
+        for write in writes:
+            task = write.task = tasks.get(write.claim.alarm.subject_id or 0)
+            if task is None or task.status == "cancelled" or write.signal == Signal.CANCEL:
+                write.task = None
+            elif task.status in ("queued", "running"):
+                if write.columns is None:
+                    write.columns = write.columns_for(task, now)
+                vars(task).update(write.columns)
+                alike[tuple(write.columns.items())].append(task.pk)
+        for items, ids in alike.items():
+            statements.update(TaskRecord, ids, dict(items))
+
+
+class Begin(TaskWrite):
+    """Loads the task, and unless it has finished, counts an attempt."""
+
+    lock_rows = _lock_whole
+
+    def columns_for(self, task: TaskRecord, now: datetime) -> dict[str, Any]:
+        return {
+            "status": "running",
+            "started_at": task.started_at or now,
+            "attempted_at": now,
+            "encoded_worker_ids": json.dumps([*task.worker_ids, str(self.claim.alarm.worker_id)]),
+        }
+
+
+class End(TaskWrite):
+    """Records what an attempt returned or raised. With neither, it was cut short."""
+
+    def __init__(
+        self, claim: Claim, *, encoded_result: str | None = None, setback: Setback | None = None
+    ) -> None:
+        super().__init__(claim)
+        self.encoded_result = encoded_result
+        self.setback = setback
+
+    def columns_for(self, task: TaskRecord, now: datetime) -> dict[str, Any]:
+        if self.encoded_result is not None:
+            result = {"encoded_result": self.encoded_result, "error": None}
+            return {"status": "complete", "finished_at": now, **result}
+        if self.setback is None:
+            return {"status": "queued"}
+        columns = error_columns(task, self.setback.error, self.setback.failure)
+        if self.setback.retry_at is not None:
+            return {"status": "queued", **columns}
+        return {"status": "errored", "finished_at": now, **columns}
+
+
+class Concluded(End, Outcome):
+    """An `End` that is also the claim's last write."""
+
+    def __init__(
+        self,
+        claim: Claim,
+        changes: dict[str, Any] | None = None,
+        *,
+        encoded_result: str | None = None,
+        setback: Setback | None = None,
+        log: Callable[["Concluded"], None] | None = None,
+    ) -> None:
+        super().__init__(claim, encoded_result=encoded_result, setback=setback)
+        self.changes = changes
+        self._log = log
+
+    def log(self) -> None:
+        if self._log is not None:
+            self._log(self)
+
+
+class NotBegun(Concluded):
+    """Middleware has kept the task from running, so `Begin` is taken back."""
+
+    def columns_for(self, task: TaskRecord, now: datetime) -> dict[str, Any]:
+        earlier = task.worker_ids[:-1]
+        never: dict[str, Any] = {} if earlier else {"started_at": None, "attempted_at": None}
+        return {"status": "queued", "encoded_worker_ids": json.dumps(earlier), **never}
+
+
+class GivenUp(Concluded):
+    """The task fails with no thread at hand for `task_finished`, so its alarm rings once more."""
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        super().apply(writes)
+        for write in writes:
+            if write.columns is None:  # It had finished, and it is the signal that cannot be sent.
+                write.changes = None

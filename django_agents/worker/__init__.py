@@ -1,0 +1,1 @@
+"""The `runagents` process: its threads, and what supervises them."""

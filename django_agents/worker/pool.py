@@ -1,0 +1,185 @@
+"""How far ahead a worker may claim."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from django_agents.queue.claim import Claim
+from django_agents.worker.service import Service
+
+PREFETCH_WINDOW_SECONDS = 0.1
+CHAIN_SECONDS = 0.02
+MOST_AHEAD = 400
+# A round of a busy lane is what other lanes' work may have to wait for.
+LONGEST_CHAIN = 20
+
+
+class Prefetch:
+    """Allows as much as short work has just used up, so that no worker hoards slow work."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[float, float]] = deque(maxlen=MOST_AHEAD)
+        self._lock = threading.Lock()
+
+    def note(self, started: float, finished: float) -> None:
+        if finished - started < PREFETCH_WINDOW_SECONDS:
+            with self._lock:
+                self._recent.append((finished, finished - started))
+
+    def forget(self) -> None:
+        with self._lock:
+            self._recent.clear()
+
+    def allowance(self) -> tuple[int, int]:
+        """How many alarms to claim beyond the free threads, and how many of one lane in a row."""
+        with self._lock:
+            recent = list(self._recent)
+        if not recent or time.monotonic() - recent[-1][0] > 5 * PREFETCH_WINDOW_SECONDS:
+            return 0, 1
+        since = recent[-1][0] - PREFETCH_WINDOW_SECONDS
+        durations = [duration for finished, duration in recent if finished > since]
+        fitting = int(CHAIN_SECONDS * len(durations) / (sum(durations) or CHAIN_SECONDS))
+        return len(durations), max(1, min(fitting, 2 * len(durations), LONGEST_CHAIN))
+
+
+logger = logging.getLogger("django_agents")
+
+Chain = deque[Claim]
+
+# A claim that has not begun by now goes back to the ready, for a worker that has capacity.
+STALE_SECONDS = 0.25
+IDLE_SECONDS = 60
+
+
+class Pool:
+    """Up to `size` threads, started as they are needed."""
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        *,
+        run: Callable[[Claim], None],
+        release: Callable[[Iterable[Claim]], None],
+        on_capacity: Callable[[], None],
+    ) -> None:
+        self.name = name
+        self.size = size
+        self.run = run
+        self.prefetch = Prefetch()
+        self.runners: list[Runner] = []
+        self._release = release
+        self._on_capacity = on_capacity
+        self._waiting: deque[Chain] = deque()
+        self._idle: list[Runner] = []
+        self._waking: Runner | None = None
+        self._lock = threading.Lock()
+
+    def capacity(self, ahead: int = 0) -> int:
+        with self._lock:
+            free = self.size - len(self.runners) + len(self._idle) + (self._waking is not None)
+            # Topping up a little at a time would make for small batches.
+            return free - len(self._waiting) if self._waiting else free + ahead
+
+    def add(self, chains: Iterable[Chain]) -> None:
+        with self._lock:
+            self._waiting.extend(chains)
+            self._staff()
+
+    def return_stale(self, *, everything: bool = False) -> None:
+        """Hand back what has waited too long, in the queue or behind a slow member of its chain."""
+        limit = time.monotonic() - (0 if everything else STALE_SECONDS)
+        stale: list[Claim] = []
+        with self._lock:
+            for chain in (*self._waiting, *(runner.chain for runner in self.runners)):
+                if chain and chain[0].taken_at <= limit:
+                    stale += chain
+                    chain.clear()
+            self._waiting = deque(chain for chain in self._waiting if chain)
+        if stale:
+            self.prefetch.forget()
+            self._release(stale)
+
+    def abandon(self, runner: "Runner", unless_past: Claim | None = None) -> bool:
+        """Replace a thread that is stuck, unless it has just moved on. Python cannot kill it."""
+        with self._lock:
+            if unless_past is not None and runner.claim is not unless_past:
+                return False
+            runner.dismiss()
+            self.runners.remove(runner)
+            if runner in self._idle:
+                self._idle.remove(runner)
+            if runner is self._waking:
+                self._waking = None
+            rest, runner.chain = runner.chain, deque()
+            self._staff()
+        self._release(rest)
+        self._on_capacity()
+        return True
+
+    def next_claim(self, runner: "Runner") -> Claim | None:
+        """The next claim for `runner`, or None, in which case it counts as idle."""
+        with self._lock:
+            runner.claim = None
+            if runner.is_dismissed:
+                return None
+            if runner is self._waking:
+                self._waking = None
+            elif runner.is_idle:
+                self._idle.remove(runner)
+            if not runner.chain and self._waiting:
+                runner.chain = self._waiting.popleft()
+                self._staff()
+            runner.is_idle = not runner.chain
+            if runner.chain:
+                runner.claim = runner.chain.popleft()
+                return runner.claim
+            self._idle.append(runner)
+        self._on_capacity()
+        return None
+
+    def _staff(self) -> None:
+        """Wake one thread, which wakes the next. Short work is gone before many have woken."""
+        if not self._waiting or self._waking is not None:
+            return
+        if self._idle:
+            self._waking = self._idle.pop()  # The last to work, so that spare connections close.
+            self._waking.nudge()
+        elif len(self.runners) < self.size:
+            runner = Runner(self)
+            try:
+                runner.start()
+            except RuntimeError as error:
+                if not self.runners:
+                    raise
+                self.size = len(self.runners)
+                logger.error("Going on with %d %s threads: %s", self.size, self.name, error)
+            else:
+                self._waking = runner
+                self.runners.append(runner)
+
+
+class Runner(Service):
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool.name)
+        self.pool = pool
+        self.chain: Chain = deque()
+        self.claim: Claim | None = None
+        self.is_idle = False
+
+    def serve(self) -> None:
+        claim = self.pool.next_claim(self)
+        if claim is None:
+            if not self.rest(IDLE_SECONDS):
+                self.connections.close()
+            return
+        started = time.monotonic()
+        self.pool.run(claim)
+        finished = time.monotonic()
+        self.pool.prefetch.note(started, finished)
+        if finished - started > STALE_SECONDS:
+            # The supervisor may not have had its turn: the whole process may have been frozen.
+            self.pool.return_stale()
+        self.connections.tidy()

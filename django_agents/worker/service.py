@@ -1,0 +1,99 @@
+"""A thread of the worker's own."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+
+from django_agents.core.conf import conf
+from django_agents.core.failures import Failure
+from django_agents.core.names import printable
+from django_agents.database import watchdog
+from django_agents.database.lifecycle import ThreadConnections
+from django_agents.database.routing import connection
+from django_agents.database.transactions import is_passing
+
+logger = logging.getLogger("django_agents")
+
+
+class Service(threading.Thread, ABC):
+    """If one ends before it is told to, the worker exits rather than limp on."""
+
+    connections: ThreadConnections
+    # How long the database may leave it without an answer. None is no limit.
+    patience: float | None = None
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=f"agents-{name}", daemon=True)
+        self.is_dismissed = False
+        self._attention = threading.Event()
+        self._backoff = 0.0
+        self._complained_at = 0.0
+        self._refused_since: float | None = None
+
+    @abstractmethod
+    def serve(self) -> None:
+        """Do one round of work, or wait for some."""
+
+    def run(self) -> None:
+        self.connections = ThreadConnections()
+        self._database = connection()
+        try:
+            self._expect_answers()
+            while not self.is_dismissed:
+                self.serve()
+        except BaseException:
+            logger.critical("The thread %s has died", self.name, exc_info=True)
+        finally:
+            watchdog.expect_nothing(self._database)
+            self.connections.close()
+
+    def dismiss(self) -> None:
+        self.is_dismissed = True
+        self.nudge()
+
+    def nudge(self) -> None:
+        if not self._attention.is_set():
+            self._attention.set()
+
+    def rest(self, seconds: float | None) -> bool:
+        """Wait for a nudge. One that came since the last rest counts."""
+        watchdog.expect_nothing(self._database)
+        was_nudged = self._attention.wait(seconds)
+        self._expect_answers()
+        if was_nudged:
+            self._attention.clear()
+        return was_nudged
+
+    def back_off(self, error: Exception, longest: float = 1.0) -> None:
+        """Wait out trouble with the database, and start afresh on a new connection."""
+        if time.monotonic() - self._complained_at > 10:
+            self._complained_at = time.monotonic()
+            cause = printable(Failure.of(error).text)
+            logger.warning("%s is waiting for the database: %s", self.name, cause)
+        self.connections.close()
+        self._backoff = min(max(self._backoff * 2, 0.01), longest)
+        watchdog.expect_nothing(self._database)
+        time.sleep(self._backoff)
+        self._expect_answers()
+
+    def endure(self, error: Exception, longest: float = 1.0) -> None:
+        """Back off, unless an error that will not pass has lasted a worker timeout: raise that.
+
+        A table or a grant may be missing, say. It is better to exit than to look healthy.
+        """
+        if is_passing(error):
+            self._refused_since = None
+        elif self._refused_since is None:
+            self._refused_since = time.monotonic()
+        elif time.monotonic() - self._refused_since > conf.worker_timeout.total_seconds():
+            raise error
+        self.back_off(error, longest)
+
+    def recovered(self) -> None:
+        self._backoff = 0.0
+        self._refused_since = None
+
+    def _expect_answers(self) -> None:
+        if self.patience is not None:
+            watchdog.expect_answers(self._database, self.patience)

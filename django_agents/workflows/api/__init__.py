@@ -1,0 +1,1 @@
+"""What users call: starting, finding, controlling, awaiting and deleting runs."""

@@ -1,0 +1,74 @@
+"""Finds runs."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from django_agents.core import plain_json
+from django_agents.core.address import Address
+from django_agents.core.errors import InvalidType, WorkflowNotFound
+from django_agents.core.names import check_name, digest, quoted, shown, type_name
+from django_agents.core.options import check_choices
+from django_agents.workflows import workflow_classes
+from django_agents.workflows.models import RunRows, RunTag, WorkflowRun
+
+if TYPE_CHECKING:
+    from django_agents.workflows.workflow import Workflow
+
+Statuses: TypeAlias = str | Iterable[str] | None
+
+
+def encode_metadata(metadata: Mapping[str, Any] | None) -> str:
+    if metadata is not None and not isinstance(metadata, Mapping):
+        raise InvalidType(f"metadata must be a dict, not {type_name(metadata)}.")
+    return plain_json.encode(dict(metadata or {}), "metadata")
+
+
+def tags_of(metadata: dict[str, Any]) -> list[str]:
+    alike = json.loads(json.dumps(metadata), parse_float=_whole_if_possible)
+    return [digest(key, json.dumps(value, sort_keys=True)) for key, value in alike.items()]
+
+
+def _whole_if_possible(text: str) -> float:
+    """To JSON, 1.0 and 1 are one number."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+def find(address: Address, workflow_id: str) -> WorkflowRun | None:
+    workflow_id = check_name(workflow_id, "workflow_id")
+    run: WorkflowRun | None = (
+        WorkflowRun.objects.of(address).filter(workflow_id=workflow_id).first()
+    )
+    return run
+
+
+def get(address: Address, workflow_id: str) -> WorkflowRun:
+    run = find(address, workflow_id)
+    if run is None:
+        raise WorkflowNotFound(f"{address} has no run with the id {quoted(str(workflow_id))}.")
+    return run
+
+
+def search(
+    address: Address,
+    status: Statuses,
+    workflow: "type[Workflow] | str | None",
+    metadata: Mapping[str, Any] | None,
+) -> RunRows:
+    runs: RunRows = WorkflowRun.objects.of(address)
+    if status is not None:
+        runs = runs.filter(status__in=check_choices(status, WorkflowRun.Status.values, "status"))
+    if workflow is not None:
+        runs = runs.filter(workflow=_label_of(workflow))
+    for tag in tags_of(plain_json.decode(encode_metadata(metadata))):
+        runs = runs.filter(pk__in=RunTag.objects.filter(digest=tag).values("run_id"))
+    return runs.order_by("-id")
+
+
+def _label_of(workflow: "type[Workflow] | str") -> str:
+    if isinstance(workflow, str):
+        return workflow
+    if not workflow_classes.has(workflow):
+        raise InvalidType(f"workflow must be a Workflow class or its label, not {shown(workflow)}.")
+    return workflow._label

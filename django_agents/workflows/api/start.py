@@ -1,0 +1,107 @@
+"""Starts runs."""
+
+import uuid
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from django.db import IntegrityError, transaction
+
+from django_agents.core import plain_json, values
+from django_agents.core.address import Address
+from django_agents.core.errors import InvalidType, WorkflowConflict
+from django_agents.core.names import check_name, quoted, type_name
+from django_agents.core.options import check_priority
+from django_agents.database.clock import clock
+from django_agents.database.models import owned_by
+from django_agents.database.routing import alias
+from django_agents.execution.middleware import capture_headers
+from django_agents.live import frames
+from django_agents.live.publishing import publish
+from django_agents.queue.fence import write
+from django_agents.workflows import slots, wakeups, workflow_classes
+from django_agents.workflows.api import search
+from django_agents.workflows.models import RunTag, WorkflowRun
+
+if TYPE_CHECKING:
+    from django_agents.workflows.workflow import Workflow
+
+
+def start(
+    cls: "type[Workflow]",
+    address: Address | None,
+    payload: Any,
+    workflow_id: str | None,
+    metadata: Mapping[str, Any] | None,
+    concurrency_key: str | None,
+    priority: int | None,
+) -> WorkflowRun:
+    run = build(cls, address, payload, metadata, concurrency_key, priority)
+    if workflow_id is None:
+        return write(lambda: add(run))
+    run.workflow_id = check_name(workflow_id, "workflow_id")
+    return write(lambda: _add_unless_there(run))
+
+
+def build(
+    cls: "type[Workflow]",
+    address: Address | None,
+    payload: Any,
+    metadata: Mapping[str, Any] | None = None,
+    concurrency_key: str | None = None,
+    priority: int | None = None,
+) -> WorkflowRun:
+    if not workflow_classes.has(cls):
+        given = cls.__name__ if isinstance(cls, type) else type_name(cls)
+        if workflow_classes.has(type(cls)):
+            given = f"an instance of {given}"
+        raise InvalidType(f"Expected a subclass of Workflow, not {given}.")
+    key = None if concurrency_key is None else check_name(concurrency_key, "concurrency_key")
+    return WorkflowRun(
+        workflow_id=str(uuid.uuid4()),
+        workflow=cls._label,
+        version=cls.version,
+        queue=cls.queue_name,
+        priority=cls.priority if priority is None else check_priority(priority),
+        encoded_payload=values.encode(payload, "payload"),
+        encoded_metadata=search.encode_metadata(metadata),
+        encoded_headers=capture_headers(),
+        concurrency_key=key,
+        salt=uuid.uuid4().hex,
+        created_at=clock.now(),
+        **slots.entering(cls._label, key),
+        **owned_by(address),
+    )
+
+
+def add(run: WorkflowRun) -> WorkflowRun:
+    WorkflowRun.objects.insert(run)
+    tags = search.tags_of(plain_json.decode(run.encoded_metadata))
+    RunTag.objects.bulk_create([RunTag(run_id=run.pk, digest=tag) for tag in tags], batch_size=400)
+    wakeups.set_going(run)
+    publish(run.address, frames.status(run))
+    return run
+
+
+def _add_unless_there(run: WorkflowRun) -> WorkflowRun:
+    same_id = WorkflowRun.objects.filter(workflow_id=run.workflow_id)
+    existing = same_id.first()
+    if existing is None:
+        try:
+            with transaction.atomic(using=alias()):
+                return add(run)
+        except IntegrityError:
+            # Under MySQL's REPEATABLE READ, only a locking read sees the rival's row.
+            existing = same_id.first() or same_id.locked().first()
+            if existing is None:
+                raise
+    differences = {
+        "class": existing.workflow != run.workflow,
+        "agent": existing.address != run.address,
+        "payload": not values.same(existing.encoded_payload, run.encoded_payload),
+    }
+    if what := " and ".join(name for name, differs in differences.items() if differs):
+        raise WorkflowConflict(
+            f"The workflow_id {quoted(run.workflow_id)} belongs to a run with another {what}. "
+            "Choose another id."
+        )
+    return existing

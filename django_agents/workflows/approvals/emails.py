@@ -1,0 +1,136 @@
+"""Tells approvers by e-mail. Each message is an alarm, so a mail server that is down loses none."""
+
+import json
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.core.mail import EmailMessage
+from django.template.loader import render_to_string
+from django.urls import reverse
+
+from django_agents.core.address import lane_for
+from django_agents.core.conf import conf
+from django_agents.core.retry import Retry
+from django_agents.core.work import Work
+from django_agents.database.routing import fresh
+from django_agents.execution.attempt import Setback, timeout_error
+from django_agents.execution.context import Execution
+from django_agents.execution.deadline import Deadline
+from django_agents.execution.handler import Handler, is_blameless, register
+from django_agents.execution.middleware import read_headers
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Alarm
+from django_agents.queue.writes import Outcome
+from django_agents.workflows import workflow_classes
+from django_agents.workflows.approvals import eligibility, store
+from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.approvals.terms import user_key
+from django_agents.workflows.models import WorkflowRun
+
+EMAIL_TYPE = "approval_email"
+RETRY = Retry(attempts=10, delay="30 seconds", max_delay="1 hour")
+TIMEOUT_SECONDS = 120
+
+
+def send_later(run: WorkflowRun, approval: Approval, occasion: str) -> None:
+    """`occasion` is "requested", "reminded" or "escalated"."""
+    if not conf.approval_emails:
+        return
+    voted = {vote.user_pk for vote in store.votes_for(approval)}
+    alarms.add_all(
+        [
+            Alarm(
+                type=EMAIL_TYPE,
+                subject_id=approval.pk,
+                lane=lane_for("approval", approval.pk),
+                queue=workflow_classes.get(approval.workflow).queue_name,
+                encoded_options=json.dumps(
+                    {"user": user_key(user), "occasion": occasion, "workflow_id": run.workflow_id}
+                ),
+                encoded_headers=run.encoded_headers,
+                **alarms.new(),
+            )
+            for user in eligibility.named_users(approval)
+            if _address_of(user) and user.pk not in voted
+        ]
+    )
+
+
+def _address_of(user: Any) -> str:
+    return getattr(user, user.get_email_field_name(), None) or ""
+
+
+def _send(alarm: Alarm) -> None:
+    options = json.loads(alarm.encoded_options)
+    approval = Approval.objects.pending().filter(pk=alarm.subject_id or 0).first()
+    user = fresh(get_user_model()._default_manager).filter(pk=options["user"]).first()
+    if approval is None or user is None or not eligibility.may_decide(approval, user):
+        return
+    path = reverse("admin:django_agents_approval_change", args=[approval.pk])
+    context = {
+        "approval": approval,
+        "user": user,
+        "occasion": options["occasion"],
+        "url": conf.site_url + path,
+    }
+    subject = render_to_string("django_agents/email/approval_subject.txt", context)
+    body = render_to_string("django_agents/email/approval_body.txt", context)
+    # A header is one line, whatever the title holds.
+    EmailMessage(" ".join(subject.split()), body, to=[_address_of(user)]).send()
+
+
+class NotSent(Outcome):
+    def __init__(self, claim: Claim, error: BaseException, retry: Retry | None) -> None:
+        self.setback = setback = Setback.of(error, claim.alarm.failures + 1, retry)
+        super().__init__(claim, setback.next_attempt() if setback.retry_at else None)
+        self.failure = setback.final_error
+
+    def log(self) -> None:
+        self.setback.log(_describe(self.claim.alarm))
+
+
+def _describe(alarm: Alarm) -> str:
+    return f"An e-mail about approval {alarm.subject_id}"
+
+
+def _identify(alarm: Alarm) -> Work:
+    return Work(
+        kind="email",
+        name="approval",
+        workflow_id=json.loads(alarm.encoded_options).get("workflow_id", ""),
+        attempt=alarm.failures + 1,
+        headers=read_headers(alarm.encoded_headers),
+    )
+
+
+class EmailHandler(Handler):
+    identify = staticmethod(_identify)
+
+    def execute(self, claim: Claim) -> Outcome:
+        alarm = claim.alarm
+        execution = Execution(
+            claim,
+            identity=("email", alarm.lane, alarm.pk),
+            scheduled_for=alarm.scheduled_for,
+            attempt=alarm.failures + 1,
+            work=lambda: _identify(alarm),
+        )
+        deadline = Deadline.after(TIMEOUT_SECONDS)
+        claim.watch(deadline, lambda: NotSent(claim, timeout_error(TIMEOUT_SECONDS), RETRY))
+        try:
+            execution.call(_send, alarm)
+        except Exception as error:
+            if is_blameless(claim, error):
+                raise
+            return NotSent(claim, error, RETRY)
+        return Outcome(claim)
+
+    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+        return NotSent(claim, error, None)
+
+    def describe(self, alarm: Alarm) -> str:
+        return _describe(alarm)
+
+
+register(EmailHandler(), EMAIL_TYPE)

@@ -1,0 +1,85 @@
+"""Every change of an approval goes through here, and leaves an entry on its record."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.db.models import QuerySet
+
+from django_agents.core import plain_json, values
+from django_agents.core.failures import storable
+from django_agents.core.names import quoted
+from django_agents.database.clock import clock
+from django_agents.database.compiled.queries import Prepared
+from django_agents.live.publishing import publish
+from django_agents.workflows.approvals.models import Approval, ApprovalEntry
+from django_agents.workflows.models import WorkflowRun
+
+MAX_REASON_LENGTH = 10_000
+
+
+def note(
+    approval: Approval, action: str, user: Any = None, reason: str = "", metadata: str = "null"
+) -> None:
+    ApprovalEntry.objects.create(
+        approval_id=approval.pk,
+        action=action,
+        encoded_user_pk=values.encode(user and user.pk, "The user's primary key"),
+        user_name="" if user is None else storable(str(user.get_username()), 255),
+        reason=reason,
+        encoded_metadata=metadata,
+        created_at=clock.now(),
+    )
+
+
+def settle(approval: Approval, status: str, reason: str = "", metadata: str = "null") -> None:
+    """End a pending approval, whose run is locked."""
+    columns = {
+        "status": status,
+        "reason": reason,
+        "encoded_metadata": metadata,
+        "decided_at": clock.now(),
+    }
+    Approval.objects.filter(pk=approval.pk).update(**columns)
+    vars(approval).update(columns)
+    publish(approval.address, approval.status_frame())
+
+
+def close(approval: Approval, status: str, reason: str = "") -> None:
+    """End it as "expired" or "cancelled", which nobody decides."""
+    note(approval, status, reason=reason)
+    settle(approval, status, reason)
+
+
+def withdraw(approval: Approval, event_type: str) -> None:
+    close(approval, "cancelled", f"The event {quoted(event_type)} withdrew it.")
+
+
+@Prepared
+def cancellable(run_id: int) -> QuerySet[Approval, int]:
+    requests = Approval.objects.filter(run_id=run_id).exclude(encoded_cancel_on="[]")
+    return requests.values_list("pk", flat=True)
+
+
+def withdraw_on(ids: list[int], event_type: str) -> bool:
+    """Withdraw the request that an event cancels, at once: no later decision may overtake it."""
+    for approval in Approval.objects.filter(pk__in=ids).pending() if ids else ():
+        if event_type in plain_json.decode(approval.encoded_cancel_on):
+            withdraw(approval, event_type)
+            return True
+    return False
+
+
+def cancel_pending(runs: Iterable[WorkflowRun], reason: str, **which: int) -> None:
+    approvals = Approval.objects.filter(run_id__in=[run.pk for run in runs], **which)
+    for approval in approvals.filter(status="pending"):
+        close(approval, "cancelled", reason)
+
+
+def forget(run: WorkflowRun, **which: int) -> None:
+    """Detach approvals from steps that the run is going to take again. They stay on record."""
+    cancel_pending([run], "The run was started again.", **which)
+    Approval.objects.filter(run_id=run.pk, **which).update(step_position=None)
+
+
+def votes_for(approval: Approval) -> list[ApprovalEntry]:
+    return list(ApprovalEntry.objects.filter(approval_id=approval.pk, action="approved"))

@@ -1,0 +1,132 @@
+"""`step.wait_for_approval`. Each replay of the step also acts on the deadlines that have passed."""
+
+import copy
+import json
+from datetime import datetime
+
+from django_agents.core import values
+from django_agents.core.errors import ApprovalCancelled, WorkflowRejectedError, WorkflowTimeoutError
+from django_agents.core.failures import Failure
+from django_agents.core.names import quoted
+from django_agents.database.clock import clock
+from django_agents.execution import hooks
+from django_agents.live.publishing import publish
+from django_agents.queue.models import Alarm
+from django_agents.workflows import records, reports, waits
+from django_agents.workflows import store as run_store
+from django_agents.workflows.approvals import eligibility, emails, store
+from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.approvals.request import Draft, Request, draft_of
+from django_agents.workflows.approvals.terms import Decision
+from django_agents.workflows.models import StepRecord, WorkflowRun
+from django_agents.workflows.replay import Park, Replay
+
+
+def wait(replay: Replay, name: str, request: Request) -> Decision:
+    step = replay.reach(name, "wait_for_approval")
+    if not step.is_settled:
+        replay.go_live(step)
+        # A request that stands is left as it was asked, whatever the code says now.
+        draft = None if step.status else draft_of(replay, step, request)
+        reached = step
+        step = replay.transact(lambda: _advance(replay, reached, draft))
+    if not step.is_settled:
+        replay.unwind(Park(f"the approval {quoted(step.facts['title'])}", step.wakes_at))
+    if step.status == "failed":
+        replay.fail(step, _error_of(replay, step))
+    facts = step.facts
+    by = [values.decode(pk) for pk in facts["by"]]
+    decided_at = datetime.fromisoformat(facts["decided_at"])
+    return Decision(replay.result_of(step), facts["reason"], by, decided_at)
+
+
+def _error_of(replay: Replay, step: StepRecord) -> Exception:
+    if step.error_type == WorkflowRejectedError.__name__:
+        error = WorkflowRejectedError(step.error_message, replay.run.workflow_id)
+        replay.reported_errors.add(Failure.of(error).text)
+        return error
+    kind = WorkflowTimeoutError if step.facts.get("timed_out") else ApprovalCancelled
+    return kind(step.error_message)
+
+
+def _advance(replay: Replay, step: StepRecord, draft: Draft | None) -> StepRecord:
+    """Bring the approval up to date, and give the step's record as it now stands."""
+    if draft is None:
+        approval = Approval.objects.locked().get(pk=step.facts["approval"])
+    else:
+        approval = copy.copy(draft.approval)
+        Approval.objects.insert(approval)
+        eligibility.add_rules(approval, draft.rules)
+        store.note(approval, "requested")
+    if approval.status == "pending":
+        # Only an event that came before the request is still unread.
+        cancel_on = json.loads(approval.encoded_cancel_on) if draft else []
+        if cancel_on and (event := run_store.consume(replay.run, cancel_on, approval.expires_at)):
+            store.withdraw(approval, event.type)
+        elif approval.expires_at is not None and approval.expires_at <= clock.now():
+            store.close(approval, "expired")
+        elif draft is not None:
+            publish(approval.address, approval.status_frame())
+            _announce(replay.run, approval, "on_approval_requested", "requested")
+    step = records.waiting(step, None, approval=approval.pk, title=str(approval))
+    if approval.status != "pending":
+        return _settled(replay, step, approval)
+    moments = [_escalate(replay.run, approval), approval.expires_at]
+    return records.waiting(step, min(filter(None, moments), default=None))
+
+
+def _escalate(run: WorkflowRun, approval: Approval) -> datetime | None:
+    """Carry out the escalations that are due. Returns when the next one is."""
+    stored = json.loads(approval.encoded_escalations)
+    now = clock.now()
+    later = [one for one in stored if datetime.fromisoformat(one["at"]) > now]
+    for escalation in stored[: len(stored) - len(later)]:
+        action = "escalated" if escalation["rules"] else "reminded"
+        eligibility.add_rules(approval, escalation["rules"])
+        store.note(approval, action)
+        _announce(run, approval, "on_approval_escalated", action)
+    if later != stored:
+        Approval.objects.filter(pk=approval.pk).update(encoded_escalations=json.dumps(later))
+    return datetime.fromisoformat(later[0]["at"]) if later else None
+
+
+def _announce(run: WorkflowRun, approval: Approval, hook: str, occasion: str) -> None:
+    lookup = reports.hook_lookup(run.pk)  # Retention keeps the run for the hook.
+    alarm = hooks.hook_alarm(
+        approval.address,
+        hook,
+        run.encoded_headers,
+        subject_id=approval.pk,
+        lookup=lookup,
+        workflow_id=run.workflow_id,
+    )
+    hooks.call_later([alarm])
+    emails.send_later(run, approval, occasion)
+
+
+@hooks.loads("on_approval_requested", "on_approval_escalated")
+def _load_approval(alarm: Alarm) -> tuple[Approval] | None:
+    approval = Approval.objects.filter(pk=alarm.subject_id or 0).first()
+    return None if approval is None else (approval,)
+
+
+def _settled(replay: Replay, step: StepRecord, approval: Approval) -> StepRecord:
+    if approval.status == "approved":
+        return records.complete(
+            step,
+            approval.encoded_metadata,
+            reason=approval.reason,
+            by=[
+                vote.encoded_user_pk
+                for vote in store.votes_for(approval)
+                if vote.user_pk is not None
+            ],
+            decided_at=(approval.decided_at or clock.now()).isoformat(),
+        )
+    if approval.status == "rejected":
+        error = WorkflowRejectedError(approval.reason, approval.workflow_id)
+        hooks.call_later([reports.error_hook_for(replay.run, Failure.of(error).text)])
+        return records.failed(step, WorkflowRejectedError.__name__, approval.reason)
+    if approval.status == "expired":
+        return waits.timed_out(step, f"the approval {quoted(str(approval))}")
+    return records.failed(step, ApprovalCancelled.__name__, approval.reason)

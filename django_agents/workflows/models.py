@@ -1,0 +1,289 @@
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_agents.core import plain_json, values
+from django_agents.core.address import lane_for
+from django_agents.core.durations import Duration
+from django_agents.core.methods import async_wrapper, lazy_module
+from django_agents.core.names import printable
+from django_agents.database.fields import ExactTextField
+from django_agents.database.models import Job, Table, WorkRows, link
+
+if TYPE_CHECKING:
+    from django_agents.workflows.api import controls, deletion, results
+    from django_agents.workflows.approvals.models import Approval
+else:
+    controls = lazy_module("django_agents.workflows.api.controls")
+    deletion = lazy_module("django_agents.workflows.api.deletion")
+    results = lazy_module("django_agents.workflows.api.results")
+
+UNFINISHED = ["queued", "running", "waiting", "paused"]
+FINISHED = ["complete", "errored", "terminated"]
+
+
+class RunRows(WorkRows["WorkflowRun"]):
+    """A queryset of runs. Its `delete()` spares those that are unfinished or still needed."""
+
+    def unfinished(self) -> "RunRows":
+        """Those that are queued, running, waiting or paused."""
+        return self.filter(status__in=UNFINISHED)
+
+    def _remove(self) -> int:
+        return deletion.delete_finished(self)
+
+
+class WorkflowRun(Job):
+    """One execution of a workflow, from its start to its end.
+
+    Attributes:
+        workflow_id: Text that is unique in the project.
+        workflow: The label of its class.
+        version: The class's `version` when it started.
+        status: queued, running, waiting, paused, complete, errored or terminated.
+        is_finished: Whether it is complete, errored or terminated.
+        payload: What it was started with.
+        result: What `run` returned, or None.
+        error: Why it failed, as text, or None.
+        progress: The latest that it reported, or None.
+        metadata: The plain JSON that it was started with, by which runs can be found.
+        pending_approval: The `Approval` that it waits for, or None.
+    """
+
+    class Status(models.TextChoices):
+        QUEUED = "queued", _("Queued")
+        RUNNING = "running", _("Running")
+        WAITING = "waiting", _("Waiting")
+        PAUSED = "paused", _("Paused")
+        COMPLETE = "complete", _("Complete")
+        ERRORED = "errored", _("Errored")
+        TERMINATED = "terminated", _("Terminated")
+
+    kind = "workflow"
+
+    workflow_id = ExactTextField(_("workflow id"), max_length=200)
+    workflow = ExactTextField(_("workflow"), max_length=100)
+    version = models.IntegerField(_("version"), default=1)
+    status = models.CharField(_("status"), max_length=12, choices=Status, default="queued")
+    waiting_for = models.TextField(_("waiting for"), default="")
+    wakes_at = models.DateTimeField(_("waiting until"), null=True)
+    encoded_metadata = models.TextField(default="{}")
+    started_at = models.DateTimeField(_("started"), null=True)
+    unread_events = models.IntegerField(default=0)
+    parent = link("self", "children", null=True)
+    # Part of every idempotency key. `restart()` draws a new one.
+    salt = models.CharField(max_length=32)
+    # The position of the step whose failure ended the run.
+    failed_step = models.IntegerField(null=True)
+    # The run is past going forward, and its `undo` functions have yet to finish.
+    undoing = models.BooleanField(default=False)
+
+    concurrency_key = ExactTextField(_("concurrency key"), max_length=200, null=True)
+    # The slots that it competes for, until it finishes; and whether it has one.
+    slot_group = models.BigIntegerField(null=True)
+    admitted = models.BooleanField(default=True)
+
+    objects = RunRows.as_manager()  # type: ignore[misc]
+
+    class Meta(Job.Meta):
+        verbose_name = _("workflow run")
+        verbose_name_plural = _("workflow runs")
+        constraints = [models.UniqueConstraint(name="agents_run_id", fields=["workflow_id"])]
+        indexes = [
+            models.Index(name="agents_run_of_agent", fields=["agent_label", "agent_name", "id"]),
+            models.Index(
+                name="agents_run_of_agent_by_status",
+                fields=["agent_label", "agent_name", "status", "id"],
+            ),
+            models.Index(name="agents_run_by_status", fields=["status", "id"]),
+            models.Index(name="agents_run_by_class", fields=["workflow", "id"]),
+            models.Index(name="agents_run_by_start", fields=["created_at", "id"]),
+            models.Index(name="agents_run_by_end", fields=["status", "finished_at"]),
+            models.Index(
+                name="agents_run_to_prune", fields=["status", "workflow", "finished_at", "id"]
+            ),
+            models.Index(name="agents_run_by_parent", fields=["parent"]),
+            models.Index(name="agents_run_by_slot", fields=["slot_group", "admitted", "id"]),
+        ]
+
+    def __str__(self) -> str:
+        return printable(f"{self.workflow} {self.workflow_id}")
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        """Delete this run, which must have finished. Its approvals stay on record."""
+        count = deletion.delete(self)
+        return count, {self._meta.label: count}
+
+    @property
+    def public_id(self) -> str:
+        return str(self.workflow_id)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        metadata: dict[str, Any] = plain_json.decode(self.encoded_metadata)
+        return metadata
+
+    @property
+    def pending_approval(self) -> "Approval | None":
+        return self.approvals.filter(status="pending").first()
+
+    @property
+    def lane(self) -> int:
+        return lane_for("run", self.pk)
+
+    def wait(self, timeout: Duration | None = None) -> Any:
+        """Return the result once there is one.
+
+        Raises `WorkflowFailedError` if the run ends without, and `WorkflowTimeoutError` if
+        `timeout` passes first.
+        """
+        return results.wait(self, timeout)
+
+    async def await_result(self, timeout: Duration | None = None) -> Any:
+        """The async form of `wait`. It holds no thread while it waits."""
+        return await results.wait_async(self, timeout)
+
+    def deliver_event(self, type: str, payload: Any = None, *, key: str | None = None) -> bool:
+        """Send an event. Returns False if the run has finished or has seen this `key`."""
+        return controls.deliver(self, type, payload, key)
+
+    def pause(self) -> None:
+        """Hold the run before its next step."""
+        controls.pause(self)
+
+    def resume(self) -> None:
+        """Let a paused run go on."""
+        controls.resume(self)
+
+    def terminate(self, undo: bool = False) -> None:
+        """End the run and its children now. With `undo`, their undo functions then run."""
+        controls.terminate(self, undo)
+
+    def retry(self) -> None:
+        """Go on from the step that failed, with fresh attempts."""
+        controls.retry(self)
+
+    def restart(self, from_step: str | None = None) -> None:
+        """Forget `from_step` and the later steps, or all of them, and run again."""
+        controls.restart(self, from_step)
+
+    adeliver_event = async_wrapper(deliver_event)
+    apause = async_wrapper(pause)
+    aresume = async_wrapper(resume)
+    aterminate = async_wrapper(terminate)
+    aretry = async_wrapper(retry)
+    arestart = async_wrapper(restart)
+
+    # A template calls what it is given: `{{ run.terminate }}` must not end the run.
+    for _control in (wait, pause, resume, terminate, retry, restart):
+        _control.alters_data = True  # type: ignore[union-attr]
+    del _control
+
+
+WHOLE = -1
+
+
+class StepKey(NamedTuple):
+    """What a replay matches a step by."""
+
+    name: str
+    occurrence: int
+    item: int = WHOLE
+    is_undo: bool = False
+
+
+class StepRecord(Table):
+    """What became of one step, one item of a `map`, or the undo of either."""
+
+    class Status(models.TextChoices):
+        WAITING = "waiting", _("Waiting")
+        RETRYING = "retrying", _("Retrying")
+        COMPLETE = "complete", _("Complete")
+        FAILED = "failed", _("Failed")
+
+    run = link("WorkflowRun", "steps")
+    name = ExactTextField(max_length=200)
+    occurrence = models.IntegerField(default=0)
+    item = models.IntegerField(default=WHOLE)
+    is_undo = models.BooleanField(default=False)
+
+    kind = models.CharField(max_length=30)  # The method of `step` that made it.
+    position = models.IntegerField()  # The order in which the run first reached its steps.
+    encoded_facts = models.TextField(default="{}")
+    status = models.CharField(max_length=12, choices=Status)
+    attempts = models.IntegerField(default=0)
+    encoded_result = models.TextField(default="null")
+    error_type = models.TextField(default="")
+    error_message = models.TextField(default="")
+    traceback = models.TextField(default="")
+    wakes_at = models.DateTimeField(null=True)  # The next attempt, or the end of a wait.
+    started_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(name="agents_step_key", fields=["run", *StepKey._fields])
+        ]
+
+    def __str__(self) -> str:
+        repeat = f" #{self.occurrence + 1}" if self.occurrence else ""
+        item = f" [{self.item}]" if self.item != WHOLE else ""
+        return f"{'undo ' if self.is_undo else ''}{printable(self.name)}{repeat}{item}"
+
+    @property
+    def key(self) -> StepKey:
+        return StepKey(self.name, self.occurrence, self.item, self.is_undo)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What this kind of step notes besides its result: an event's type, a child's id."""
+        facts: dict[str, Any] = plain_json.decode(self.encoded_facts)
+        return facts
+
+    @property
+    def result(self) -> Any:
+        return values.decode(self.encoded_result)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.status in (self.Status.COMPLETE, self.Status.FAILED)
+
+
+class RunEvent(Table):
+    """An event sent to a run. It stays after it is consumed, so that its key is remembered."""
+
+    run = link("WorkflowRun", "events")
+    type = ExactTextField(max_length=200)
+    key = ExactTextField(max_length=200, null=True)
+    encoded_payload = models.TextField(default="null")
+    consumed = models.BooleanField(default=False)
+    created_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        indexes = [
+            models.Index(name="agents_event_unread", fields=["run", "consumed", "type", "id"]),
+            models.Index(name="agents_event_by_key", fields=["run", "key"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"event {self.pk}"
+
+
+class RunTag(Table):
+    """A digest of one entry in a run's metadata, so that filters use an index on any database."""
+
+    run = link("WorkflowRun", "tags")
+    digest = models.CharField(max_length=32)
+
+    class Meta(Table.Meta):
+        default_permissions = ()
+        indexes = [
+            models.Index(name="agents_tag_by_digest", fields=["digest", "run"]),
+            models.Index(name="agents_tag_of_run", fields=["run"]),
+        ]
+
+    def __str__(self) -> str:
+        return self.digest

@@ -1,0 +1,162 @@
+"""Every change of a run's status goes through here."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+
+from django_agents.core.errors import InvalidTransition, WorkflowNotFound
+from django_agents.database.compiled import statements
+from django_agents.database.compiled.queries import Prepared
+from django_agents.database.models import BULKY
+from django_agents.database.pipeline import Future
+from django_agents.live import frames
+from django_agents.live.publishing import publish_all
+from django_agents.queue.models import Alarm, State
+from django_agents.workflows.models import (
+    FINISHED,
+    UNFINISHED,
+    RunEvent,
+    StepKey,
+    StepRecord,
+    WorkflowRun,
+)
+
+KEY = ["run", *StepKey._fields]
+CHANGING = [
+    "status",
+    "attempts",
+    "encoded_facts",
+    "encoded_result",
+    "error_type",
+    "error_message",
+    "traceback",
+    "wakes_at",
+    "finished_at",
+]
+
+
+@Prepared
+def steps_of(run_id: int) -> QuerySet[StepRecord]:
+    return StepRecord.objects.filter(run_id=run_id)
+
+
+def save_steps(records: Sequence[StepRecord]) -> None:
+    for record in records:
+        record._state.adding = False
+    StepRecord.objects.upsert(records, unique=KEY, update=CHANGING)
+
+
+# A run moves among these by itself, and from them to "complete" or "errored".
+ACTIVE = ["queued", "running", "waiting"]
+
+# The statuses in which each control applies.
+ALLOWED = {
+    "pause": UNFINISHED,
+    "resume": ["paused"],
+    "terminate": UNFINISHED,
+    "retry": ["errored"],
+    "restart": FINISHED,
+    "delete": FINISHED,
+}
+
+NOT_WAITING = {"waiting_for": "", "wakes_at": None}
+
+
+@Prepared
+def _lock_whole(ids: list[int]) -> QuerySet[WorkflowRun]:
+    return WorkflowRun.objects.filter(pk__in=ids).order_by("pk").locked()
+
+
+@Prepared
+def _lock_lean(ids: list[int]) -> QuerySet[WorkflowRun]:
+    return WorkflowRun.objects.filter(pk__in=ids).order_by("pk").locked().defer(*BULKY)
+
+
+def ask_to_lock(ids: Iterable[int | None], *, whole: bool = False) -> Future[list[WorkflowRun]]:
+    return (_lock_whole if whole else _lock_lean).ask([pk for pk in ids if pk is not None])
+
+
+def lock_all(ids: Iterable[int | None], *, whole: bool = False) -> dict[int, WorkflowRun]:
+    wanted = [pk for pk in ids if pk is not None]
+    return {run.pk: run for run in ask_to_lock(wanted, whole=whole).get()} if wanted else {}
+
+
+def lock(run: WorkflowRun) -> WorkflowRun:
+    """The run as it is now, locked."""
+    row = lock_all([run.pk]).get(run.pk)
+    if row is None:
+        raise WorkflowNotFound(f"The run {run} has been deleted.")
+    return row
+
+
+def lock_for(run: WorkflowRun, control: str) -> WorkflowRun:
+    row = lock(run)
+    if row.status not in ALLOWED[control]:
+        allowed = ", ".join(ALLOWED[control])
+        raise InvalidTransition(
+            f"The run {row} is {row.status}. To {control} it, it must be one of: {allowed}."
+        )
+    if row.undoing and row.status in FINISHED:
+        raise InvalidTransition(f"The run {row} is still undoing its steps. Try again after that.")
+    return row
+
+
+def move_all(moves: Sequence[tuple[WorkflowRun, dict[str, Any]]]) -> None:
+    """Change the columns of locked runs, and tell their clients of each new status."""
+    alike = defaultdict(list)
+    moved = []
+    for run, columns in moves:
+        alike[tuple(columns.items())].append(run.pk)
+        if columns.get("status", run.status) != run.status:
+            moved.append(run)
+        vars(run).update(columns)
+    for items, ids in alike.items():
+        statements.update(WorkflowRun, ids, dict(items))
+    publish_all((run.address, frames.status(run)) for run in moved)
+
+
+def move(run: WorkflowRun, **columns: Any) -> None:
+    move_all([(run, columns)])
+
+
+@Prepared
+def _unread(run_id: int, types: Sequence[str]) -> QuerySet[RunEvent]:
+    unread = RunEvent.objects.filter(run_id=run_id, consumed__in=[False], type__in=types)
+    return unread.order_by("id")
+
+
+@Prepared
+def all_unread(run_id: int) -> QuerySet[RunEvent]:
+    return RunEvent.objects.filter(run_id=run_id, consumed__in=[False]).order_by("id")
+
+
+def consume(run: WorkflowRun, types: Sequence[str], sent_by: datetime | None) -> RunEvent | None:
+    """Take the oldest unread event of one of these types. `run` was read under its lock."""
+    oldest = _unread(run.pk, types, limit=1) if run.unread_events else []
+    if not oldest or (sent_by is not None and oldest[0].created_at > sent_by):
+        return None
+    mark_consumed(run, oldest[0])
+    return oldest[0]
+
+
+def mark_consumed(run: WorkflowRun, event: RunEvent) -> None:
+    statements.update(RunEvent, [event.pk], {"consumed": True})
+    move(run, unread_events=run.unread_events - 1)
+
+
+@Prepared
+def still_unread(ids: list[int]) -> QuerySet[RunEvent, int]:
+    return RunEvent.objects.filter(pk__in=ids, consumed__in=[False]).values_list("pk", flat=True)
+
+
+RUN_TYPE = "run"
+
+
+@Prepared
+def timers_in(lanes: list[int]) -> QuerySet[Alarm, int]:
+    # `lte`, so that the index of all that sleep is no candidate.
+    timers = Alarm.objects.filter(lane__in=lanes, state__lte=State.SLEEPING, type=RUN_TYPE)
+    return timers.values_list("pk", flat=True)

@@ -1,0 +1,309 @@
+"""How a run's claim can end."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+from django_agents.core.errors import WorkflowRejectedError
+from django_agents.core.failures import Failure
+from django_agents.core.names import printable
+from django_agents.core.work import Work
+from django_agents.database.clock import clock
+from django_agents.database.pipeline import Future
+from django_agents.execution import hooks
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.fence import insert_in_one_statement
+from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.writes import Outcome, Write
+from django_agents.workflows import reports, slots, store, wakeups
+from django_agents.workflows.approvals import store as approvals
+from django_agents.workflows.models import RunEvent, StepRecord, WorkflowRun
+from django_agents.workflows.store import mark_consumed, save_steps, still_unread
+
+
+class RecordStep(Write):
+    order = 10
+    is_progress = True
+
+    def __init__(self, claim: Claim, record: StepRecord) -> None:
+        super().__init__(claim)
+        self.record = record
+
+    def commit_alone(self) -> bool:
+        # Copies share `_state`, so a step is new only once, even if that write is then lost.
+        state = self.record._state
+        is_new, state.adding = state.adding, False
+        return is_new and insert_in_one_statement(self.claim, self.record)
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        save_steps([write.record for write in writes])
+
+
+logger = logging.getLogger("django_agents")
+
+
+def describe(alarm: Alarm) -> str:
+    return printable(f"{alarm.callback} {alarm.key}")
+
+
+def identify(alarm: Alarm) -> Work:
+    return Work(
+        kind="workflow",
+        name=alarm.callback,
+        agent_label=alarm.agent_label,
+        agent_name=alarm.agent_name,
+        workflow_id=alarm.key or "",
+    )
+
+
+def _may_go_on(run: WorkflowRun) -> bool:
+    return (run.status in store.ACTIVE and run.admitted) or (
+        run.status == "terminated" and run.undoing
+    )
+
+
+class RunWrite(Write):
+    run: WorkflowRun | None = None
+    needs_whole_row = False
+    _locked: Future[list[WorkflowRun]]
+
+    @classmethod
+    def lock(cls, writes: Sequence[Self]) -> None:
+        ids = [write.claim.alarm.subject_id for write in writes]
+        locked = store.ask_to_lock(ids, whole=cls.needs_whole_row)
+        for write in writes:
+            write._locked = locked
+
+    @classmethod
+    def current(cls, writes: Sequence[Self]) -> list[tuple[Self, WorkflowRun]]:
+        """Drop the writes of runs that were paused, ended or deleted under them."""
+        runs = {run.pk: run for run in writes[0]._locked.get()}
+        for write in writes:
+            write.run = runs.get(write.claim.alarm.subject_id or 0)
+            if write.run and (write.signal != Signal.NONE or not _may_go_on(write.run)):
+                write.run = None
+        return [(write, write.run) for write in writes if write.run is not None]
+
+
+class Suspended(RunWrite, Outcome):
+    """The run goes on later."""
+
+    def __init__(
+        self,
+        claim: Claim,
+        changes: dict[str, Any] | None,
+        columns: dict[str, Any],
+        *,
+        record: StepRecord | None = None,
+        log: Callable[[], None] | None = None,
+    ) -> None:
+        super().__init__(claim, changes)
+        self.columns = columns
+        self.record = record
+        self._log = log
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        store.save_steps([write.record for write in writes if write.record is not None])
+        store.move_all(
+            [
+                (run, write.columns | ({"status": run.status} if run.is_finished else {}))
+                for write, run in cls.current(writes)
+            ]
+        )
+
+    def log(self) -> None:
+        subject = describe(self.claim.alarm)
+        if self._log is not None:
+            self._log()
+        elif self.run is None:
+            logger.info("%s stopped, as it was paused or ended", subject)
+        elif self.run.waiting_for:
+            logger.info("%s waits for %s", subject, printable(self.run.waiting_for))
+        else:
+            logger.info("%s stopped, and will go on from its last step", subject)
+
+
+def _ringing(at: datetime | None) -> dict[str, Any] | None:
+    if at is None:
+        return None
+    return alarms.due(at) | {"scheduled_for": at, "crash_count": 0, "disconnect_count": 0}
+
+
+def parked(claim: Claim, waiting_for: str, wakes_at: datetime | None) -> Outcome:
+    columns = {"status": "waiting", "waiting_for": waiting_for, "wakes_at": wakes_at}
+    return Suspended(claim, _ringing(wakes_at), columns)
+
+
+def released(claim: Claim, **changes: Any) -> Outcome:
+    return Suspended(claim, {"state": State.READY, **changes}, {"status": "queued"})
+
+
+def timed_out(claim: Claim, record: StepRecord, log: Callable[[], None]) -> Outcome:
+    """The step's thread is lost, so a fresh replay decides what follows."""
+    return Suspended(claim, _ringing(clock.now()), {"status": "queued"}, record=record, log=log)
+
+
+class Ended(RunWrite, Outcome):
+    def __init__(
+        self,
+        claim: Claim,
+        columns: dict[str, Any],
+        *,
+        tells_agent: bool = True,
+        drops_approvals: bool = False,
+        failure: BaseException | None = None,
+        was_logged: bool = False,
+    ) -> None:
+        super().__init__(claim)
+        self.columns = columns
+        self.tells_agent = tells_agent
+        self.drops_approvals = drops_approvals
+        self._failure = failure
+        self._was_logged = was_logged
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        ending = cls.current(writes)
+        shared = {"finished_at": clock.now(), "undoing": False} | slots.LEAVING | store.NOT_WAITING
+        wakeups.after_ending(run for _, run in ending)
+        dropping = [run for write, run in ending if write.drops_approvals]
+        if dropping:
+            approvals.cancel_pending(dropping, "The run ended without it.")
+        moves = []
+        for write, run in ending:
+            if run.status == "terminated":  # Only its undoing has ended, and no hook follows.
+                error = write.columns.get("error")
+                moves.append((run, shared | {"finished_at": run.finished_at, "error": error}))
+            else:
+                moves.append((run, shared | write.columns))
+                write.failure = write._failure
+        store.move_all(moves)
+        hooks.call_later(_hook(run) for write, run in ending if write.tells_agent)
+
+    def log(self) -> None:
+        subject, run = describe(self.claim.alarm), self.run
+        if run is None:
+            logger.info("%s stopped, as it was paused or ended", subject)
+        elif run.status == "terminated":
+            logger.info("%s is terminated and undone", subject, exc_info=self._failure)
+        elif run.status == "complete":
+            logger.info("%s is complete", subject)
+        elif isinstance(self.failure, WorkflowRejectedError):  # A person's choice is no fault.
+            logger.info("%s was rejected: %s", subject, printable(str(self.failure)))
+        elif self._was_logged:  # By its step. A second error would be a second alert.
+            logger.warning("%s errored: %s", subject, printable(run.error or ""))
+        else:
+            logger.error(
+                "%s errored: %s", subject, printable(run.error or ""), exc_info=self.failure
+            )
+
+
+def _hook(run: WorkflowRun) -> Alarm | None:
+    if run.status == "complete":
+        return reports.hook_for(run, "on_workflow_complete", run.encoded_result)
+    if run.status == "errored":
+        return reports.error_hook_for(run, run.error or "")
+    return None
+
+
+def error_columns(error: BaseException) -> dict[str, Any]:
+    failure = Failure.of(error)
+    return {"error": failure.text, "traceback": failure.traceback}
+
+
+def errored(claim: Claim, error: BaseException) -> Outcome:
+    """End a run whose code cannot be replayed, and so cannot say what to undo."""
+    return Ended(claim, {"status": "errored", **error_columns(error)}, failure=error)
+
+
+class Past(NamedTuple):
+    steps: list[StepRecord]
+    # The run's one unread event, if it has just one. That is nearly always why it woke.
+    event: RunEvent | None
+
+
+class Begin(RunWrite):
+    """Loads the run and marks it as running. `run` stays None if there is nothing to do."""
+
+    needs_whole_row = True
+
+    def __init__(self, claim: Claim) -> None:
+        super().__init__(claim)
+        self._thread = threading.current_thread()
+        self._is_new = False
+        self._steps: Future[list[StepRecord]] | None = None
+        self._events: Future[list[RunEvent]] | None = None
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        now = clock.now()
+        moves, timers = [], []
+        for write, run in cls.current(writes):
+            write._is_new = run.started_at is None
+            columns: dict[str, Any] = dict(store.NOT_WAITING)
+            if run.status != "terminated":
+                columns["status"] = "running"
+            if write._is_new:
+                columns["started_at"] = now
+            if run.wakes_at is not None:
+                timers.append(run)
+            moves.append((run, columns))
+        store.move_all(moves)
+        # The replay sets the next timer, if it needs one.
+        wakeups.drop_timers(timers)
+        for write in writes:
+            write._steps = write._events = None
+            # It saves a round trip, but a long history must not hold up the group commit.
+            if write.run is not None and write._thread is threading.current_thread():
+                write._ask_for_past(write.run)
+
+    def past(self, run: WorkflowRun) -> Past:
+        if self._steps is None:
+            self._ask_for_past(run)
+        unread = self._events.get() if self._events else []
+        return Past(self._steps.get() if self._steps else [], unread[0] if unread else None)
+
+    def _ask_for_past(self, run: WorkflowRun) -> None:
+        if not self._is_new:
+            self._steps = store.steps_of.ask(run.pk)
+            self._events = store.all_unread.ask(run.pk, limit=1) if run.unread_events == 1 else None
+
+
+class TakeEvent(RecordStep):
+    """Consumes a run's oldest unread event, and records the wait that it ends.
+
+    The run need not wait for this commit: no later event can come before that one, so after a
+    crash the same wait takes the same event.
+    """
+
+    order = 5
+    is_taken_for_granted = True
+    _locked: Future[list[WorkflowRun]]
+
+    def __init__(self, claim: Claim, record: StepRecord, event: RunEvent) -> None:
+        super().__init__(claim, record)
+        self.event = event
+
+    def commit_alone(self) -> bool:
+        return False
+
+    @classmethod
+    def lock(cls, writes: Sequence[Self]) -> None:
+        locked = store.ask_to_lock(taking.event.run_id for taking in writes)
+        for taking in writes:
+            taking._locked = locked
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        taken = [taking.event for taking in writes]
+        unread = still_unread.ask([event.pk for event in taken])
+        runs = {run.pk: run for run in writes[0]._locked.get()}
+        for event in taken:
+            if event.pk in unread.get():
+                mark_consumed(runs[event.run_id], event)
+        super().apply(writes)

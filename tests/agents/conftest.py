@@ -1,3 +1,0 @@
-from tests.agents.probes import own_classes, probe
-
-__all__ = ["own_classes", "probe"]
