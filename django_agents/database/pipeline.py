@@ -17,6 +17,10 @@ T = TypeVar("T")
 MOST_CHARACTERS = 1_000_000
 
 
+class OwnSql(str):
+    """A statement of this app's, which leaves nothing in the session that others could see."""
+
+
 class Future(Generic[T]):
     """What a statement gives. Asking for it sends the statement, if that is still waiting."""
 
@@ -50,7 +54,7 @@ def ask(
         return pipeline.add(sql, params, read)
     answer = Future(read)
     with current.cursor() as cursor:
-        cursor.execute(sql, params or None)
+        cursor.execute(OwnSql(sql), params or None)
         answer.take_from(cursor)
     return answer
 
@@ -95,7 +99,9 @@ class Pipeline:
         sql = "; ".join([sql for sql, _, _ in waiting])
         try:
             with self._connection.cursor() as cursor:
-                cursor.execute(sql, [one for _, params, _ in waiting for one in params] or None)
+                cursor.execute(
+                    OwnSql(sql), [one for _, params, _ in waiting for one in params] or None
+                )
                 for _, _, answer in waiting:
                     answer.take_from(cursor)
                     cursor.cursor.nextset()

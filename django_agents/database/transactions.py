@@ -9,6 +9,7 @@ from typing import TypeGuard, TypeVar
 
 from django.db import Error, transaction
 
+from django_agents.database import lifecycle
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 
@@ -72,7 +73,7 @@ def engine_transaction() -> Iterator[None]:
     if dialect.has_one_writer:
         queue = _engine_writer
     # Under the test kit the connection is the test's, whose settings are not ours to change.
-    is_workers_own = threading.current_thread().name.startswith("agents-")
+    is_workers_own = lifecycle.connections_of(threading.current_thread()) is not None
     with queue, write_transaction():
         if is_workers_own:
             dialect.limit_waiting()

@@ -1,1 +1,1 @@
-"""What several layers use: attempts, an agent's methods and state, and progress."""
+"""Runs users' code: one attempt at a time, in the same way for every kind of work."""

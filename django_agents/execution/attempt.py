@@ -1,20 +1,114 @@
-"""What callbacks, steps, fibers and tasks share about trying, failing and telling of it."""
+"""One call of users' code, and the ways in which it can end."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 from django_agents.core import values
-from django_agents.core.errors import AgentsError, NonRetryableError, WorkTimeoutError
+from django_agents.core.errors import AgentsError, NonRetryableError
 from django_agents.core.failures import Failure
 from django_agents.core.moments import after
 from django_agents.core.names import printable
 from django_agents.core.retry import Retry
+from django_agents.core.work import Work
 from django_agents.database.clock import clock
+from django_agents.execution.deadline import Deadline
+from django_agents.live.streams import Stream
 from django_agents.queue import alarms
 
 logger = logging.getLogger("django_agents")
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """All that an executor needs to make the call."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    _: KW_ONLY
+    # Called only for middleware and log records, so that work without them pays nothing.
+    work: Callable[[], Work]
+    identity: tuple[str | int, ...]  # What its idempotency key is made from.
+    scheduled_for: datetime
+    number: int = 1
+    retry: Retry | None = None
+    deadline: Deadline | None = None
+    stream: Stream | None = None
+    # Gives the text to store for what the function returns. Without it, that is dropped.
+    encode: Callable[[Any], str] | None = None
+    # Picks the exceptions by which this kind of work stops without failing.
+    is_interruption: Callable[[BaseException], bool] | None = None
+    # That of an earlier attempt, to go on in. Otherwise it gets its own.
+    context: Context | None = None
+
+
+@dataclass(slots=True)
+class Succeeded:
+    encoded: str
+    seconds: float
+    context: Context
+
+
+@dataclass(slots=True)
+class Failed:
+    error: BaseException
+    failure: Failure
+    number: int
+    failed_at: datetime
+    retry_at: datetime | None  # None if this was the last attempt.
+    context: Context
+
+    @classmethod
+    def of(
+        cls,
+        error: BaseException,
+        number: int,
+        retry: Retry | None = None,
+        context: Context | None = None,
+    ) -> Self:
+        """Decide whether another attempt follows, and when."""
+        now = clock.now()
+        retry_at = None
+        if retry and number < retry.attempts and not isinstance(error, NonRetryableError):
+            retry_at = after(now, retry.delay_after(number))
+        context = copy_context() if context is None else context
+        return cls(error, Failure.of(error), number, now, retry_at, context)
+
+    @property
+    def final_error(self) -> BaseException | None:
+        return self.error if self.retry_at is None else None
+
+    def next_attempt(self) -> dict[str, Any]:
+        """The changes to the alarm. Work that got as far as an error crashed nothing."""
+        return alarms.due(self.retry_at) | {"failures": self.number} | alarms.NO_TROUBLE
+
+    def log(self, subject: str) -> None:
+        cause = printable(self.failure.text)
+        if self.retry_at is None:
+            message = "%s failed for good on attempt %d: %s"
+            logger.error(message, subject, self.number, cause, exc_info=self.error)
+        else:
+            delay = took((self.retry_at - self.failed_at).total_seconds())
+            message = "%s failed on attempt %d, and tries again in %s: %s"
+            logger.warning(message, subject, self.number, delay, cause)
+
+
+class TimedOut(Failed):
+    """The code may still be running. Whoever is told this must not block, or call users' code."""
+
+
+@dataclass(slots=True)
+class Interrupted:
+    """The code stopped through no fault of its own, so no attempt is used."""
+
+    error: BaseException
+    context: Context
+
+
+Result: TypeAlias = Succeeded | Failed | Interrupted
 
 
 class UnstorableResult(NonRetryableError):
@@ -28,52 +122,5 @@ def encode_result(result: Any) -> str:
         raise UnstorableResult(str(error)) from error
 
 
-def timeout_error(seconds: float | None) -> WorkTimeoutError:
-    return WorkTimeoutError(
-        f"It ran past its timeout of {seconds:g} s. Raise the timeout, or use keep_alive()."
-    )
-
-
 def took(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
-
-
-@dataclass(frozen=True)
-class Setback:
-    """A failed attempt, and when the next one is, if there is one."""
-
-    error: BaseException
-    failure: Failure
-    attempt: int
-    failed_at: datetime
-    retry_at: datetime | None
-
-    @classmethod
-    def of(cls, error: BaseException, attempt: int, retry: Retry | None) -> "Setback":
-        now = clock.now()
-        retry_at = None
-        if retry and attempt < retry.attempts and not isinstance(error, NonRetryableError):
-            retry_at = after(now, retry.delay_after(attempt))
-        return cls(error, Failure.of(error), attempt, now, retry_at)
-
-    @property
-    def final_error(self) -> BaseException | None:
-        return self.error if self.retry_at is None else None
-
-    def next_attempt(self) -> dict[str, Any]:
-        """The changes to the alarm. Getting as far as an error forgives crashes and disconnect_count."""
-        return alarms.due(self.retry_at) | {
-            "failures": self.attempt,
-            "crash_count": 0,
-            "disconnect_count": 0,
-        }
-
-    def log(self, subject: str) -> None:
-        cause = printable(self.failure.text)
-        if self.retry_at is None:
-            message = "%s failed for good on attempt %d: %s"
-            logger.error(message, subject, self.attempt, cause, exc_info=self.error)
-        else:
-            delay = took((self.retry_at - self.failed_at).total_seconds())
-            message = "%s failed on attempt %d, and tries again in %s: %s"
-            logger.warning(message, subject, self.attempt, delay, cause)

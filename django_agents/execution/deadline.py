@@ -3,8 +3,11 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Self
+
+from django_agents.core.errors import WorkTimeoutError
 
 
 class KeepAlive:
@@ -25,28 +28,53 @@ class KeepAlive:
 
 
 class Deadline:
-    """`allowance` gives the seconds left from now, or None. It starts over after a hold.
+    """When an attempt times out. It starts over after a hold.
 
     A hold on the deadline that it lies `within` counts as its own.
     """
 
+    may_retry = True
+
     def __init__(
-        self, allowance: Callable[[], float | None], within: "Deadline | None" = None
+        self,
+        seconds: float | None,
+        *,
+        within: "Deadline | None" = None,
+        advice: str = "Raise the timeout, or use keep_alive().",
     ) -> None:
-        self._allowance = allowance
+        self.seconds = seconds
         self._within = within
+        self._advice = advice
         self._holds: set[KeepAlive] = set()
         self._lock = threading.Lock()
+        self._is_paused = False
         self.start_over()
-
-    @classmethod
-    def after(cls, seconds: float | None, within: "Deadline | None" = None) -> "Deadline":
-        return cls(lambda: seconds, within)
 
     @property
     def has_passed(self) -> bool:
         is_held = self._holds or (self._within is not None and self._within._holds)
-        return not is_held and time.monotonic() >= self._at
+        return not is_held and not self._is_paused and time.monotonic() >= self._at
+
+    def error(self) -> WorkTimeoutError:
+        return WorkTimeoutError(f"It ran past its timeout of {self.seconds:g} s. {self._advice}")
+
+    def allowance(self) -> float | None:
+        """The seconds left, if it starts over now."""
+        return self.seconds
+
+    def start_over(self) -> None:
+        seconds = self.allowance()
+        self._at = math.inf if seconds is None else time.monotonic() + seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Unlike a hold, this leaves the deadlines within it running."""
+        was_paused, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self.start_over()
+            self._is_paused = was_paused
 
     def hold(self) -> KeepAlive:
         hold = KeepAlive(self._release)
@@ -58,7 +86,3 @@ class Deadline:
             if hold in self._holds:
                 self.start_over()
                 self._holds.remove(hold)
-
-    def start_over(self) -> None:
-        seconds = self._allowance()
-        self._at = math.inf if seconds is None else time.monotonic() + seconds

@@ -19,7 +19,6 @@ from django_agents.execution import progress
 from django_agents.execution.middleware import capture_headers
 from django_agents.execution.models import AgentInstance
 from django_agents.fibers import store
-from django_agents.fibers.checkpoints import FiberExecution
 from django_agents.fibers.models import Fiber
 from django_agents.live import frames
 from django_agents.live.publishing import publish
@@ -62,25 +61,24 @@ def spawn(
 
 
 def stash(fiber: Fiber, snapshot: Any) -> None:
-    execution = fiber.execution
-    if not isinstance(execution, FiberExecution):
+    if (checkpoints := fiber.checkpoints) is None:
         raise AgentsError("Only a fiber's own code can stash, on the `fiber` that it is given.")
     encoded = values.encode(snapshot, "snapshot")
 
     def save() -> None:
         Fiber.objects.filter(pk=fiber.pk).update(encoded_snapshot=encoded)
-        alarms.note_progress([execution.own_claim])
+        alarms.note_progress([checkpoints.claim])
 
-    write(save, execution)
+    write(save, checkpoints.claim)
     fiber.has_uncommitted_stash = True
     settled = {"encoded_snapshot": encoded, "has_uncommitted_stash": False}
     transaction.on_commit(lambda: vars(fiber).update(settled), using=alias())
-    execution.at_checkpoint()
+    checkpoints.passed()
 
 
 def report_progress(fiber: Fiber, value: Any) -> None:
-    if isinstance(fiber.execution, FiberExecution):
-        claim = fiber.execution.own_claim
+    if fiber.checkpoints is not None:
+        claim = fiber.checkpoints.claim
         claim.submit(progress.ReportProgress(claim, fiber, value))
     else:
         encoded = fiber.encoded_progress = progress.encode(value)

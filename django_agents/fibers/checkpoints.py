@@ -1,33 +1,36 @@
 """Where a running fiber stops."""
 
-from typing import Any
-
 from django.db import transaction
 
 from django_agents.core.errors import FiberStopped
 from django_agents.database.routing import connection
-from django_agents.execution.context import Execution
 from django_agents.queue.claim import Claim
 
 STASH = "stash"
 
 
-class FiberExecution(Execution):
-    def __init__(self, claim: Claim, **options: Any) -> None:
-        super().__init__(claim, **options)
-        self.own_claim = claim
+class Checkpoints:
+    """Given to the `Fiber` that the fiber's own code holds."""
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
         self._outer_depth = len(connection().atomic_blocks)
         self._was_asked_to_stop = False
 
-    def at_checkpoint(self) -> None:
+    def passed(self) -> None:
         """After a stash: raise `FiberStopped` if the fiber is to stop."""
-        self.own_claim.host.passed(self.own_claim, STASH)
-        if not self.stopping:
+        self.claim.host.passed(self.claim, STASH)
+        if not self.claim.stopping:
             return
         if self._was_asked_to_stop or len(connection().atomic_blocks) <= self._outer_depth:
             raise FiberStopped
         self._was_asked_to_stop = True
         _stop_after_commit()
+
+    def is_a_stop(self, error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup):  # It stashed inside an `asyncio.TaskGroup`.
+            return self.claim.stopping and error.subgroup(FiberStopped) is not None
+        return self.claim.stopping and isinstance(error, FiberStopped)
 
 
 def _stop_after_commit() -> None:

@@ -2,21 +2,26 @@
 
 import json
 import logging
-import time
 from collections.abc import Sequence
 from typing import Any, Self
 
 from django_agents.core import methods
-from django_agents.core.errors import FiberStopped
 from django_agents.core.names import printable
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
-from django_agents.execution import models
-from django_agents.execution.attempt import Setback, encode_result, took
-from django_agents.execution.handler import Handler, is_blameless, register
+from django_agents.execution.attempt import (
+    Attempt,
+    Failed,
+    Interrupted,
+    Succeeded,
+    encode_result,
+    took,
+)
+from django_agents.execution.handler import Handler, handles
 from django_agents.execution.middleware import read_headers
+from django_agents.execution.models import agent_for
 from django_agents.fibers import store
-from django_agents.fibers.checkpoints import FiberExecution
+from django_agents.fibers.checkpoints import Checkpoints
 from django_agents.fibers.models import Fiber
 from django_agents.live.streams import Stream
 from django_agents.queue.claim import Claim
@@ -51,15 +56,15 @@ class FiberOutcome(Outcome):
         columns: dict[str, Any] | None = None,
         *,
         changes: dict[str, Any] | None = None,
-        setback: Setback | None = None,
+        failed: Failed | None = None,
         note: str = "",
     ) -> None:
         super().__init__(claim, changes)
         self.new_status = new_status
         self.columns = columns or {}
-        self.setback = setback
+        self.failed = failed
         self.note = note
-        self.failure = None if setback is None else setback.final_error
+        self.failure = None if failed is None else failed.final_error
         self.fiber: Fiber | None = None
 
     @classmethod
@@ -83,55 +88,62 @@ class FiberOutcome(Outcome):
         subject = _describe(self.claim.alarm)
         if self.signal == Signal.CANCEL:
             logger.info("%s stopped, as it is cancelled", subject)
-        elif self.setback is not None:
-            self.setback.log(subject)
+        elif self.failed is not None:
+            self.failed.log(subject)
         else:
             logger.info("%s %s", subject, self.note)
 
 
+@handles(store.FIBER_TYPE)
 class FiberHandler(Handler):
     identify = staticmethod(_identify)
+    describe = staticmethod(_describe)
 
-    def execute(self, claim: Claim) -> Outcome:
-        alarm = claim.alarm
-        agent = models.agent_for(alarm)
+    def begin(self) -> Attempt | Outcome:
+        alarm = self.alarm
+        agent = agent_for(alarm)
         method = methods.method_for(agent, alarm.callback)
-        execution = FiberExecution(
-            claim,
+        if (fiber := write(lambda: _begin(alarm), self.claim)) is None:
+            return Outcome(self.claim)
+        self.checkpoints = fiber.checkpoints = Checkpoints(self.claim)
+        stored_retry = json.loads(fiber.encoded_retry)
+        return Attempt(
+            method,
+            (fiber.payload, fiber),
+            work=lambda: _identify(alarm),
             identity=("fiber", alarm.lane, alarm.scheduled_for.isoformat()),
             scheduled_for=alarm.scheduled_for,
-            attempt=alarm.failures + 1,
+            number=self.number,
+            retry=agent.retry if stored_retry is None else Retry.from_json(stored_retry),
             stream=Stream(alarm.address, fiber_id=alarm.subject_id),
-            work=lambda: _identify(alarm),
+            encode=encode_result,
+            is_interruption=self.checkpoints.is_a_stop,
         )
-        fiber = write(lambda: _begin(alarm), execution)
-        if fiber is None:
-            return Outcome(claim)
-        fiber.execution = execution
-        stored_retry = json.loads(fiber.encoded_retry)
-        retry = agent.retry if stored_retry is None else Retry.from_json(stored_retry)
-        payload, started = fiber.payload, time.monotonic()
-        try:
-            result = encode_result(execution.call(method, payload, fiber))
-        except BaseException as error:
-            if execution.stopping and _is_a_stop(error):
-                return self.release(claim)
-            if is_blameless(claim, error):
-                raise
-            return _failed(claim, Setback.of(error, execution.attempt, retry))
-        columns = {"encoded_result": result, "error": None, "traceback": ""}
-        note = f"done in {took(time.monotonic() - started)}"
-        return FiberOutcome(claim, "complete", columns, note=note)
 
-    def give_up(self, claim: Claim, error: Exception) -> Outcome:
-        return _failed(claim, Setback.of(error, claim.alarm.failures + 1, None))
+    def finish(self, result: Succeeded | Failed) -> Outcome:
+        if isinstance(result, Succeeded):
+            done = {"encoded_result": result.encoded, "error": None, "traceback": ""}
+            return FiberOutcome(
+                self.claim, "complete", done, note=f"done in {took(result.seconds)}"
+            )
+        columns = {"error": result.failure.text, "traceback": result.failure.traceback}
+        if result.retry_at is None:
+            return FiberOutcome(self.claim, "errored", columns, failed=result)
+        changes = result.next_attempt()
+        return FiberOutcome(self.claim, "queued", columns, changes=changes, failed=result)
 
-    def release(self, claim: Claim, **changes: Any) -> Outcome:
+    def interrupted(self, result: Interrupted) -> Outcome:
+        if not self.checkpoints.is_a_stop(result.error):
+            raise result.error
+        return self.release()
+
+    def give_up(self, error: Exception) -> Outcome:
+        return self.finish(Failed.of(error, self.number))
+
+    def release(self, **changes: Any) -> Outcome:
         note = "stopped, and will go on from its last stash"
-        return FiberOutcome(claim, "queued", changes={"state": State.READY, **changes}, note=note)
-
-    def describe(self, alarm: Alarm) -> str:
-        return _describe(alarm)
+        changes = {"state": State.READY, **changes}
+        return FiberOutcome(self.claim, "queued", changes=changes, note=note)
 
 
 def _begin(alarm: Alarm) -> Fiber | None:
@@ -144,19 +156,3 @@ def _begin(alarm: Alarm) -> Fiber | None:
     if is_recovery:
         store.call_hook_later(fiber, "on_fiber_recovered")
     return fiber
-
-
-def _is_a_stop(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):  # It stashed inside an `asyncio.TaskGroup`.
-        return error.subgroup(FiberStopped) is not None
-    return isinstance(error, FiberStopped)
-
-
-def _failed(claim: Claim, setback: Setback) -> Outcome:
-    columns = {"error": setback.failure.text, "traceback": setback.failure.traceback}
-    if setback.retry_at is None:
-        return FiberOutcome(claim, "errored", columns, setback=setback)
-    return FiberOutcome(claim, "queued", columns, changes=setback.next_attempt(), setback=setback)
-
-
-register(FiberHandler(), store.FIBER_TYPE)

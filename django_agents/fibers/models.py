@@ -12,6 +12,7 @@ from django_agents.database.models import Job, WorkRows
 
 if TYPE_CHECKING:
     from django_agents.fibers import api
+    from django_agents.fibers.checkpoints import Checkpoints
 else:
     api = lazy_module("django_agents.fibers.api")
 
@@ -58,7 +59,7 @@ class Fiber(Job):
     recoveries = models.IntegerField(_("recoveries"), default=0)
 
     # Set on the object that the fiber's own code is given.
-    execution: Any = None
+    checkpoints: "Checkpoints | None" = None
     has_uncommitted_stash = False
 
     objects = FiberRows.as_manager()  # type: ignore[misc]

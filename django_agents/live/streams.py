@@ -13,7 +13,6 @@ from django_agents.core.errors import ClaimLost, LimitExceeded
 from django_agents.core.names import digest
 from django_agents.database.clock import clock
 from django_agents.database.transactions import in_transaction
-from django_agents.execution.context import Execution
 from django_agents.live import audience, frames, outbox
 from django_agents.live.frames import Message, StreamFrames
 from django_agents.live.models import StreamHead, StreamPart
@@ -39,14 +38,14 @@ class Stream:
         self._backlog: Backlog | None = None
         self._lock = threading.Lock()
 
-    def write(self, execution: Execution, chunk: Any) -> None:
+    def write(self, claim: Claim, chunk: Any, *, is_retry: bool) -> None:
         encoded = plain_json.encode(chunk, "chunk", MAX_CHUNK_BYTES)
-        address, claim = self._address, execution.claim
-        if address is None or claim is None or not audience.is_possible(address):
+        address = self._address
+        if address is None or not audience.is_possible(address):
             return
         with self._lock:
             if self._backlog is None:
-                self._backlog = Backlog(address, self._source, is_retry=execution.attempt > 1)
+                self._backlog = Backlog(address, self._source, is_retry=is_retry)
         backlog = self._backlog
         if backlog.size > BACKLOG_BYTES_IN_TRANSACTION:
             raise LimitExceeded(
@@ -61,12 +60,12 @@ class Stream:
         else:
             claim.submit(write)
 
-    def close(self, execution: Execution) -> None:
-        if self._backlog is not None and execution.claim is not None:
+    def close(self, claim: Claim, *, is_abandoned: bool) -> None:
+        if self._backlog is not None:
             self._backlog.has_ended = True
-            with suppress(ClaimLost):
-                execution.check()
-                execution.claim.submit(StoreChunks(execution.claim, self._backlog))
+            if not is_abandoned:
+                with suppress(ClaimLost):
+                    claim.submit(StoreChunks(claim, self._backlog))
 
 
 class Backlog:
@@ -127,7 +126,7 @@ class StoreChunks(Write):
                 head = heads[backlog.head_id] = write._new_head(head, now)
                 if head.is_repeat:
                     news.append((backlog.address, StreamFrames(head).reset()))
-            news += [(backlog.address, parcel) for parcel in write._extend(head, parts, now)]
+            news += [(backlog.address, message) for message in write._extend(head, parts, now)]
         fields = [field.name for field in StreamHead._meta.fields if not field.primary_key]
         StreamHead.objects.upsert(heads.values(), unique=["id"], update=fields)
         StreamPart.objects.insert_all(parts)
@@ -150,14 +149,14 @@ class StoreChunks(Write):
     def _extend(self, head: StreamHead, parts: list[StreamPart], now: datetime) -> list[Message]:
         index, chunks, has_ended = self.backlog.take_from(head.length)
         make = StreamFrames(head)
-        parcels = [make.chunk(number, chunk) for number, chunk in enumerate(chunks, index)]
+        messages = [make.chunk(number, chunk) for number, chunk in enumerate(chunks, index)]
         for lines in outbox.bundles(chunks):
             where = {"head_id": head.pk, "generation": head.generation, "start": index}
             parts.append(StreamPart(**where, text="\n".join(lines), created_at=now))
             index += len(lines)
         if has_ended and not head.has_ended:
-            parcels.append(make.end(index))
+            messages.append(make.end(index))
         self.length = head.length = index
         head.has_ended = has_ended
         head.written_at = now
-        return parcels
+        return messages

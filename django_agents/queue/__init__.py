@@ -1,6 +1,6 @@
-"""The alarm loop. It knows nothing of what its alarms carry.
+"""The table of alarms: claiming, lanes, fences and commits. It does not know what alarms carry.
 
 One call takes its locks in this order: a run (a parent before its child) or an agent, an approval,
 a fiber or a task, alarms, lanes. A caller's transaction may make several calls, in any order, so
-the engine's own transactions and the state steps give way rather than wait.
+a worker's own transactions and the state steps give way rather than wait.
 """

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.pipeline import Future
 from django_agents.database.querysets import chunks
-from django_agents.execution.handler import handlers
 from django_agents.queue import alarms, lanes, store
 from django_agents.queue.models import Alarm, State
 
@@ -21,6 +20,18 @@ LANES_PER_QUERY = 100
 FAIR_SHARE = 10
 # How long a lane stands back when an earlier alarm of its own is in someone else's hands.
 STAND_BACK = timedelta(milliseconds=50)
+
+
+class Rules(Protocol):
+    """How one type of alarm behaves in a lane. `Handler` documents these."""
+
+    @property
+    def merges(self) -> bool: ...
+
+    def may_follow(self, alarm: Alarm) -> bool: ...
+
+
+rules: dict[str, Rules] = {}
 
 
 @dataclass
@@ -40,7 +51,7 @@ class Entry:
     def end_chain(self) -> None:
         """Leave out the first pick that must wait for its own turn, and those behind it."""
         for index, alarm in enumerate(self.picks if self.first.lane_width == 1 else ()):
-            if index and alarm.type in handlers and not handlers[alarm.type].may_follow(alarm):
+            if index and alarm.type in rules and not rules[alarm.type].may_follow(alarm):
                 del self.picks[index:]
                 return
 
@@ -84,8 +95,7 @@ def admit(
 
 
 def _merges(members: list[Alarm]) -> bool:
-    handler = handlers.get(members[0].type) if members else None
-    return handler is not None and handler.merges
+    return bool(members) and members[0].type in rules and rules[members[0].type].merges
 
 
 def _pick_from_backlogs(entries: list[Entry], queues: Collection[str]) -> None:
@@ -94,7 +104,7 @@ def _pick_from_backlogs(entries: list[Entry], queues: Collection[str]) -> None:
         backlogs = defaultdict(list)
         for lane, kind, *place in store.backlog.for_each([(e.first.lane,) for e in some], most):
             backlogs[lane].append(tuple(place))
-            if len(backlogs[lane]) == most and kind in handlers and handlers[kind].merges:
+            if len(backlogs[lane]) == most and kind in rules and rules[kind].merges:
                 backlogs[lane] = [row[2:] for row in store.backlog(lane, limit=MOST_MERGED)]
         # Read first and locked after, so that an alarm that is being cancelled is not overtaken.
         ids = [pk for places in backlogs.values() for _, _, pk in places]

@@ -12,22 +12,23 @@ from django_agents.database.compiled import statements
 from django_agents.database.models import Rows
 from django_agents.database.querysets import chunks
 from django_agents.database.routing import alias
-from django_agents.execution.context import active
 from django_agents.queue import notify
 from django_agents.queue.claim import Claim
-from django_agents.queue.fence import check_claim_early
+from django_agents.queue.fence import check_claim_early, current_claim
 from django_agents.queue.models import Alarm, Signal, State
+
+NO_TROUBLE = {"crash_count": 0, "disconnect_count": 0}
 
 
 def due(at: datetime | None = None) -> dict[str, Any]:
-    """The columns of an alarm that rings at `at`, or now."""
+    """The columns of an alarm that is due at `at`, or now."""
     now = clock.now()
     at = at or now
     return {"due_at": at, "state": State.READY if at <= now else State.SLEEPING}
 
 
 def new(at: datetime | None = None) -> dict[str, Any]:
-    """The columns of a new alarm that rings at `at`, or now."""
+    """The columns of a new alarm that is due at `at`, or now."""
     columns = due(at)
     return {**columns, "scheduled_for": columns["due_at"], "created_at": clock.now()}
 
@@ -62,8 +63,7 @@ def send_signal(claimed_ids: list[int], signal: Signal, **changes: Any) -> None:
     """Signal claimed alarms that the caller has locked."""
     if not claimed_ids:
         return
-    execution = active()
-    own = execution and execution.claim
+    own = current_claim()
     if own and own.alarm.pk in claimed_ids:
         check_claim_early()
     Alarm.objects.filter(pk__in=claimed_ids).update(signal=signal, **changes)
@@ -71,17 +71,15 @@ def send_signal(claimed_ids: list[int], signal: Signal, **changes: Any) -> None:
 
 
 def note_progress(claims: Iterable[Claim]) -> None:
-    """Forgive the crashes and disconnect_count of work that has since recorded something."""
+    """Reset the crash and disconnect counts of work that has since recorded something."""
     troubled = [
         claim.alarm for claim in claims if claim.alarm.crash_count or claim.alarm.disconnect_count
     ]
     if troubled:
-        statements.update(
-            Alarm, [alarm.pk for alarm in troubled], {"crash_count": 0, "disconnect_count": 0}
-        )
-        transaction.on_commit(partial(_forgive, troubled), using=alias())
+        statements.update(Alarm, [alarm.pk for alarm in troubled], NO_TROUBLE)
+        transaction.on_commit(partial(_reset_counts, troubled), using=alias())
 
 
-def _forgive(alarms: list[Alarm]) -> None:
+def _reset_counts(alarms: list[Alarm]) -> None:
     for alarm in alarms:
         alarm.crash_count = alarm.disconnect_count = 0

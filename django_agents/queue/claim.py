@@ -2,11 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, Protocol
 
 from django_agents.core.errors import ClaimLost
-from django_agents.execution.deadline import Deadline
 from django_agents.queue.models import Alarm, Signal
 
 if TYPE_CHECKING:
@@ -19,10 +18,13 @@ class Host(Protocol):
     """What running work needs of a worker, or of the test kit that stands in for one."""
 
     stopping: bool
-    has_threads: bool
+    executor: Any  # An `Executor`.
 
     def submit(self, write: "Write") -> None:
         """Queue `write` for the next group commit."""
+
+    def conclude(self, outcome: "Outcome") -> None:
+        """End a claim with `outcome`, unless it has ended already."""
 
     def commit_here(self, write: "Write") -> bool:
         """Commit on the caller's thread, if there is nothing to batch it with. Say if it did."""
@@ -34,11 +36,6 @@ class Host(Protocol):
         """Hear that a step or a stash was recorded. The test kit crashes here."""
 
 
-class Watch(NamedTuple):
-    deadline: Deadline
-    on_timeout: Callable[[], "Outcome"]
-
-
 class Claim:
     def __init__(self, alarm: Alarm, host: Host) -> None:
         self.alarm = alarm
@@ -47,7 +44,8 @@ class Claim:
         self.taken_at = time.monotonic()
         self.is_lost = False
         self._is_concluded = False
-        self._watch: Watch | None = None
+        # What its outcome is logged in, so that the lines carry this work's tags alone.
+        self.context: Context | None = None
         self._last_write: Write | None = None
         self._lock = threading.Lock()
 
@@ -104,25 +102,9 @@ class Claim:
         while not write.settled.wait(LONG_WAIT_SECONDS):
             self.host.give_way()
 
-    def watch(self, deadline: Deadline | None, on_timeout: Callable[[], "Outcome"]) -> None:
-        """Replace the time limit. If the last one has struck, this is where the code finds out."""
-        with self._lock:
-            self.check()
-            self._watch = None if deadline is None else Watch(deadline, on_timeout)
-
-    def time_out(self) -> "Callable[[], Outcome] | None":
-        """If the time limit has passed, take the claim from its thread, and say what follows."""
-        with self._lock:
-            watch = self._watch
-            if watch is None or self._is_concluded or not watch.deadline.has_passed:
-                return None
-            self._is_concluded = self.is_lost = True
-        return watch.on_timeout
-
     def conclude(self) -> bool:
         """Whether the caller is the first to end this claim, and so the one to give its outcome."""
         with self._lock:
             was_concluded, self._is_concluded = self._is_concluded, True
             self.is_lost = True  # Threads that the work left behind write no more.
-            self._watch = None  # It refers back to this claim, which would wait for the collector.
             return not was_concluded

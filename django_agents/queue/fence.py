@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from django.db.models import Model
 
+from django_agents.core import logs
 from django_agents.database.compiled import statements
 from django_agents.database.transactions import in_transaction, with_patience, write_transaction
-from django_agents.execution.context import Execution, active
 from django_agents.queue import store
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, Signal
@@ -17,40 +17,51 @@ from django_agents.queue.models import Alarm, Signal
 T = TypeVar("T")
 
 
+def current_claim() -> Claim | None:
+    """That of the attempt which the calling code is part of."""
+    execution = logs.execution.get()
+    return None if execution is None else execution.claim
+
+
+def _check_in_memory(claim: Claim) -> None:
+    claim.check()
+    if (execution := logs.execution.get()) is not None:
+        execution.check()  # An item of a map can time out while its claim lives on.
+
+
 class Fence:
     """The check of a claim, made once a transaction, whose lock then holds to the commit."""
 
-    def __init__(self, execution: Execution | None) -> None:
-        self._execution = execution
+    def __init__(self, claim: Claim | None) -> None:
+        self._claim = claim
 
     def check(self) -> None:
-        execution, self._execution = self._execution, None
-        if execution is None or execution.claim is None:
+        claim, self._claim = self._claim, None
+        if claim is None:
             return
-        claim = execution.claim
         rows = store.lock_claims([claim.alarm.pk])
         signals = [signal for _, token, signal in rows if token == claim.alarm.token]
         if signals and signals[0] != Signal.REVOKE:
             claim.signal = signals[0]
         else:
             claim.is_lost = True
-        execution.check()
+        _check_in_memory(claim)
 
 
 _fence: ContextVar[Fence | None] = ContextVar("django_agents.fence", default=None)
 
 
 @contextmanager
-def _fenced(execution: Execution | None, *, is_shared: bool = False) -> Iterator[None]:
+def _fenced(claim: Claim | None, *, is_shared: bool = False) -> Iterator[None]:
     if _fence.get() is not None and in_transaction():
         with write_transaction():
             yield
         return
-    if execution is not None:
-        execution.check()
-        if execution.claim is not None and not in_transaction():
-            execution.claim.flush()
-    fence = Fence(execution)
+    if (claim := claim or current_claim()) is not None:
+        _check_in_memory(claim)
+        if not in_transaction():
+            claim.flush()
+    fence = Fence(claim)
     with write_transaction(is_shared=is_shared):
         token = _fence.set(fence)
         try:
@@ -61,26 +72,26 @@ def _fenced(execution: Execution | None, *, is_shared: bool = False) -> Iterator
             _fence.reset(token)
 
 
-def write(action: Callable[[], T], execution: Execution | None = None) -> T:
+def write(action: Callable[[], T], claim: Claim | None = None) -> T:
     """Do `action` atomically. It may be repeated after a deadlock, so it must only write rows."""
 
-    def attempt() -> T:
-        with _fenced(execution or active()):
+    def once() -> T:
+        with _fenced(claim):
             return action()
 
-    return with_patience(attempt)
+    return with_patience(once)
 
 
 @contextmanager
 def writing(
     first: Callable[[], T] = lambda: None,  # type: ignore[assignment,return-value]
-    execution: Execution | None = None,
+    claim: Claim | None = None,
 ) -> Iterator[T]:
     """Like `write`, around users' code, which must not be repeated. Only `first` may be."""
 
     def begin() -> tuple[ExitStack, T]:
         with ExitStack() as stack:
-            stack.enter_context(_fenced(execution or active(), is_shared=True))
+            stack.enter_context(_fenced(claim, is_shared=True))
             result = first()
             return stack.pop_all(), result
 
@@ -91,7 +102,7 @@ def writing(
 
 def write_one_statement(action: Callable[[], T]) -> T:
     """Like `write`. With no claim to check, one statement needs no transaction around it."""
-    return with_patience(action) if active() is None else write(action)
+    return with_patience(action) if current_claim() is None else write(action)
 
 
 def check_claim_early() -> None:
@@ -102,7 +113,7 @@ def check_claim_early() -> None:
 
 
 def insert_in_one_statement(claim: Claim, row: Model) -> bool:
-    """Store a new `row` under an untroubled claim. False means that it takes the long way."""
+    """Insert `row` and check the claim in one statement. False if that is not possible."""
     alarm = claim.alarm
     if alarm.crash_count or alarm.disconnect_count:
         return False

@@ -49,6 +49,8 @@ def _after_loss(alarm: Alarm, was_isolated: bool) -> dict[str, int]:
 # Work that has lost this many workers is a suspect, and runs in a process of its own.
 SHARED_CRASHES = 2
 ISOLATED_CRASHES = 3
+# Past this, a broken connection is taken to be the work's own doing.
+FREE_DISCONNECTS = 5
 
 
 def is_suspect(alarm: Alarm) -> bool:

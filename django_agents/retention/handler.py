@@ -1,7 +1,7 @@
 """Retention inside `runagents`.
 
 There is no leader. Each worker looks now and then, with a few queries, whether anything has had its
-time, and only then sets an alarm. Whoever claims it sweeps for a moment and puts it back in line.
+time, and only then sets an alarm. Whoever claims it sweeps for a moment, and releases it.
 """
 
 import json
@@ -17,7 +17,7 @@ from django.utils import translation
 from django_agents.core.failures import Failure
 from django_agents.database.clock import clock
 from django_agents.database.transactions import engine_transaction
-from django_agents.execution.handler import Handler, register
+from django_agents.execution.handler import Handler, handles
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, State
@@ -32,8 +32,8 @@ logger = logging.getLogger("django_agents")
 LOOK_SECONDS = 60
 # If any period is shorter than this, workers look at every heartbeat.
 SHORT_PERIOD = timedelta(minutes=10)
-SHORTEST_TURN_SECONDS = 1.0
-LONGEST_TURN_SECONDS = 20.0
+SHORTEST_SWEEP_SECONDS = 1.0
+LONGEST_SWEEP_SECONDS = 20.0
 
 
 class Swept(Outcome):
@@ -48,7 +48,7 @@ class Swept(Outcome):
             logger.info("Retention deleted %s", summary(self.sweep.deleted))
 
 
-class Failed(PutOff):
+class SweepFailed(PutOff):
     """The sweep starts afresh, after a wait that grows for as long as the trouble lasts."""
 
     def __init__(self, claim: Claim, subject: str, error: Exception) -> None:
@@ -61,18 +61,17 @@ class Failed(PutOff):
             logger.error("%s failed, and will be tried again", self.subject, exc_info=self.cause)
 
 
+@handles(store.PRUNE_TYPE, store.CLEANUP_TYPE)
 class RetentionHandler(Handler):
-    def __init__(self) -> None:
-        self._looked_at = -math.inf
+    declares = staticmethod(policy.declarations)
+    _looked_at = -math.inf
 
-    def declares(self) -> list[str]:
-        return policy.declarations()
-
-    def attend(self, is_starting: bool) -> None:
-        is_recent = time.monotonic() - self._looked_at < LOOK_SECONDS
+    @classmethod
+    def maintain(cls, is_starting: bool) -> None:
+        is_recent = time.monotonic() - cls._looked_at < LOOK_SECONDS
         if is_recent and not is_starting and policy.shortest_period() >= SHORT_PERIOD:
             return
-        self._looked_at = time.monotonic()
+        cls._looked_at = time.monotonic()
         standing = list(store.existing().only("type", "state", "queue"))
         for alarm in standing:
             _keep_within_reach(alarm, is_starting)
@@ -81,18 +80,18 @@ class RetentionHandler(Handler):
             with engine_transaction():
                 store.add(store.PRUNE_TYPE)
 
-    def execute(self, claim: Claim) -> Outcome:
-        alarm = claim.alarm
+    def begin(self) -> Outcome:
+        claim, alarm = self.claim, self.alarm
         make_rules: Callable[[], list[Rule]] = _automatic_rules
         if alarm.type == store.CLEANUP_TYPE:
             make_rules = Cleanup.carried_by(alarm).rules
         elif store.existing().filter(type=alarm.type, pk__lt=alarm.pk).exists():
             return Outcome(claim)  # Two workers set one at the same moment.
         sweep = Sweep(**json.loads(alarm.encoded_record))
-        # A long line means rare turns, which must be longer for pruning to keep up.
+        # Behind a long queue it runs seldom, and so must run longer to keep up.
         waited = (clock.now() - alarm.due_at).total_seconds()
         ends_at = time.monotonic() + min(
-            max(waited / 5, SHORTEST_TURN_SECONDS), LONGEST_TURN_SECONDS
+            max(waited / 5, SHORTEST_SWEEP_SECONDS), LONGEST_SWEEP_SECONDS
         )
         with translation.override(None):  # The nouns are for the log.
             for _ in sweep.batches(make_rules):
@@ -102,16 +101,16 @@ class RetentionHandler(Handler):
                         claim,
                         **alarms.due(),
                         encoded_record=record,
-                        crash_count=0,
-                        disconnect_count=0,
+                        **alarms.NO_TROUBLE,
                         put_off_because=alarm.put_off_because,  # Or each round would log it anew.
                     )
         return Swept(claim, sweep)
 
-    def give_up(self, claim: Claim, error: Exception) -> Outcome:
-        return Failed(claim, self.describe(claim.alarm), error)
+    def give_up(self, error: Exception) -> Outcome:
+        return SweepFailed(self.claim, self.describe(self.alarm), error)
 
-    def describe(self, alarm: Alarm) -> str:
+    @staticmethod
+    def describe(alarm: Alarm) -> str:
         return "A cleanup" if alarm.type == store.CLEANUP_TYPE else "Retention"
 
 
@@ -131,6 +130,3 @@ def _keep_within_reach(alarm: Alarm, is_starting: bool) -> None:
     if changes:
         with engine_transaction():
             Alarm.objects.filter(pk=alarm.pk).exclude(state=State.CLAIMED).update(**changes)
-
-
-register(RetentionHandler(), store.PRUNE_TYPE, store.CLEANUP_TYPE)

@@ -9,7 +9,7 @@ from django_agents.core.errors import WorkerCrashedError, WorkTimeoutError
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.execution import hooks
-from django_agents.execution.attempt import Setback, took
+from django_agents.execution.attempt import Failed, took
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, Signal, State
@@ -27,10 +27,10 @@ def describe(alarm: Alarm) -> str:
     return printable(f"{alarm.agent_label}/{alarm.agent_name}.{alarm.callback}")
 
 
-def last_outcome(name: str, setback: Setback | None = None) -> dict[str, Any]:
+def last_outcome(name: str, failed: Failed | None = None) -> dict[str, Any]:
     last = {"outcome": name, "at": clock.now().isoformat()}
-    if setback is not None:
-        last |= {"error": setback.failure.text, "traceback": setback.failure.traceback}
+    if failed is not None:
+        last |= {"error": failed.failure.text, "traceback": failed.failure.traceback}
     return {"last": last}
 
 
@@ -41,12 +41,12 @@ class CallbackOutcome(Outcome):
         changes: dict[str, Any] | None = None,
         *,
         seconds: float | None = None,
-        setback: Setback | None = None,
+        failed: Failed | None = None,
     ) -> None:
         super().__init__(claim, changes)
         self.seconds = seconds
-        self.setback = setback
-        self.failure = None if setback is None else setback.final_error
+        self.failed = failed
+        self.failure = None if failed is None else failed.final_error
         # No thread is left to call `on_error` after a timeout or a crash, so an alarm does.
         self.owes_on_error = self.failure is not None and claim.alarm.callback != "on_error"
 
@@ -58,20 +58,20 @@ class CallbackOutcome(Outcome):
                 "on_error",
                 write.claim.alarm.encoded_headers,
                 crashed=isinstance(write.failure, WorkerCrashedError),
-                message=write.setback.failure.message,
+                message=write.failed.failure.message,
             )
             for write in writes
-            if write.setback is not None
+            if write.failed is not None
             and write.owes_on_error
             and isinstance(write.failure, WorkerCrashedError | WorkTimeoutError)
         )
 
     def log(self) -> None:
-        if self.setback is not None and self.failure is None and self.signal == Signal.CANCEL:
-            cause = printable(self.setback.failure.text)
+        if self.failed is not None and self.failure is None and self.signal == Signal.CANCEL:
+            cause = printable(self.failed.failure.text)
             logger.warning("%s failed, and is cancelled: %s", describe(self.claim.alarm), cause)
-        elif self.setback is not None:
-            self.setback.log(describe(self.claim.alarm))
+        elif self.failed is not None:
+            self.failed.log(describe(self.claim.alarm))
         elif self.seconds is not None and logger.isEnabledFor(logging.INFO):
             logger.info("%s done in %s", describe(self.claim.alarm), took(self.seconds))
 
@@ -82,21 +82,21 @@ def _load_error(alarm: Alarm) -> tuple[Exception]:
     return ((WorkerCrashedError if facts["crashed"] else WorkTimeoutError)(facts["message"]),)
 
 
-def try_again(claim: Claim, record: dict[str, Any], setback: Setback) -> CallbackOutcome:
-    noted = {"encoded_record": json.dumps(record | last_outcome("retrying", setback))}
-    return CallbackOutcome(claim, setback.next_attempt() | noted, setback=setback)
+def try_again(claim: Claim, record: dict[str, Any], failed: Failed) -> CallbackOutcome:
+    noted = {"encoded_record": json.dumps(record | last_outcome("retrying", failed))}
+    return CallbackOutcome(claim, failed.next_attempt() | noted, failed=failed)
 
 
-def keep_as_failed(claim: Claim, record: dict[str, Any], setback: Setback) -> CallbackOutcome:
+def keep_as_failed(claim: Claim, record: dict[str, Any], failed: Failed) -> CallbackOutcome:
     changes = {
         "state": State.FAILED,
-        "due_at": setback.failed_at,  # Retention counts from here.
+        "due_at": failed.failed_at,  # Retention counts from here.
         "key": None,
         "lookup": None,
-        "failures": setback.attempt,
-        "encoded_record": json.dumps(record | last_outcome("failed", setback)),
+        "failures": failed.number,
+        "encoded_record": json.dumps(record | last_outcome("failed", failed)),
     }
-    return CallbackOutcome(claim, changes, setback=setback)
+    return CallbackOutcome(claim, changes, failed=failed)
 
 
 class NextTick(CallbackOutcome):
@@ -109,20 +109,20 @@ class NextTick(CallbackOutcome):
         move: Move,
         *,
         seconds: float | None = None,
-        setback: Setback | None = None,
+        failed: Failed | None = None,
     ) -> None:
-        crashed = setback is not None and isinstance(setback.error, WorkerCrashedError)
+        crashed = failed is not None and isinstance(failed.error, WorkerCrashedError)
         changes = {
             **alarms.due(move.next_at),
             "scheduled_for": move.next_at,
             "failures": 0,
             "disconnect_count": 0,
-            "crash_count": SHARED_CRASHES if crashed else 0,  # A known killer keeps running apart.
+            "crash_count": SHARED_CRASHES if crashed else 0,  # It stays isolated.
             "encoded_record": json.dumps(record_after(record, move)),
         }
         if move.catching_up_until is not None:
             changes |= alarms.due()  # A backlog lets the rest of its lane in between.
-        super().__init__(claim, changes, seconds=seconds, setback=setback)
+        super().__init__(claim, changes, seconds=seconds, failed=failed)
         self.move = move
 
     @classmethod

@@ -17,6 +17,8 @@ from django_agents.core.errors import RpcError
 from django_agents.core.failures import Failure
 from django_agents.core.names import quoted, suggest
 from django_agents.core.work import Work
+from django_agents.execution import defaults
+from django_agents.execution.attempt import Attempt
 from django_agents.execution.context import ABANDON_CHECK_SECONDS, Execution
 from django_agents.live.connection import Connection
 from django_agents.live.frames import encode
@@ -31,19 +33,27 @@ class ClientExecution(Execution):
     """`current()` in code that a client set off."""
 
     def __init__(
-        self, agent: Agent, method: str, connection: Connection, *identity: str | int
+        self,
+        agent: Agent,
+        method: str,
+        connection: Connection,
+        identity: tuple[str | int, ...],
+        function: Callable[[], Any],
     ) -> None:
         label, name = agent._address
         work = Work(kind="rpc", name=f"{label}.{method}", agent_label=label, agent_name=name)
-        identity = ("client", connection.id, *identity)
-        super().__init__(
-            None,
-            identity=identity,
-            scheduled_for=timezone.now(),
-            user=connection.user,
+        attempt = Attempt(
+            function,
             work=lambda: work,
+            identity=("client", connection.id, *identity),
+            scheduled_for=timezone.now(),
         )
+        super().__init__(attempt, user=connection.user)
         self._connection = connection
+
+    def call(self) -> Any:
+        self._context = defaults.fork()  # Of the thread that runs it, not of the server's loop.
+        return super().call()
 
     @property
     def stopping(self) -> bool:
@@ -63,14 +73,14 @@ class Answering:
         self._agent = agent
         self._outbox = outbox
         self._call = call
-        self._execution = ClientExecution(agent, call.method, connection, call.id)
+        self._execution = ClientExecution(agent, call.method, connection, (call.id,), self._exhaust)
         self._loop = asyncio.get_running_loop()
 
     async def last_frame(self, pool: threads.Pool) -> str:
         """Run the method, sending its chunks on the way."""
         try:
-            method = self._find()
-            return await threads.run(pool, self._run, method)
+            self._method = self._find()
+            return await threads.run(pool, self._run)
         except RpcError as error:
             return failure(self._call, public_text(error))
         except Exception:
@@ -92,11 +102,11 @@ class Answering:
             raise RpcError(f"The arguments do not fit {name}: {error}.") from None
         return method
 
-    def _run(self, method: Callable[..., Any]) -> str:
-        return self._frame(self._execution.call(self._exhaust, method), done=True)
+    def _run(self) -> str:
+        return self._frame(self._execution.call(), done=True)
 
-    def _exhaust(self, method: Callable[..., Any]) -> Any:
-        result = method(*self._call.args)
+    def _exhaust(self) -> Any:
+        result = self._method(*self._call.args)
         if isinstance(result, Generator):
             return self._pump(result)
         return self._apump_while_open(result) if isinstance(result, AsyncGenerator) else result

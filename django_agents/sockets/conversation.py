@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -120,7 +121,8 @@ class Conversation:
     async def _write_state(self, value: Any) -> None:
         self._feed.expect_own_state()
         try:
-            await self._run(self._execution("set_state"), self._store_state, value)
+            execution = self._execution("set_state", self._store_state, value)
+            await threads.run(threads.calling, execution.call)
         except RpcError as refusal:
             error = public_text(refusal)
         except Exception:
@@ -142,23 +144,20 @@ class Conversation:
 
     async def _call_hook(self, name: str, *args: Any) -> bool:
         """Returns whether it went well."""
-        execution = self._execution(name)
+        execution = self._execution(name, getattr(self._agent, name), self._connection, *args)
         try:
             if is_overridden(type(self._agent), name):
-                await self._run(execution, getattr(self._agent, name), self._connection, *args)
+                await threads.run(threads.calling, execution.call)
         except Exception:
             with logs.about(execution.work):
                 logger.exception("%s.%s failed", self._agent._address, name)
             return False
         return True
 
-    def _execution(self, name: str) -> ClientExecution:
-        return ClientExecution(self._agent, name, self._connection, "hook", next(self._numbers))
-
-    async def _run(
-        self, execution: ClientExecution, function: Callable[..., Any], *args: Any
-    ) -> None:
-        await threads.run(threads.calling, execution.call, function, *args)
+    def _execution(self, name: str, function: Callable[..., Any], *args: Any) -> ClientExecution:
+        identity = ("hook", next(self._numbers))
+        call = partial(function, *args)
+        return ClientExecution(self._agent, name, self._connection, identity, call)
 
     async def _catch_up(self) -> None:
         with suppress(TimeoutError):

@@ -10,6 +10,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from django.db import Error, OperationalError, connections, reset_queries
+from django.urls import set_script_prefix
+
+from django_agents.execution import defaults
 
 T = TypeVar("T")
 
@@ -35,11 +38,13 @@ SHARE_OF_CALLING = 2
 
 async def run(pool: Pool, function: Callable[..., T], *args: Any) -> T:
     """Call `function` as Django calls a view. Its connections close when it ends."""
-    return await asyncio.wrap_future(pool.submit(Context().run, _as_request, pool, function, *args))
+    call = partial(_as_request, pool, defaults.script_prefix(), function, *args)
+    return await asyncio.wrap_future(pool.submit(Context().run, call))
 
 
-def _as_request(pool: Pool, function: Callable[..., T], *args: Any) -> T:
+def _as_request(pool: Pool, prefix: str, function: Callable[..., T], *args: Any) -> T:
     reset_queries()
+    set_script_prefix(prefix)
     try:
         with _rationed_connections(pool):
             return function(*args)

@@ -1,9 +1,12 @@
-"""One attempt at a task, and the telling of its end."""
+"""Runs tasks.
+
+A finished task keeps its alarm until `task_finished` has been sent. Whoever claims that alarm
+sends it, so receivers run on a thread for users' code, after the commit, and at least once.
+"""
 
 import json
 import logging
-import time
-from collections.abc import Callable
+from contextvars import Context
 from dataclasses import replace
 from typing import Any
 
@@ -11,19 +14,25 @@ from django_agents.core import logs
 from django_agents.core.errors import AgentsError, WorkerCrashedError, WorkTimeoutError
 from django_agents.core.names import printable
 from django_agents.core.work import Work
-from django_agents.execution.attempt import Setback, encode_result, took
-from django_agents.execution.context import Execution
+from django_agents.execution import defaults
+from django_agents.execution.attempt import (
+    Attempt,
+    Failed,
+    Succeeded,
+    TimedOut,
+    encode_result,
+    took,
+)
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import Handler, is_blameless, register
+from django_agents.execution.handler import Ending, Handler, WithHook, handles
 from django_agents.execution.middleware import read_headers
 from django_agents.live.streams import Stream
-from django_agents.queue.claim import Claim
+from django_agents.queue import alarms
 from django_agents.queue.models import Alarm, State
 from django_agents.queue.writes import Outcome
 from django_agents.tasks import discovery, framework, results
 from django_agents.tasks.api import TASK_TYPE, path_of
-from django_agents.tasks.backend import Backend, backend_named
-from django_agents.tasks.discovery import AnyTask
+from django_agents.tasks.backend import backend_named
 from django_agents.tasks.framework import signals
 from django_agents.tasks.models import TaskRecord
 from django_agents.tasks.store import Begin, Concluded, End, GivenUp, NotBegun
@@ -31,195 +40,162 @@ from django_agents.tasks.store import Begin, Concluded, End, GivenUp, NotBegun
 logger = logging.getLogger("django_agents")
 
 REBUILT = {path_of(cls): cls for cls in (WorkerCrashedError, WorkTimeoutError)}
+TIMEOUT_ADVICE = "Raise it with @django_agents.tasks.options(timeout=...)."
+
+defaults.client_registries.append(framework.task_backends)
 
 
-def describe(alarm: Alarm) -> str:
+def _describe(alarm: Alarm) -> str:
     return f"Task {printable(alarm.callback)} #{alarm.subject_id}"
 
 
-def identify(alarm: Alarm) -> Work:
+def _identify(alarm: Alarm) -> Work:
     id = json.loads(alarm.encoded_options)["id"]
     return Work(kind="task", name=alarm.callback, id=id, attempt=alarm.failures + 1)
 
 
-class Attempt:
-    """One claim on a task that this worker knows."""
+def _encode(returned: Any) -> str:
+    return encode_result(framework.normalize_json(returned))
 
-    def __init__(self, claim: Claim, backend: Backend, task: AnyTask, row: TaskRecord) -> None:
-        self.claim = claim
-        self.sender = type(backend)
-        self.task = task
-        self.row = row
-        self.number = claim.alarm.failures + 1
-        self.policy = backend._policy.of(task.func, json.loads(row.encoded_options))
-        self.seconds: float | None = None
 
-    def run(self) -> Outcome:
-        result = results.of(self.row, self.task)
-        execution = self._execution(self._work)
-        self.claim.watch(execution.deadline, self._timed_out)
-        started = time.monotonic()
-        try:
-            returned = execution.call(self._start, result)
-        except BaseException as error:
-            if is_blameless(self.claim, error):
-                raise
-            return self._failed(Setback.of(error, self.number, self.policy.retry))
-        self.seconds = time.monotonic() - started
-        try:
-            encoded = encode_result(framework.normalize_json(returned))
-        except Exception as error:  # Another attempt would only repeat the side effects.
-            return self._failed(Setback.of(error, self.number, None))
-        if framework.is_finish_awaited():
-            return self._end(End(self.claim, encoded_result=encoded), None)
-        # With nobody to call, the thread need not wait for the commit.
-        return Concluded(self.claim, encoded_result=encoded, log=self._log_success)
+@handles(TASK_TYPE)
+class TaskHandler(Handler):
+    identify = staticmethod(_identify)
+    describe = staticmethod(_describe)
+    seconds: float | None = None
 
-    def announce(self, setback: Setback | None) -> Outcome:
-        """Tell of a task whose end is committed."""
-        outcome = Outcome(self.claim)
-        execution = self._execution(self._work_of_receivers)
-        self.claim.watch(execution.deadline, lambda: outcome)
-        with logs.about(self._work):
-            if setback is None:
-                self._log_done()
-            else:
-                outcome.failure = setback.error
-                setback.log(describe(self.claim.alarm))
-        if framework.is_finish_awaited():
-            execution.call(self._send_finished, outcome.failure)
+    def begin(self) -> Attempt | Ending:
+        facts = json.loads(self.alarm.encoded_options)
+        self.backend = backend_named(facts["backend"])
+        self.task = discovery.find(self.alarm.callback, facts["seal"])
+        begin = Begin(self.claim)
+        self.claim.commit(begin)
+        if begin.task is None:
+            return Outcome(self.claim)
+        row = self.row = begin.task
+        self.policy = self.backend._policy.of(self.task.func, json.loads(row.encoded_options))
+        if row.is_finished:
+            return self._announce(_recorded_failure(row, self.number), defaults.fork())
+        return self._attempt(self._start, results.of(row, self.task))
+
+    def finish(self, result: Succeeded | Failed) -> Ending:
+        if isinstance(result, Succeeded):
+            self.seconds = result.seconds
+            if not framework.is_finish_awaited():  # Then the thread need not wait for the commit.
+                return Concluded(self.claim, encoded_result=result.encoded, log=self._log_success)
+            end = End(self.claim, encoded_result=result.encoded)
+        elif result.retry_at is not None:
+            return Concluded(self.claim, result.next_attempt(), failed=result, log=_log_failure)
+        elif isinstance(result, TimedOut):
+            return self._fail_unannounced(result)
         else:
-            self._send_finished(outcome.failure)
-        return outcome
+            end = End(self.claim, failed=result)
+        self.claim.commit(end)
+        if end.task is None:
+            return Concluded(self.claim, log=_log_failure)
+        vars(self.row).update(end.columns or {})
+        return self._announce(end.failed, result.context)
+
+    def give_up(self, error: Exception) -> Outcome:
+        return self._fail_unannounced(Failed.of(error, self.number))
+
+    def release(self, **changes: Any) -> Outcome:
+        kind = NotBegun if "put_off_because" in changes else Concluded
+        return kind(self.claim, {"state": State.READY, **changes})
+
+    def _attempt(self, function: Any, argument: Any) -> Attempt:
+        return Attempt(
+            function,
+            (argument,),
+            work=self._work,
+            identity=("task", self.row.salt),
+            scheduled_for=self.row.run_after or self.row.created_at,
+            number=self.number,
+            retry=self.policy.retry,
+            deadline=Deadline(self.policy.timeout, advice=TIMEOUT_ADVICE),
+            stream=Stream(None),
+            encode=_encode,
+        )
 
     def _start(self, result: results.AnyResult) -> Any:
-        signals.task_started.send_robust(self.sender, task_result=result)
+        signals.task_started.send_robust(type(self.backend), task_result=result)
         context = [framework.TaskContext(task_result=result)] if self.task.takes_context else []
         return self.task.func(*context, *result.args, **result.kwargs)
 
-    def _failed(self, setback: Setback) -> Outcome:
-        if setback.retry_at is not None:
-            return _try_again(self.claim, setback)
-        return self._end(End(self.claim, setback=setback), setback)
+    def _fail_unannounced(self, failed: Failed) -> Outcome:
+        again = {"state": State.READY, **alarms.NO_TROUBLE}
+        return GivenUp(self.claim, again, failed=failed, log=_log_unannounced)
 
-    def _end(self, end: End, setback: Setback | None) -> Outcome:
-        self.claim.watch(None, self._timed_out)
-        self.claim.commit(end)
-        if end.task is None:
-            return Concluded(self.claim, log=_log_setback)
-        vars(self.row).update(end.columns or {})
-        return self.announce(setback)
+    def _announce(self, failed: Failed | None, context: Context) -> Ending:
+        """Tell of a task whose end is committed.
 
-    def _timed_out(self) -> Outcome:
-        error = WorkTimeoutError(
-            f"It ran past its timeout of {self.policy.timeout:g} s. "
-            "Raise it with @django_agents.tasks.options(timeout=...)."
+        In the task's own context, where a receiver can undo what one of `task_started` has set.
+        """
+        outcome = Outcome(self.claim)
+        outcome.failure = None if failed is None else failed.error
+        context.run(self._log_end, failed)
+        if not framework.is_finish_awaited():
+            context.run(self._send_finished, outcome.failure)
+            return outcome
+        hook = replace(
+            self._attempt(self._send_finished, outcome.failure),
+            work=lambda: replace(self._work(), kind="hook", name="task_finished"),
+            context=context,
         )
-        setback = Setback.of(error, self.number, self.policy.retry)
-        return (give_up if setback.retry_at is None else _try_again)(self.claim, setback)
+        return WithHook(outcome, hook, "Sending task_finished")
 
     def _log_success(self, outcome: Concluded) -> None:
         if outcome.task is None:
-            _log_setback(outcome)
+            _log_failure(outcome)
             return
         vars(self.row).update(outcome.columns or {})
-        self._log_done()
+        self._log_end(None)
         self._send_finished(None)
 
-    def _log_done(self) -> None:
-        if self.seconds is not None and logger.isEnabledFor(logging.INFO):
-            logger.info("%s done in %s", describe(self.claim.alarm), took(self.seconds))
+    def _log_end(self, failed: Failed | None) -> None:
+        with logs.about(self._work):
+            if failed is not None:
+                failed.log(_describe(self.alarm))
+            elif self.seconds is not None and logger.isEnabledFor(logging.INFO):
+                logger.info("%s done in %s", _describe(self.alarm), took(self.seconds))
 
     def _send_finished(self, error: BaseException | None) -> None:
-        result = results.of(self.row, self.task)
+        sender, result = type(self.backend), results.of(self.row, self.task)
         if error is None:
-            signals.task_finished.send_robust(self.sender, task_result=result)
+            signals.task_finished.send_robust(sender, task_result=result)
             return
         traceback = error.__traceback__
         try:
             raise error  # Receivers, Django's own among them, read `sys.exc_info()`.
         except BaseException:
             error.__traceback__ = traceback
-            signals.task_finished.send_robust(self.sender, task_result=result)
-
-    def _execution(self, work: Callable[[], Work]) -> Execution:
-        return Execution(
-            self.claim,
-            identity=("task", self.row.salt),
-            scheduled_for=self.row.run_after or self.row.created_at,
-            attempt=self.number,
-            deadline=Deadline.after(self.policy.timeout),
-            stream=Stream(None),
-            work=work,
-        )
+            signals.task_finished.send_robust(sender, task_result=result)
 
     def _work(self) -> Work:
-        work = identify(self.claim.alarm)
+        work = _identify(self.alarm)
         work.recurring = self.row.schedule_id is not None
         work.headers = read_headers(self.row.encoded_headers)
         return work
-
-    def _work_of_receivers(self) -> Work:
-        return replace(self._work(), kind="hook", name="task_finished")
-
-
-def _try_again(claim: Claim, setback: Setback) -> Outcome:
-    return Concluded(claim, setback.next_attempt(), setback=setback, log=_log_setback)
-
-
-def give_up(claim: Claim, setback: Setback) -> Outcome:
-    again = {"state": State.READY, "crash_count": 0, "disconnect_count": 0}
-    return GivenUp(claim, again, setback=setback, log=_log_unannounced)
 
 
 def _log_unannounced(outcome: Concluded) -> None:
     """The next claim tells of the failure, unless this was that claim."""
     if outcome.changes is None:
-        _log_setback(outcome)
+        _log_failure(outcome)
 
 
-def _log_setback(outcome: Concluded) -> None:
-    subject = describe(outcome.claim.alarm)
+def _log_failure(outcome: Concluded) -> None:
+    subject = _describe(outcome.claim.alarm)
     if outcome.task is None:
         logger.info("%s stopped, as it is cancelled", subject)
-    elif outcome.setback is not None:
-        outcome.setback.log(subject)
+    elif outcome.failed is not None:
+        outcome.failed.log(subject)
 
 
-def recorded_setback(row: TaskRecord, attempt: int) -> Setback | None:
+def _recorded_failure(row: TaskRecord, number: int) -> Failed | None:
     """For a task that failed under an earlier claim, whose exception is gone."""
     if row.status != "errored":
         return None
     last = (row.errors or [{}])[-1]
     cls = REBUILT.get(last.get("path", ""))
-    return Setback.of(cls(last["message"]) if cls else AgentsError(row.error), attempt, None)
-
-
-class TaskHandler(Handler):
-    identify = staticmethod(identify)
-
-    def execute(self, claim: Claim) -> Outcome:
-        facts = json.loads(claim.alarm.encoded_options)
-        backend = backend_named(facts["backend"])
-        task = discovery.find(claim.alarm.callback, facts["seal"])
-        begin = Begin(claim)
-        claim.commit(begin)
-        if (row := begin.task) is None:
-            return Outcome(claim)
-        attempt = Attempt(claim, backend, task, row)
-        if row.is_finished:
-            return attempt.announce(recorded_setback(row, attempt.number))
-        return attempt.run()
-
-    def give_up(self, claim: Claim, error: Exception) -> Outcome:
-        return give_up(claim, Setback.of(error, claim.alarm.failures + 1, None))
-
-    def release(self, claim: Claim, **changes: Any) -> Outcome:
-        kind = NotBegun if "put_off_because" in changes else Concluded
-        return kind(claim, {"state": State.READY, **changes})
-
-    def describe(self, alarm: Alarm) -> str:
-        return describe(alarm)
-
-
-register(TaskHandler(), TASK_TYPE)
+    return Failed.of(cls(last["message"]) if cls else AgentsError(row.error), number)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from django_agents.core.errors import UnknownWork
 from django_agents.database.clock import clock
-from django_agents.execution.context import Execution
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
 from django_agents.queue.lanes import WAKE_UP
@@ -78,7 +77,7 @@ def _enqueue(claim: Claim, task: AnyTask, tick: Tick) -> None:
         api.add(row)
         Alarm.objects.filter(pk=alarm.pk).update(encoded_record=marked)
 
-    write(add, Execution(claim, identity=(), scheduled_for=alarm.scheduled_for))
+    write(add, claim)
     signals.task_enqueued.send_robust(type(backend), task_result=results.of(row, task))
 
 

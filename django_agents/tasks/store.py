@@ -12,7 +12,7 @@ from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.compiled.queries import Prepared
 from django_agents.database.pipeline import Future
-from django_agents.execution.attempt import Setback
+from django_agents.execution.attempt import Failed
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Signal
 from django_agents.queue.writes import Outcome, Write
@@ -91,20 +91,20 @@ class End(TaskWrite):
     """Records what an attempt returned or raised. With neither, it was cut short."""
 
     def __init__(
-        self, claim: Claim, *, encoded_result: str | None = None, setback: Setback | None = None
+        self, claim: Claim, *, encoded_result: str | None = None, failed: Failed | None = None
     ) -> None:
         super().__init__(claim)
         self.encoded_result = encoded_result
-        self.setback = setback
+        self.failed = failed
 
     def columns_for(self, task: TaskRecord, now: datetime) -> dict[str, Any]:
         if self.encoded_result is not None:
             result = {"encoded_result": self.encoded_result, "error": None}
             return {"status": "complete", "finished_at": now, **result}
-        if self.setback is None:
+        if self.failed is None:
             return {"status": "queued"}
-        columns = error_columns(task, self.setback.error, self.setback.failure)
-        if self.setback.retry_at is not None:
+        columns = error_columns(task, self.failed.error, self.failed.failure)
+        if self.failed.retry_at is not None:
             return {"status": "queued", **columns}
         return {"status": "errored", "finished_at": now, **columns}
 
@@ -118,10 +118,10 @@ class Concluded(End, Outcome):
         changes: dict[str, Any] | None = None,
         *,
         encoded_result: str | None = None,
-        setback: Setback | None = None,
+        failed: Failed | None = None,
         log: Callable[["Concluded"], None] | None = None,
     ) -> None:
-        super().__init__(claim, encoded_result=encoded_result, setback=setback)
+        super().__init__(claim, encoded_result=encoded_result, failed=failed)
         self.changes = changes
         self._log = log
 

@@ -12,7 +12,8 @@ from django_agents.database.dialects import dialect_of
 from django_agents.database.querysets import chunks
 from django_agents.database.routing import connection
 from django_agents.database.transactions import is_contention, is_out_of_space, is_outage
-from django_agents.execution.handler import after_error, describe
+from django_agents.execution.handler import describe
+from django_agents.execution.kernel import after_error
 from django_agents.queue.claim import Claim
 from django_agents.queue.commit import commit_batch
 from django_agents.queue.writes import Outcome, PutOff, Write
@@ -169,22 +170,9 @@ class RetryCommitter(CommitService):
                 self._replace(write, error)
                 return True
             write.error = error
-            if write.is_taken_for_granted:
-                self._end_claim(write, error)
-                return False
         self.recovered()
         self.settle([write])
         return True
-
-    def _end_claim(self, write: Write, error: Exception) -> None:
-        """Put an outcome in the place of `write`, so that the fence refuses those behind it."""
-        claim = write.claim
-        claim.is_lost = True
-        outcome = after_error(claim, error)
-        with self._lock:
-            self._queues[claim][0] = outcome
-        self._breaks.pop(write, None)
-        self.settle([write])
 
     def _replace(self, outcome: Outcome, error: Exception) -> None:
         """Record the failure to record. If that fails too, put the work off."""

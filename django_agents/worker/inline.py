@@ -1,13 +1,12 @@
-"""The engine without its threads: one claim at a time, on the caller's own connection."""
+"""A worker without threads: one claim at a time, on the caller's own connection."""
 
 import contextvars
 import threading
-from collections.abc import Sequence
 
 from django.db import connections
-from django.db.backends.base.base import BaseDatabaseWrapper
 
-from django_agents.execution import handler
+from django_agents.execution import defaults, kernel
+from django_agents.execution.executors.inline import InlineExecutor
 from django_agents.queue import rescue
 from django_agents.queue.claim import Claim
 from django_agents.queue.commit import commit_batch
@@ -15,22 +14,23 @@ from django_agents.queue.ready import Capacity, ReadyQueue, new_id
 from django_agents.queue.writes import Outcome, Write
 
 
-def _commit_on(own: Sequence[BaseDatabaseWrapper], batch: list[Write]) -> None:
+def _with_connections(context: contextvars.Context) -> contextvars.Context:
     # Under a running event loop Django keeps connections by context, and would open others.
-    for current in own:
-        connections[current.alias] = current
-    commit_batch(batch)
+    for current in connections.all():
+        context.run(connections.__setitem__, current.alias, current)
+    return context
 
 
 class InlineWorker:
     stopping = False
-    has_threads = False
+    executor = InlineExecutor()
 
     def __init__(self) -> None:
         self.id = new_id()
         self.ready = ReadyQueue()
         self._thread = threading.current_thread()
         self._waiting: list[Write] = []
+        self._outcome: Outcome | None = None
 
     def submit(self, write: Write) -> None:
         self._waiting.append(write)
@@ -38,8 +38,12 @@ class InlineWorker:
         if threading.current_thread() is self._thread:
             batch, self._waiting = self._waiting, []
             # In a context of its own, as on a real worker, where the committer is another thread.
-            contextvars.Context().run(_commit_on, connections.all(), batch)
+            _with_connections(contextvars.Context()).run(commit_batch, batch)
         write.settled.set()
+
+    def conclude(self, outcome: Outcome) -> None:
+        if outcome.claim.conclude():
+            self._outcome = outcome
 
     def commit_here(self, write: Write) -> bool:
         return False
@@ -69,11 +73,15 @@ class InlineWorker:
 
     def run(self, claim: Claim) -> Outcome | None:
         """Returns the outcome, if it was committed."""
-        outcome = handler.execute(claim)
-        if not claim.conclude():
+        self._outcome = None
+        kernel.process(claim, _with_connections(defaults.new_context(defaults.script_prefix())))
+        return self._commit_outcome()
+
+    def _commit_outcome(self) -> Outcome | None:
+        if (outcome := self._outcome) is None:
             return None
         self.submit(outcome)
         if not outcome.was_applied:
             return None
-        handler.log(outcome)
+        kernel.log(outcome)
         return outcome

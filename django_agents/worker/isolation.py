@@ -17,10 +17,11 @@ from django_agents.database.transactions import (
     is_passing,
     with_patience,
 )
-from django_agents.execution.handler import FREE_DISCONNECTS, describe
+from django_agents.execution.handler import describe
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm
 from django_agents.queue.ready import new_id
+from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome, PutOff, Release
 from django_agents.worker.heartbeat import RETRY_SECONDS, Heartbeat, mark_stopped
 

@@ -51,10 +51,10 @@ class Maintenance:
             lanes.make_locks()
         for handler in all_handlers():
             try:
-                handler.attend(is_starting=is_starting)
+                handler.maintain(is_starting=is_starting)
             except Exception as error:
                 if not is_passing(error):
-                    logger.exception("A chore of %s failed", type(handler).__name__)
+                    logger.exception("The maintenance of %s failed", handler.__name__)
                 elif is_starting:
                     raise
 

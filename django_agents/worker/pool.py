@@ -162,6 +162,8 @@ class Pool:
 
 
 class Runner(Service):
+    runs_users_code = True
+
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool.name)
         self.pool = pool

@@ -20,6 +20,7 @@ class Service(threading.Thread, ABC):
     """If one ends before it is told to, the worker exits rather than limp on."""
 
     connections: ThreadConnections
+    runs_users_code = False
     # How long the database may leave it without an answer. None is no limit.
     patience: float | None = None
 
@@ -36,7 +37,7 @@ class Service(threading.Thread, ABC):
         """Do one round of work, or wait for some."""
 
     def run(self) -> None:
-        self.connections = ThreadConnections()
+        self.connections = ThreadConnections(runs_users_code=self.runs_users_code)
         self._database = connection()
         try:
             self._expect_answers()

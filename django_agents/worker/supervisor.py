@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from django.db import Error, connections
+from django.db import Error
 
 from django_agents.database import watchdog
+from django_agents.database.lifecycle import ThreadConnections
 from django_agents.execution.executors.threads import abandon, stuck_count
-from django_agents.execution.handler import after_error, describe, handlers
+from django_agents.execution.handler import describe, handlers
 from django_agents.queue import notify
 from django_agents.queue.claim import Claim
 from django_agents.queue.writes import Release
@@ -71,8 +72,8 @@ class Supervisor:
             time.sleep(BUSY_TICK_SECONDS if self.worker.held else IDLE_TICK_SECONDS)
             for pool in self.worker.pools:
                 pool.return_stale()
-                for runner in pool.runners.copy():
-                    self._watch(pool, runner)
+                self._replace_dead_threads(pool)
+            self.worker.executor.enforce_timeouts()
             if not all(
                 service.is_alive() or service.is_dismissed for service in self.worker.services
             ):
@@ -84,20 +85,12 @@ class Supervisor:
             else:
                 self._on_tick()
 
-    def _watch(self, pool: Pool, runner: Runner) -> None:
-        claim = runner.claim
-        if not runner.is_alive():
-            pool.abandon(runner)
-            if claim is not None:
-                self.worker.conclude(Release(claim, crash_count=claim.alarm.crash_count + 1))
-        elif claim is not None and (on_timeout := claim.time_out()) is not None:
-            if pool.abandon(runner, unless_past=claim):
-                abandon(runner, runner.connections)
-            try:
-                outcome = on_timeout()
-            except Exception as error:
-                outcome = after_error(claim, error)
-            self.worker.submit(outcome)
+    def _replace_dead_threads(self, pool: Pool) -> None:
+        for runner in pool.runners.copy():
+            if not runner.is_alive():
+                pool.abandon(runner)
+                if (claim := runner.claim) is not None:
+                    self.worker.conclude(Release(claim, crash_count=claim.alarm.crash_count + 1))
 
     def _leave(self, exit: Exit, because: str) -> None:
         if not self.worker.stopping:
@@ -131,19 +124,20 @@ class Supervisor:
     def _interrupt(self, runner: Runner, claim: Claim) -> None:
         if claim.conclude():
             logger.warning("%s outlasted the grace and is handed back", describe(claim.alarm))
-            abandon(runner, runner.connections)
+            abandon(runner)
             handler = handlers.get(claim.alarm.type)
-            self.worker.submit(handler.release(claim) if handler else Release(claim))
+            self.worker.submit(handler(claim).release() if handler else Release(claim))
 
     def _sign_off(self) -> None:
         """Tell the others, if the database can be reached. If not, the heartbeat runs out."""
         worker = self.worker
 
         def sign_off() -> None:
+            own = ThreadConnections()
             worker.heartbeat.join()
             with suppress(Error):
                 mark_stopped(worker.id)
-            connections.close_all()
+            own.close()
 
         thread = threading.Thread(target=sign_off, name="agents-sign-off", daemon=True)
         thread.start()

@@ -11,7 +11,8 @@ from django_agents.database import watchdog
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import in_transaction
-from django_agents.execution import handler
+from django_agents.execution import defaults, kernel
+from django_agents.execution.executors.threads import ThreadExecutor
 from django_agents.queue import notify, rescue
 from django_agents.queue.claim import Claim
 from django_agents.queue.commit import commit_batch
@@ -37,8 +38,6 @@ LEAST_PATIENCE_SECONDS = 1.0
 class Worker:
     """The parts, and what they ask of each other. A `Supervisor` runs it."""
 
-    has_threads = True
-
     def __init__(
         self,
         *,
@@ -55,6 +54,9 @@ class Worker:
         self.stop_by = 0.0
         self.held: dict[tuple[int, int | None], Claim] = {}
 
+        self.executor = ThreadExecutor(self._replace_thread)
+        self._script_prefix = defaults.script_prefix()
+        self._by_thread = threading.local()
         self.heartbeat = Heartbeat(self.id, threads, queues, self.is_isolated)
         self.dispatcher = Dispatcher(self, ReadyQueue(queues), once=once)
         self.committer = Committer(self)
@@ -160,7 +162,7 @@ class Worker:
         outcomes = [write for write in writes if isinstance(write, Outcome)]
         for outcome in outcomes:
             if outcome.was_applied:
-                handler.log(outcome)
+                kernel.log(outcome)
             self.held.pop((outcome.claim.alarm.pk, outcome.claim.alarm.token), None)
         if outcomes and not self.held:
             self.dispatcher.on_capacity()
@@ -180,6 +182,15 @@ class Worker:
             on_capacity=self.dispatcher.on_capacity,
         )
 
+    def _replace_thread(self, thread: threading.Thread, claim: Claim) -> bool:
+        return isinstance(thread, Runner) and thread.pool.abandon(thread, unless_past=claim)
+
+    def _defaults(self) -> contextvars.Context:
+        if not hasattr(self._by_thread, "context"):
+            self._by_thread.context = defaults.new_context(self._script_prefix)
+        context: contextvars.Context = self._by_thread.context
+        return context
+
     def _hold(self, alarm: Alarm) -> Claim:
         claim = self.held[alarm.pk, alarm.token] = Claim(alarm, self)
         return claim
@@ -192,4 +203,4 @@ class Worker:
             self.dispatcher.maintenance.audit_soon()
             self.dispatcher.nudge()
         else:
-            self.conclude(handler.execute(claim))
+            kernel.process(claim, self._defaults())

@@ -1,34 +1,41 @@
-"""Steps that call a user's function: its attempts, their timeouts and their records."""
+"""Steps that call a user's function, and their undoing: each call is an attempt."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from django.db import transaction
 
 from django_agents.core import logs
-from django_agents.core.errors import InvalidType, StepError
+from django_agents.core.errors import ClaimLost, InvalidType, StepError
 from django_agents.core.failures import Failure
 from django_agents.core.names import quoted, type_name
 from django_agents.core.options import INHERIT, Timeout, check_retry, check_timeout
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
-from django_agents.database.clock import clock
+from django_agents.database import lifecycle
 from django_agents.database.routing import alias
 from django_agents.database.transactions import is_contention, is_outage
-from django_agents.execution.attempt import Setback, encode_result, timeout_error
-from django_agents.execution.context import Execution, call_hook
+from django_agents.execution import kernel
+from django_agents.execution.attempt import (
+    Attempt,
+    Failed,
+    Result,
+    Succeeded,
+    TimedOut,
+    encode_result,
+)
+from django_agents.execution.context import Execution
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import FREE_DISCONNECTS, is_blameless
 from django_agents.live.streams import Stream
-from django_agents.queue import alarms
 from django_agents.queue.fence import writing
+from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome
-from django_agents.workflows import records, store, writes
+from django_agents.workflows import records, waits, writes
 from django_agents.workflows.models import WHOLE, StepRecord
-from django_agents.workflows.replay import Interrupted, Park, Replay
+from django_agents.workflows.replay import EngineFailed, Replay
 
 logger = logging.getLogger("django_agents")
 
@@ -84,60 +91,54 @@ def _identify(replay: Replay, record: StepRecord) -> Work:
     )
 
 
-class Attempt:
-    """One call of a step's function."""
+def attempt_at(
+    replay: Replay, record: StepRecord, policy: Policy, function: Callable[..., Any], *args: Any
+) -> Attempt:
+    run = replay.run
+    source = {"workflow_id": run.workflow_id, "step": record.name, "occurrence": record.occurrence}
+    if record.item != WHOLE:
+        source["item"] = record.item
 
-    def __init__(self, replay: Replay, record: StepRecord, policy: Policy) -> None:
-        self.replay = replay
-        self.record = record
-        self.policy = policy
-        self.setback: Setback | None = None
-        self.deadline = Deadline.after(policy.timeout, within=replay.deadline)
-        run = replay.run
-        source = {
-            "workflow_id": run.workflow_id,
-            "step": record.name,
-            "occurrence": record.occurrence,
-        }
-        if record.item != WHOLE:
-            source["item"] = record.item
-        self.execution = Execution(
-            replay.claim,
-            identity=("step", run.salt, *record.key),
-            scheduled_for=record.wakes_at or record.started_at,
-            attempt=record.attempts + 1,
-            deadline=self.deadline,
-            stream=Stream(run.address, **source),
-            work=partial(_identify, replay, record),
-        )
+    def is_interruption(error: BaseException) -> bool:
+        may_repeat = policy.is_atomic and replay.claim.alarm.disconnect_count < FREE_DISCONNECTS
+        return replay.ending is not None or (may_repeat and is_contention(error))
 
-    def call(self, function: Callable[..., Any], *args: Any) -> StepRecord:
-        return records.complete(self.record, encode_result(self.execution.call(function, *args)))
+    return Attempt(
+        function,
+        args,
+        work=partial(_identify, replay, record),
+        identity=("step", run.salt, *record.key),
+        scheduled_for=record.wakes_at or record.started_at,
+        number=record.attempts + 1,
+        retry=policy.retry,
+        deadline=Deadline(policy.timeout, within=replay.deadline),
+        stream=Stream(run.address, **source),
+        encode=None if record.is_undo else encode_result,
+        is_interruption=is_interruption,
+    )
 
-    def failed(self, error: BaseException) -> StepRecord:
-        """The record of this attempt's failure. An error that is not the step's own passes on."""
-        claim = self.replay.claim
-        if self.replay.ending is not None:
-            raise self.replay.ending
-        lost_a_race = is_contention(error) and claim.alarm.disconnect_count < FREE_DISCONNECTS
-        if is_blameless(claim, error) or (self.policy.is_atomic and lost_a_race):
-            if isinstance(error, Exception):
-                self.replay.unwind(Interrupted(error))
-            raise error
-        self.setback = Setback.of(error, self.execution.attempt, self.policy.retry)
-        return records.set_back(self.record, self.setback)
 
-    def timed_out(self) -> StepRecord:
-        error = timeout_error(self.policy.timeout)
-        self.setback = Setback.of(error, self.execution.attempt, self.policy.retry)
-        return records.set_back(self.record, self.setback)
+def record_after(replay: Replay, record: StepRecord, result: Result) -> StepRecord:
+    """The step's record after an attempt. An error that is not the step's own ends the pass."""
+    if isinstance(result, Succeeded):
+        return records.complete(record, result.encoded)
+    if isinstance(result, Failed):
+        return records.after_failure(record, result)
+    if replay.ending is None and isinstance(result.error, Exception):
+        replay.unwind(EngineFailed(result.error))
+    raise replay.ending or result.error
 
-    def log(self) -> None:
-        """Tell of a failure, once it is recorded."""
-        if self.setback is not None:
-            with logs.about(self.execution.work):
-                self.setback.log(f"Step {quoted(str(self.record))} of {self.replay.run}")
-            self.replay.causes[self.record.position] = self.setback.error
+
+def log_failure(replay: Replay, record: StepRecord, result: Result) -> None:
+    """Called once the failure is recorded. `record` is the one from before the attempt."""
+
+    def tell(failed: Failed) -> None:
+        with logs.about(partial(_identify, replay, record)):
+            failed.log(f"Step {quoted(str(record))} of {replay.run}")
+
+    if isinstance(result, Failed):
+        result.context.run(tell, result)
+        replay.causes[record.position] = result.error
 
 
 def perform(
@@ -145,11 +146,14 @@ def perform(
 ) -> Any:
     """The step's result: from the record, or by calling `function` now."""
     if not record.is_settled:
+        if record.status:
+            waits.wait(replay, [waits.backoff(record)])
         replay.go_live(record)
-        if record.wakes_at is None or record.wakes_at <= clock.now():
-            record = _attempt(replay, Attempt(replay, record, policy), partial(function, *args))
+        attempt = attempt_at(replay, record, policy, function, *args)
+        (_call_atomically if policy.is_atomic else _call_and_save)(replay, record, attempt)
+        record = replay.history[record.key]
     if not record.is_settled:
-        replay.unwind(Park(next_attempt_of(record), record.wakes_at))
+        waits.park(replay, [waits.backoff(record)])
     if record.status == "failed":
         replay.fail(record, StepError(record.name, record.error_type, record.error_message))
     if policy.undo is not None:
@@ -157,59 +161,59 @@ def perform(
     return replay.result_of(record)
 
 
-def next_attempt_of(record: StepRecord) -> str:
-    return f"attempt {record.attempts + 1} of the step {quoted(str(record))}"
+def _call(replay: Replay, record: StepRecord, attempt: Attempt) -> Result:
+    claim, results = replay.claim, []
+
+    def suspend(result: TimedOut) -> Outcome:
+        claim.host.submit(writes.RecordStep(claim, record_after(replay, record, result)))
+        return writes.timed_out(claim, partial(log_failure, replay, record, result))
+
+    def done(result: Result) -> None:
+        if isinstance(result, TimedOut):  # It has taken the run's thread along.
+            kernel.advance(claim, partial(suspend, result))
+        else:
+            results.append(result)
+
+    with replay.in_step(record):
+        kernel.executor_of(claim).submit(claim, attempt, done)
+    if not results:
+        raise ClaimLost("The step has timed out, and the run goes on elsewhere.")
+    if replay.ending is not None:
+        raise replay.ending
+    return results[0]
 
 
-def _attempt(replay: Replay, attempt: Attempt, function: Callable[[], Any]) -> StepRecord:
-    def timed_out() -> Outcome:
-        return writes.timed_out(replay.claim, attempt.timed_out(), attempt.log)
-
-    def call() -> StepRecord:
-        replay.claim.watch(attempt.deadline, timed_out)
-        try:
-            record = attempt.call(function)
-        finally:
-            replay.claim.watch(None, timed_out)
-        if replay.ending is not None:
-            raise replay.ending
-        return record
-
-    replay.step_under_way = attempt.record
-    try:
-        record = _call_atomically(replay, attempt, call) if attempt.policy.is_atomic else call()
-    except BaseException as error:
-        record = attempt.failed(error)
-    finally:
-        replay.step_under_way = None
-    if attempt.policy.is_atomic and attempt.setback is None:
-        replay.saved(record)
-        replay.watch_own_code()
-    else:
-        replay.save(record)
-    attempt.log()
-    return record
+def _save(replay: Replay, record: StepRecord, result: Result) -> None:
+    replay.save(record_after(replay, record, result))
+    log_failure(replay, record, result)
 
 
-def _call_atomically(
-    replay: Replay, attempt: Attempt, call: Callable[[], StepRecord]
-) -> StepRecord:
+def _call_and_save(replay: Replay, record: StepRecord, attempt: Attempt) -> None:
+    _save(replay, record, _call(replay, record, attempt))
+
+
+def _call_atomically(replay: Replay, record: StepRecord, attempt: Attempt) -> None:
     committed: list[bool] = []
-    record = None
+    result: Result | None = None
     try:
-        with writing(execution=attempt.execution):
+        with replay.in_step(record), lifecycle.clean_sessions(), writing(claim=replay.claim):
             transaction.on_commit(lambda: committed.append(True), using=alias())
-            record = call()
-            store.save_steps([record])
-            alarms.note_progress([replay.claim])
+            result = _call(replay, record, attempt)
+            if not isinstance(result, Succeeded):
+                raise result.error  # To roll back.
+            done = record_after(replay, record, result)
+            replay.save_in_transaction(done)
     except BaseException as error:
-        if record is None or not committed:
-            if record is not None and isinstance(error, Exception) and is_outage(error):
-                replay.unwind(Interrupted(error))  # Only the record can say if it committed.
-            raise
-        with logs.about(attempt.execution.work):
+        if not committed:
+            if isinstance(result, Succeeded) and isinstance(error, Exception) and is_outage(error):
+                replay.unwind(EngineFailed(error))  # Only the record can say if it committed.
+            if result is None or isinstance(result, Succeeded):  # The transaction itself failed.
+                result = Execution(attempt, replay.claim).raised(error)
+            _save(replay, record, result)
+            return
+        with logs.about(attempt.work):
             logger.exception("An on_commit callback of the step %s failed", quoted(str(record)))
-    return record
+    replay.saved(done)
 
 
 def undo_all(replay: Replay) -> list[str]:
@@ -218,19 +222,10 @@ def undo_all(replay: Replay) -> list[str]:
     for done, policy in reversed(replay.undos):
         key = done.key._replace(is_undo=True)
         record = replay.history.get(key) or replay.blank(key, "undo")
-        own_policy = replace(policy, undo=None)
+        function, own_policy = cast(Callable[..., Any], policy.undo), replace(policy, undo=None)
         try:
-            perform(replay, record, own_policy, _discarding(policy.undo), replay.result_of(done))
+            perform(replay, record, own_policy, function, replay.result_of(done))
         except StepError as error:
             cause = Failure(error.error_type, error.message).text
             failures.append(f"The step {quoted(str(done))} could not be undone: {cause}")
     return failures
-
-
-def _discarding(undo: Any) -> Callable[[Any], Any]:
-    """Nobody reads what an undo returns, so it need not be a value that can be stored."""
-
-    def call(result: Any) -> None:
-        call_hook(undo, result)
-
-    return call

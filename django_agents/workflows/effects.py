@@ -16,11 +16,11 @@ from django_agents.execution.models import AgentInstance
 from django_agents.live import frames
 from django_agents.live.publishing import publish_event
 from django_agents.queue.models import Alarm
-from django_agents.workflows import records, reports
+from django_agents.workflows import records, reports, waits
 from django_agents.workflows.api import start as starting
 from django_agents.workflows.attempts import Policy, perform
 from django_agents.workflows.models import StepRecord
-from django_agents.workflows.replay import Park, Replay
+from django_agents.workflows.replay import Replay
 
 if TYPE_CHECKING:
     from django_agents.workflows.workflow import Workflow
@@ -80,10 +80,10 @@ def change_agent_state(replay: Replay, kind: str, how: state.Change) -> None:
     def change() -> None:
         # Queueing for this lock, the runs of one agent could take every thread of every worker.
         instance = AgentInstance.objects.filter(pk=agent._address.id)
-        _lock_or_park(replay, instance, "the agent's state")
+        _lock_or_park(replay, record, instance, "the agent's state")
         stored.append(state.apply(agent, how))
         # The fence must not wait either: whoever is ending the run may want the state next.
-        _lock_or_park(replay, Alarm.objects.filter(pk=replay.claim.alarm.pk), "the run")
+        _lock_or_park(replay, record, Alarm.objects.filter(pk=replay.claim.alarm.pk), "the run")
 
     # A refusal by `validate_state` is recorded as the step's failure, so a replay sees it too.
     policy = Policy(Retry(attempts=1), replay.timeout, is_atomic=True)
@@ -94,12 +94,12 @@ def change_agent_state(replay: Replay, kind: str, how: state.Change) -> None:
             state.announce(agent, encoded)
 
 
-def _lock_or_park(replay: Replay, row: Rows[Any], what: str) -> None:
+def _lock_or_park(replay: Replay, record: StepRecord, row: Rows[Any], what: str) -> None:
     give_up_at = time.monotonic() + LOCK_PATIENCE_SECONDS
     while not row.locked(skip=True).exists() and row.exists():
         if time.monotonic() > give_up_at:
             waiting_for = f"{what}, which another transaction has locked"
-            replay.unwind(Park(waiting_for, clock.now() + LOCKED_OUT))
+            waits.park(replay, [waits.Delay(record, waiting_for, clock.now() + LOCKED_OUT)])
         time.sleep(LOCK_POLL_SECONDS)
 
 
@@ -116,4 +116,4 @@ def _once(replay: Replay, name: str, kind: str, effect: Callable[[], str]) -> St
     if record.is_settled:
         return record
     replay.go_live(record)
-    return replay.transact(lambda: records.complete(record, effect()))
+    return replay.transact(lambda: [records.complete(record, effect())])[0]

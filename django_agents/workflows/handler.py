@@ -6,89 +6,109 @@ from django.db.models import Q
 
 from django_agents.core.errors import ReplayError, StepError, UnknownWork, WorkflowFailedError
 from django_agents.core.failures import MAX_TRACEBACK_LENGTH, storable
-from django_agents.execution import models
-from django_agents.execution.attempt import encode_result
-from django_agents.execution.handler import Handler, is_blameless, register
-from django_agents.queue.claim import Claim
+from django_agents.execution.attempt import (
+    Attempt,
+    Interrupted,
+    Result,
+    Succeeded,
+    TimedOut,
+    encode_result,
+)
+from django_agents.execution.handler import Handler, handles
+from django_agents.execution.models import agent_for
+from django_agents.live.streams import Stream
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm
 from django_agents.queue.writes import Outcome
 from django_agents.workflows import records, store, workflow_classes, writes
 from django_agents.workflows.attempts import undo_all
 from django_agents.workflows.models import WorkflowRun
-from django_agents.workflows.replay import EndOfRecord, Interrupted, Park, Replay, Yield
+from django_agents.workflows.replay import EndOfRecord, EngineFailed, Park, Replay, Yield
 from django_agents.workflows.step import Step
 from django_agents.workflows.stray_writes import warn_of_stray_writes
 from django_agents.workflows.workflow import WorkflowEvent
-from django_agents.workflows.writes import Begin
 
 
+@handles(store.RUN_TYPE)
 class RunHandler(Handler):
+    """Its attempt is one pass through `run`. The steps' attempts are made inside that."""
+
     merges = True
     identify = staticmethod(writes.identify)
+    describe = staticmethod(writes.describe)
 
-    def execute(self, claim: Claim) -> Outcome:
-        alarm = claim.alarm
+    def begin(self) -> Attempt | Outcome:
+        claim, alarm = self.claim, self.alarm
         try:
             workflow = workflow_classes.get(alarm.callback)()
             if alarm.address is not None:
-                workflow.agent = models.agent_for(alarm)
+                workflow.agent = agent_for(alarm)
         except UnknownWork:
-            run = WorkflowRun.objects.filter(pk=alarm.subject_id or 0)
-            if run.filter(Q(finished_at=None) | Q(undoing=True)).exists():
+            row = WorkflowRun.objects.filter(pk=alarm.subject_id or 0)
+            if row.filter(Q(finished_at=None) | Q(undoing=True)).exists():
                 raise
             return Outcome(claim)  # A spare wake-up, which would be put off for ever.
-        begin = Begin(claim)
+        begin = writes.Begin(claim)
         claim.commit(begin)
-        if begin.run is None:
+        if (run := begin.run) is None:
             return Outcome(claim)
-        replay = workflow._replay = Replay(claim, begin.run, workflow, begin.past(begin.run))
+        replay = self.replay = workflow._replay = Replay(claim, run, workflow, begin.history(run))
+        return Attempt(
+            _play,
+            (replay, WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)),
+            work=replay.work,
+            identity=("run", run.salt),
+            scheduled_for=run.created_at,
+            deadline=replay.deadline,
+            stream=Stream(None),  # Outside a step, each replay would stream it again.
+            encode=encode_result,
+            is_interruption=lambda error: error is replay.ending,
+        )
+
+    def finish(self, result: Result) -> Outcome:
+        if isinstance(result, TimedOut):
+            result.error.add_note("This was the code of run() between two steps.")
+            return writes.errored(self.claim, result.error)
         try:
-            return _play(replay)
+            # In the pass's context, so that an undo sees what `run` has set.
+            return result.context.run(_after_pass, self.replay, result)
         except Park as park:
-            return writes.parked(claim, park.waiting_for, park.wakes_at)
+            return writes.parked(self.claim, park.waiting_for, park.wakes_at)
         except Yield:
-            return self.release(claim)
-        except Interrupted as interruption:
+            return self.release()
+        except EngineFailed as trouble:
             # The cause must stay: it is the driver's error, which tells an outage from a mistake.
-            raise interruption.error from interruption.error.__cause__
+            raise trouble.error from trouble.error.__cause__
         except ReplayError as error:
             # Nothing is undone, so that the run can be retried once the code is mended.
-            return writes.errored(claim, error)
+            return writes.errored(self.claim, error)
 
-    def give_up(self, claim: Claim, error: Exception) -> Outcome:
-        return writes.errored(claim, error)
+    interrupted = finish
 
-    def release(self, claim: Claim, **changes: Any) -> Outcome:
-        return writes.released(claim, **changes)
+    def give_up(self, error: Exception) -> Outcome:
+        return writes.errored(self.claim, error)
 
-    def describe(self, alarm: Alarm) -> str:
-        return writes.describe(alarm)
+    def release(self, **changes: Any) -> Outcome:
+        return writes.released(self.claim, **changes)
 
 
-def _play(replay: Replay) -> Outcome:
-    run = replay.run
-    event = WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)
-    result = "null"
-    error: BaseException | None = None
-    replay.watch_own_code()
-    try:
-        with warn_of_stray_writes(replay):
-            result = encode_result(replay.execution.call(replay.workflow.run, event, Step(replay)))
-    except BaseException as escaped:
-        error = escaped
+def _play(replay: Replay, event: WorkflowEvent) -> Any:
+    with warn_of_stray_writes(replay):
+        return replay.workflow.run(event, Step(replay))
+
+
+def _after_pass(replay: Replay, result: Result) -> Outcome:
+    error = None if isinstance(result, Succeeded) else result.error
     replay.claim.check()
     replay.check_not_swallowed(error)
     if isinstance(error, EndOfRecord):
         replay.ending = error = None
-    elif error is not None and (error is replay.ending or is_blameless(replay.claim, error)):
-        raise error
-
-    if error is not None or run.undoing:
+    elif isinstance(result, Interrupted):
+        raise result.error
+    if not isinstance(result, Succeeded) or replay.run.undoing:
         return _unwind(replay, error)
     return writes.Ended(
         replay.claim,
-        {"status": "complete", "encoded_result": result},
+        {"status": "complete", "encoded_result": result.encoded},
         tells_agent=not replay.has_reported_completion,
         drops_approvals=_has_open_approval(replay),
     )
@@ -104,7 +124,7 @@ def _unwind(replay: Replay, error: BaseException | None) -> Outcome:
         if replay.undos:
             # From here on no replay may go forward, even if a deploy mends the error.
             with replay.engine_work():
-                write(lambda: _begin_undoing(replay, columns), replay.execution)
+                write(lambda: _begin_undoing(replay, columns), replay.claim)
             run.undoing = True
     text = columns["error"] or ""
     was_reported = not replay.reported_errors.isdisjoint([text, text.partition(": ")[2]])
@@ -169,6 +189,3 @@ def _has_open_approval(replay: Replay) -> bool:
     """A deploy can remove the wait that a run was in."""
     steps = replay.history.values()
     return any(step.kind == "wait_for_approval" and not step.is_settled for step in steps)
-
-
-register(RunHandler(), store.RUN_TYPE)

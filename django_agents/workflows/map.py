@@ -1,23 +1,26 @@
 """`step.map`: items side by side, each recorded, retried and timed on its own."""
 
 import heapq
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from django_agents.core.errors import StepError
 from django_agents.core.names import quoted
 from django_agents.database.clock import clock
-from django_agents.database.lifecycle import ThreadConnections
-from django_agents.execution.executors import threads
-from django_agents.workflows import records
-from django_agents.workflows.attempts import Attempt, Policy, Undo, next_attempt_of
+from django_agents.execution import kernel
+from django_agents.execution.attempt import Result
+from django_agents.execution.executors import Executor
+from django_agents.workflows import records, waits
+from django_agents.workflows.attempts import Policy, Undo, attempt_at, log_failure, record_after
 from django_agents.workflows.models import StepRecord
-from django_agents.workflows.replay import Park, Replay, Yield
+from django_agents.workflows.replay import Replay, Yield
 
-WATCH_SECONDS = 0.05
+# How often a map that is waiting for some items looks whether others' retries are due.
+RETRY_CHECK_SECONDS = 0.05
 
 
 def perform_map(
@@ -39,10 +42,12 @@ def perform_map(
         if not whole.is_settled:
             replay.go_live(whole)
             if not whole.status:
-                whole = replay.save(records.waiting(whole, None, items=len(items)))
+                replay.save(whole := records.waiting(whole, None, items=len(items)))
             parts = [replay.history.get(k) or replay.blank(k, "map", whole.position) for k in keys]
-            Items(replay, whole, policy, function, items, parts).work_off(concurrency)
-            whole = _conclude(replay, whole, [replay.history.get(key) for key in keys])
+            executor = kernel.executor_of(replay.claim)
+            with replay.in_step(whole), executor.parallel(concurrency) as parallel:
+                Items(replay, policy, function, items, parts).work_off(parallel)
+            replay.save(whole := _ended(replay, whole, [replay.history.get(key) for key in keys]))
     finally:
         # Also when the map has failed or was cut short: the finished items had their effects.
         done = [r for r in map(replay.history.get, keys) if r and r.status == "complete"]
@@ -53,17 +58,17 @@ def perform_map(
     return [replay.result_of(record) for record in done]
 
 
-def _conclude(replay: Replay, whole: StepRecord, parts: list[StepRecord | None]) -> StepRecord:
+def _ended(replay: Replay, whole: StepRecord, parts: list[StepRecord | None]) -> StepRecord:
+    """The map's final record. If it has items left, the pass ends instead."""
     for part in parts:
         if part is not None and part.status == "failed":
             message = f"{part.error_message} (item {part.item})"
-            return replay.save(records.failed(whole, part.error_type, message))
+            return records.failed(whole, part.error_type, message)
     if any(part is None for part in parts):
         replay.unwind(Yield())
-    if retries := [(part.wakes_at, part.item, part) for part in parts if part and part.wakes_at]:
-        wakes_at, _, first = min(retries)
-        replay.unwind(Park(next_attempt_of(first), wakes_at))
-    return replay.save(records.complete(whole))
+    if backoffs := [waits.backoff(part) for part in parts if part and part.wakes_at]:
+        waits.park(replay, backoffs)
+    return records.complete(whole)
 
 
 def _place(retry: StepRecord) -> tuple[datetime, int, StepRecord]:
@@ -71,126 +76,80 @@ def _place(retry: StepRecord) -> tuple[datetime, int, StepRecord]:
 
 
 class Items:
-    """The items of one map that are not settled yet, and the threads that work on them."""
+    """The items of one map that are not settled yet. Only the run's own thread records them."""
 
     def __init__(
         self,
         replay: Replay,
-        whole: StepRecord,
         policy: Policy,
         function: Callable[[Any], Any],
         items: Sequence[Any],
         parts: list[StepRecord],
     ) -> None:
         self._replay = replay
-        self._whole = whole
         self._policy = policy
         self._function = function
         self._items = items
         self._due = deque(part for part in parts if not part.status)
         self._later = sorted(_place(part) for part in parts if part.status == "retrying")  # A heap.
         self._has_failed = any(part.status == "failed" for part in parts)
+        self._ended: SimpleQueue[tuple[StepRecord, Result]] = SimpleQueue()
+        self._under_way = 0
         self._escaped: BaseException | None = None
-        self._threads: dict[threading.Thread, tuple[Attempt, ThreadConnections] | None] = {}
-        self._changed = threading.Condition()
 
-    def work_off(self, concurrency: int) -> None:
+    def work_off(self, executor: Executor) -> None:
         """Return when nothing is running and nothing more is due."""
-        replay = self._replay
-        replay.step_under_way = self._whole
-        replay.claim.watch(None, replay.timed_out)
-        try:
-            if replay.claim.host.has_threads:
-                self._supervise(concurrency)
-            else:
-                while (attempt := self._next()) is not None:
-                    self._record(attempt, self._call(attempt))
-        finally:
-            replay.step_under_way = None
+        while True:
+            with self._keeping_errors():
+                while self._under_way < executor.capacity() and self._has_due():
+                    self._start(executor, self._due.popleft())
+            if not self._under_way:
+                break
+            with self._keeping_errors():
+                self._record(self._collect())
         if self._escaped is not None:
             raise self._escaped
-        replay.watch_own_code()
 
-    def _supervise(self, concurrency: int) -> None:
-        while True:
-            with self._changed:
-                for _ in range(min(concurrency - len(self._threads), self._count_due())):
-                    thread = threading.Thread(target=self._serve, name="agents-map", daemon=True)
-                    thread.start()
-                    self._threads[thread] = None
-                if not self._threads:
-                    return
-                self._changed.wait(WATCH_SECONDS)
-                overdue = self._abandon_overdue()
-            for attempt in overdue:
-                self._guarded(lambda: self._record(attempt, attempt.timed_out()))  # noqa: B023
-
-    def _abandon_overdue(self) -> list[Attempt]:
-        overdue = []
-        for thread, work in list(self._threads.items()):
-            if work is not None and work[0].deadline.has_passed:
-                attempt, connections = work
-                attempt.execution.is_abandoned = True
-                del self._threads[thread]
-                threads.abandon(thread, connections)
-                overdue.append(attempt)
-        return overdue
-
-    def _serve(self) -> None:
-        connections = ThreadConnections()
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        """What ends the pass must wait until the other items are done."""
         try:
-            self._guarded(lambda: self._take_items(connections))
-        finally:
-            connections.close()
-            with self._changed:
-                self._threads.pop(threading.current_thread(), None)
-                self._changed.notify()
-
-    def _take_items(self, connections: ThreadConnections) -> None:
-        thread = threading.current_thread()
-        while True:
-            with self._changed:
-                if (attempt := self._next()) is None:
-                    return
-                self._threads[thread] = attempt, connections
-            result = self._call(attempt)
-            with self._changed:
-                if attempt.execution.is_abandoned:
-                    return
-                self._threads[thread] = None
-            self._record(attempt, result)
-            connections.tidy()
-
-    def _guarded(self, action: Callable[[], None]) -> None:
-        """Keep what `action` raises for the run's own thread, until the other items are done."""
-        try:
-            action()
+            yield
         except BaseException as error:
             self._escaped = self._escaped or error
 
-    def _count_due(self) -> int:
+    def _has_due(self) -> bool:
         if self._has_failed or self._escaped is not None or self._replay.must_stop:
-            return 0
+            return False
         while self._later and self._later[0][0] <= clock.now():
             self._due.append(heapq.heappop(self._later)[-1])
-        return len(self._due)
+        return bool(self._due)
 
-    def _next(self) -> Attempt | None:
-        if not self._count_due():
-            return None
-        return Attempt(self._replay, self._due.popleft(), self._policy)
+    def _start(self, executor: Executor, part: StepRecord) -> None:
+        replay = self._replay
+        attempt = attempt_at(replay, part, self._policy, self._function, self._items[part.item])
+        executor.submit(replay.claim, attempt, lambda result: self._ended.put((part, result)))
+        self._under_way += 1
 
-    def _call(self, attempt: Attempt) -> StepRecord | BaseException:
-        try:
-            return attempt.call(self._function, self._items[attempt.record.item])
-        except BaseException as error:
-            return error
+    def _collect(self) -> list[tuple[StepRecord, Result]]:
+        ended = []
+        with suppress(Empty):
+            ended.append(self._ended.get(timeout=RETRY_CHECK_SECONDS if self._later else None))
+            while True:
+                ended.append(self._ended.get_nowait())
+        self._under_way -= len(ended)
+        return ended
 
-    def _record(self, attempt: Attempt, result: StepRecord | BaseException) -> None:
-        record = attempt.failed(result) if isinstance(result, BaseException) else result
-        self._replay.save(record)
-        attempt.log()
-        with self._changed:
+    def _record(self, ended: list[tuple[StepRecord, Result]]) -> None:
+        changed = []
+        for part, result in ended:
+            with self._keeping_errors():
+                changed.append(record_after(self._replay, part, result))
+        if changed:
+            self._replay.save(*changed)
+        for part, result in ended:
+            log_failure(self._replay, part, result)
+        for record in changed:
             self._has_failed |= record.status == "failed"
             if record.status == "retrying":
                 heapq.heappush(self._later, _place(record))

@@ -1,11 +1,11 @@
-"""Making and storing step records."""
+"""How a step's record changes."""
 
 import json
 from datetime import datetime
 from typing import Any
 
 from django_agents.database.clock import clock
-from django_agents.execution.attempt import Setback
+from django_agents.execution.attempt import Failed
 from django_agents.workflows.models import StepRecord
 
 # The steps that tell the agent something. They are matched by their kind and its occurrence.
@@ -70,9 +70,9 @@ def failed(
     )
 
 
-def set_back(record: StepRecord, setback: Setback) -> StepRecord:
-    failure = setback.failure
+def after_failure(record: StepRecord, result: Failed) -> StepRecord:
+    failure = result.failure
     record = failed(record, failure.type, failure.message, failure.traceback)
-    if setback.retry_at is None:
+    if result.retry_at is None:
         return record
-    return _changed(record, {}, status="retrying", wakes_at=setback.retry_at, finished_at=None)
+    return _changed(record, {}, status="retrying", wakes_at=result.retry_at, finished_at=None)

@@ -1,4 +1,4 @@
-"""What unwinds a run's code from inside a step. None of it is an `Exception`, so it passes by."""
+"""One pass of a worker through a run's code, and the rules that keep it true to the record."""
 
 import sys
 import threading
@@ -15,19 +15,14 @@ from django_agents.core.names import check_name, quoted
 from django_agents.core.options import check_timeout
 from django_agents.core.work import Work
 from django_agents.database.clock import clock
-from django_agents.execution.attempt import timeout_error
-from django_agents.execution.context import Execution
 from django_agents.execution.deadline import Deadline
 from django_agents.execution.middleware import read_headers
-from django_agents.live.streams import Stream
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
 from django_agents.queue.models import Signal
-from django_agents.queue.writes import Outcome, Write
 from django_agents.workflows import store, writes
 from django_agents.workflows.models import WHOLE, StepKey, StepRecord, WorkflowRun
-from django_agents.workflows.writes import Past
 
 if TYPE_CHECKING:
     from django_agents.workflows.attempts import Undo
@@ -35,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Unwind(BaseException):
-    """Leaves `run` for now. A later replay comes back to this step."""
+    """Leaves `run` for now, past its `except Exception`. A later replay comes back here."""
 
 
 class Park(Unwind):
@@ -51,7 +46,7 @@ class Yield(Unwind):
     """The run is paused or ended, or its worker is stopping."""
 
 
-class Interrupted(Unwind):
+class EngineFailed(Unwind):
     """The engine has failed, not the workflow, whose `except Exception` must not see it."""
 
     def __init__(self, error: Exception) -> None:
@@ -71,13 +66,13 @@ def _open_transactions() -> int:
 
 
 class Replay:
-    def __init__(self, claim: Claim, run: WorkflowRun, workflow: "Workflow", past: Past) -> None:
+    def __init__(
+        self, claim: Claim, run: WorkflowRun, workflow: "Workflow", history: list[StepRecord]
+    ) -> None:
         self.claim = claim
         self.run = run
         self.workflow = workflow
-        self.history = {record.key: record for record in past.steps}
-        self.event_at_hand = past.event
-        self.last_taking: Write | None = None
+        self.history = {record.key: record for record in history}
         self.undos: list[Undo] = []
         # What the agent has been told, so that the run's end does not tell it again.
         self.has_reported_completion = False
@@ -90,22 +85,14 @@ class Replay:
         self.ending: Unwind | ReplayError | None = None
         self.step_under_way: StepRecord | None = None
 
-        self._own_writes: list[None] = []  # A list, since the threads of a map share it.
+        self._own_writes: list[None] = []  # A list, since a map's threads share it.
         self._occurrences: Counter[str] = Counter()
         self._positions = 1 + max((r.position for r in self.history.values()), default=-1)
         self._ahead = sum(key.item == WHOLE and not key.is_undo for key in self.history)
         self._thread = threading.current_thread()
         self._outer_transactions = _open_transactions()
         self.timeout = check_timeout(workflow.timeout)
-        self.deadline = Deadline.after(self.timeout)
-        self.execution = Execution(
-            claim,
-            identity=("run", run.salt),
-            scheduled_for=run.created_at,
-            deadline=self.deadline,
-            stream=Stream(None),  # Outside a step, each replay would stream it again.
-            work=self.work,
-        )
+        self.deadline = Deadline(self.timeout)  # For the code between two steps.
 
     def work(self) -> Work:
         work = writes.identify(self.claim.alarm)
@@ -181,43 +168,52 @@ class Replay:
         if self.must_stop:
             self.unwind(Yield())
 
-    def save(self, record: StepRecord) -> StepRecord:
-        """Record a step that changes nothing else, in the group commit."""
+    def save(self, *changed: StepRecord) -> None:
+        """Record steps that change nothing else, in the group commit."""
+        *earlier, last = [writes.RecordStep(self.claim, record) for record in changed]
         with self.engine_work():
-            self.claim.commit(writes.RecordStep(self.claim, record))
-        return self.saved(record)
+            for one in earlier:
+                self.claim.submit(one)
+            self.claim.commit(last)
+            for one in earlier:
+                self.claim.wait_for(one)
+        self.saved(*changed)
 
-    def transact(self, action: Callable[[], StepRecord]) -> StepRecord:
-        """Record a step together with its effects, under the run's lock."""
+    def save_in_transaction(self, *changed: StepRecord) -> None:
+        """Record steps together with their effects. `saved` must follow the commit."""
+        store.save_steps(changed)
+        if any(record.is_settled for record in changed):
+            alarms.note_progress([self.claim])
 
-        def apply() -> StepRecord:
+    def transact(self, action: Callable[[], list[StepRecord]]) -> list[StepRecord]:
+        """Do `action` under the run's lock, and record the steps that it returns."""
+
+        def apply() -> list[StepRecord]:
             run = store.lock_all([self.run.pk]).get(self.run.pk)
             if run is None or run.status != "running":
                 self.unwind(Yield())
             self.run.unread_events = run.unread_events
-            record = action()
-            store.save_steps([record])
-            if record.is_settled:
-                alarms.note_progress([self.claim])
-            return record
+            changed = action()
+            self.save_in_transaction(*changed)
+            return changed
 
-        self.event_at_hand = None  # The step may consume it.
         with self.engine_work():
-            record = write(apply, self.execution)
-        return self.saved(record)
+            changed = write(apply, self.claim)
+        self.saved(*changed)
+        return changed
 
-    def saved(self, record: StepRecord) -> StepRecord:
-        self.history[record.key] = record
-        if record.is_settled and record.item == WHOLE and not record.is_undo:
-            self.claim.host.passed(self.claim, record.name)
-        return record
+    def saved(self, *changed: StepRecord) -> None:
+        for record in changed:
+            self.history[record.key] = record
+            if record.is_settled and record.item == WHOLE and not record.is_undo:
+                self.claim.host.passed(self.claim, record.name)
 
     def result_of(self, record: StepRecord) -> Any:
         """Read from the stored text, so that the first pass sees just what a replay will."""
         try:
             return record.result
         except UnreadableValue as error:
-            self.unwind(Interrupted(error))
+            self.unwind(EngineFailed(error))
 
     def fail(self, record: StepRecord, error: Exception) -> NoReturn:
         self.raised.append((error, record.position))
@@ -231,10 +227,15 @@ class Replay:
         self.ending = ReplayError(message)
         raise self.ending
 
-    def watch_own_code(self) -> None:
-        """The code between two steps has the class's timeout too."""
-        self.deadline.start_over()
-        self.claim.watch(self.deadline, self.timed_out)
+    @contextmanager
+    def in_step(self, record: StepRecord) -> Iterator[None]:
+        """While a step's attempts are under way, their deadlines count, and not the run's own."""
+        outer, self.step_under_way = self.step_under_way, record
+        try:
+            with self.deadline.paused():
+                yield
+        finally:
+            self.step_under_way = outer
 
     @contextmanager
     def own_writes(self) -> Iterator[None]:
@@ -248,16 +249,11 @@ class Replay:
     @contextmanager
     def engine_work(self) -> Iterator[None]:
         """Waiting for the database is no fault of the run's, so no timeout counts meanwhile."""
-        is_between_steps = self.step_under_way is None
-        if is_between_steps:
-            self.claim.watch(None, self.timed_out)
         try:
-            with self.own_writes():
+            with self.deadline.paused(), self.own_writes():
                 yield
         except (Error, UnreadableValue) as error:
-            self.unwind(Interrupted(error))
-        if is_between_steps:
-            self.watch_own_code()
+            self.unwind(EngineFailed(error))
 
     def check_not_swallowed(self, escaping: BaseException | None) -> None:
         """Make the pass end as it must, unless `escaping` is on its way to do so."""
@@ -288,8 +284,3 @@ class Replay:
                 f"The step {quoted(name)} was called inside transaction.atomic(), whose rollback "
                 "could not take the record back. Use step.atomic."
             )
-
-    def timed_out(self) -> Outcome:
-        error = timeout_error(self.timeout)
-        error.add_note("This was the code of run() between two steps.")
-        return writes.errored(self.claim, error)

@@ -10,10 +10,8 @@ from django_agents.core.address import lane_for
 from django_agents.core.names import printable
 from django_agents.database.models import Rows
 from django_agents.database.querysets import CHUNK
-from django_agents.execution.context import Execution
-from django_agents.execution.handler import Handler, register
+from django_agents.execution.handler import Handler, handles
 from django_agents.queue import alarms
-from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm
 from django_agents.queue.writes import Outcome, PutOff, Release
@@ -33,25 +31,26 @@ def entering(label: str, key: str | None) -> dict[str, Any]:
     return {"slot_group": group, "admitted": False, "waiting_for": WAITING_FOR}
 
 
+@handles(wakeups.ADMISSION_TYPE)
 class AdmissionHandler(Handler):
     merges = True
 
-    def execute(self, claim: Claim) -> Outcome:
-        alarm = claim.alarm
+    def begin(self) -> Outcome:
+        claim, alarm = self.claim, self.alarm
         if not _waiting(alarm.lane).exists():
             return Outcome(claim)  # Also if the class is gone, or this would be put off for ever.
         limit = workflow_classes.get(alarm.callback).concurrency
-        execution = Execution(claim, identity=(), scheduled_for=alarm.scheduled_for)
-        admitted = write(lambda: _admit(alarm.lane, limit), execution)
+        admitted = write(lambda: _admit(alarm.lane, limit), claim)
         return Release(claim) if admitted == CHUNK else Outcome(claim)
 
-    def give_up(self, claim: Claim, error: Exception) -> Outcome:
+    def give_up(self, error: Exception) -> Outcome:
         # Runs depend on it, and it calls no user's code, so it is never dropped.
-        outcome = PutOff(claim, self.describe(claim.alarm), repr(error))
+        outcome = PutOff(self.claim, self.describe(self.alarm), repr(error))
         outcome.changes = (outcome.changes or {}) | {"crash_count": 0}
         return outcome
 
-    def describe(self, alarm: Alarm) -> str:
+    @staticmethod
+    def describe(alarm: Alarm) -> str:
         return f"The admission of {printable(alarm.callback)} runs"
 
 
@@ -74,6 +73,3 @@ def _admit(group: int, limit: int | None) -> int:
         alarms.add_all([wakeups.wake_up(run) for run in runs])
         count += len(runs)
     return count
-
-
-register(AdmissionHandler(), wakeups.ADMISSION_TYPE)

@@ -145,7 +145,7 @@ class Step:
         """Wait for this long."""
         record = self._replay.reach(name, "sleep")
         length = None if record.status else to_timedelta(duration, "duration")
-        waits.sleep(self._replay, record, length)
+        waits.wait(self._replay, [waits.Sleep(record, length)])
 
     def sleep_until(self, name: str, when: datetime) -> None:
         """Wait until this time. A naive one is in `TIME_ZONE`."""
@@ -154,15 +154,16 @@ class Step:
             raise InvalidType(
                 f"when must be a datetime, not {shown(when)}. For a duration, use sleep."
             )
-        waits.sleep(self._replay, self._replay.reach(name, "sleep"), end)
+        waits.wait(self._replay, [waits.Sleep(self._replay.reach(name, "sleep"), end)])
 
     def wait_for_event(
         self, name: str, type: str | Sequence[str], *, timeout: Limit = None
     ) -> Event:
         """Take the oldest unread event of this type, or wait for one."""
         types = waits.check_types(type, "type")
-        record = self._replay.reach(name, "wait_for_event")
-        return waits.wait_for_event(self._replay, record, types, timeout)
+        wait = waits.EventWait(self._replay.reach(name, "wait_for_event"), types, timeout)
+        payload = wait.result(self._replay)
+        return Event(wait.record.facts["type"], payload)
 
     def wait_for_approval(
         self,
@@ -186,7 +187,7 @@ class Step:
         request = Request(
             title, details, subject, approvers, quorum, form, initial, timeout, escalate, cancel_on
         )
-        return approvals.wait(self._replay, name, request)
+        return approvals.wait_for_decision(self._replay, name, request)
 
     def start_workflow(self, name: str, workflow: "type[Workflow]", payload: Any = None) -> str:
         """Start a child run, for the same agent, and return its `workflow_id`."""
@@ -196,7 +197,7 @@ class Step:
         """Return the child's result. Raises `StepError` if it ends without one."""
         child = check_name(child, "child")
         record = self._replay.reach(name, "wait_for_workflow")
-        return waits.wait_for_child(self._replay, record, child, timeout)
+        return waits.ChildWait(record, child, timeout).result(self._replay)
 
     def report_complete(self, result: Any = None) -> None:
         """Call the agent's `on_workflow_complete` now, instead of at the end."""

@@ -1,4 +1,4 @@
-"""Every change of a run's status goes through here."""
+"""The queries of runs, steps and events. Every change of a run's status goes through here."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -24,6 +24,7 @@ from django_agents.workflows.models import (
     WorkflowRun,
 )
 
+RUN_TYPE = "run"
 KEY = ["run", *StepKey._fields]
 CHANGING = [
     "status",
@@ -128,31 +129,14 @@ def _unread(run_id: int, types: Sequence[str]) -> QuerySet[RunEvent]:
     return unread.order_by("id")
 
 
-@Prepared
-def all_unread(run_id: int) -> QuerySet[RunEvent]:
-    return RunEvent.objects.filter(run_id=run_id, consumed__in=[False]).order_by("id")
-
-
 def consume(run: WorkflowRun, types: Sequence[str], sent_by: datetime | None) -> RunEvent | None:
     """Take the oldest unread event of one of these types. `run` was read under its lock."""
     oldest = _unread(run.pk, types, limit=1) if run.unread_events else []
     if not oldest or (sent_by is not None and oldest[0].created_at > sent_by):
         return None
-    mark_consumed(run, oldest[0])
-    return oldest[0]
-
-
-def mark_consumed(run: WorkflowRun, event: RunEvent) -> None:
-    statements.update(RunEvent, [event.pk], {"consumed": True})
+    statements.update(RunEvent, [oldest[0].pk], {"consumed": True})
     move(run, unread_events=run.unread_events - 1)
-
-
-@Prepared
-def still_unread(ids: list[int]) -> QuerySet[RunEvent, int]:
-    return RunEvent.objects.filter(pk__in=ids, consumed__in=[False]).values_list("pk", flat=True)
-
-
-RUN_TYPE = "run"
+    return oldest[0]
 
 
 @Prepared

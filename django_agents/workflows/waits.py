@@ -1,8 +1,9 @@
-"""Steps that wait: for a time, an event or a child. Waiting holds no thread."""
+"""What a run can wait for: a time, a retry, an event or a child. Waiting holds no thread."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import (
@@ -12,10 +13,10 @@ from django_agents.core.errors import (
     WorkflowNotFound,
     WorkflowTimeoutError,
 )
-from django_agents.core.moments import after, parse_moment, to_utc
+from django_agents.core.moments import LATEST, after, parse_moment, to_utc
 from django_agents.core.names import check_name, quoted, type_name
 from django_agents.database.clock import clock
-from django_agents.workflows import records, store, writes
+from django_agents.workflows import records, store
 from django_agents.workflows.models import StepRecord, WorkflowRun
 from django_agents.workflows.replay import Park, Replay
 
@@ -70,60 +71,151 @@ def timed_out(record: StepRecord, waiting_for: str) -> StepRecord:
     return records.failed(record, WorkflowTimeoutError.__name__, message, timed_out=True)
 
 
-def sleep(replay: Replay, record: StepRecord, limit: Limit) -> None:
-    if record.is_settled:
-        return
-    replay.go_live(record)
-    end = end_of(record, limit)
-    if end is not None and end <= clock.now():
-        replay.save(records.complete(record))
-        return
-    if not record.status:
-        replay.save(records.waiting(record, end))
-    replay.unwind(Park(f"the end of the sleep {quoted(record.name)}", end))
+class Wait(ABC):
+    """Something that a run waits for. Polling it gives its step's record as that now stands."""
+
+    # Whether it reads what others write. Then it is polled under the run's lock, which they take.
+    needs_lock = True
+
+    def __init__(self, record: StepRecord, what: str) -> None:
+        self.record = record
+        self.what = what
+
+    @abstractmethod
+    def poll(self, run: WorkflowRun) -> StepRecord:
+        """It is repeated if its transaction is, so it may change nothing but rows."""
+
+    @property
+    def is_over(self) -> bool:
+        return self.record.is_settled
+
+    @property
+    def wakes_at(self) -> datetime | None:
+        """When to poll again, if nothing wakes the run before."""
+        return self.record.wakes_at
 
 
-def wait_for_event(replay: Replay, record: StepRecord, types: list[str], limit: Limit) -> Event:
-    def look(end: datetime | None) -> StepRecord | None:
-        event = store.consume(replay.run, types, end)
-        if event is None:
+def wait(replay: Replay, waits: Sequence[Wait]) -> None:
+    """Return once any of `waits` is over. Until then the run is suspended."""
+    if any(one.is_over for one in waits):
+        return
+    replay.go_live(waits[0].record)
+
+    def poll_all() -> list[StepRecord]:
+        return [one.poll(replay.run) for one in waits]
+
+    if any(one.needs_lock for one in waits):
+        polled = replay.transact(poll_all)
+    else:
+        polled = poll_all()
+        if changed := [
+            new for one, new in zip(waits, polled, strict=True) if new is not one.record
+        ]:
+            replay.save(*changed)
+    for one, record in zip(waits, polled, strict=True):
+        one.record = record
+    if not any(one.is_over for one in waits):
+        park(replay, waits)
+
+
+def park(replay: Replay, waits: Sequence[Wait]) -> NoReturn:
+    """Suspend the run until the first of `waits` is due, or there is news."""
+    first = min(waits, key=lambda one: one.wakes_at or LATEST)
+    others = f", and {len(waits) - 1:,} more" if len(waits) > 1 else ""
+    replay.unwind(Park(first.what + others, first.wakes_at))
+
+
+class Delay(Wait):
+    """A pause before a step is tried again. It changes no record."""
+
+    needs_lock = False
+
+    def __init__(self, record: StepRecord, what: str, until: datetime | None) -> None:
+        super().__init__(record, what)
+        self._until = until
+
+    def poll(self, run: WorkflowRun) -> StepRecord:
+        return self.record
+
+    @property
+    def is_over(self) -> bool:
+        return self._until is None or self._until <= clock.now()
+
+    @property
+    def wakes_at(self) -> datetime | None:
+        return self._until
+
+
+def backoff(record: StepRecord) -> Delay:
+    what = f"attempt {record.attempts + 1} of the step {quoted(str(record))}"
+    return Delay(record, what, record.wakes_at)
+
+
+class Sleep(Wait):
+    needs_lock = False
+
+    def __init__(self, record: StepRecord, limit: Limit) -> None:
+        super().__init__(record, f"the end of the sleep {quoted(record.name)}")
+        self._end = end_of(record, limit)
+
+    def poll(self, run: WorkflowRun) -> StepRecord:
+        if self._end is not None and self._end <= clock.now():
+            return records.complete(self.record)
+        return self.record if self.record.status else records.waiting(self.record, self._end)
+
+
+class Arrival(Wait):
+    """Its one record settles it, as what it waited for or as a timeout, never both."""
+
+    def __init__(self, record: StepRecord, what: str, limit: Limit, **facts: Any) -> None:
+        super().__init__(record, what)
+        self.end = end_of(record, limit)
+        self.facts = facts
+
+    @abstractmethod
+    def look(self, run: WorkflowRun) -> StepRecord | None:
+        """The settled record, if what is awaited came in time."""
+
+    def poll(self, run: WorkflowRun) -> StepRecord:
+        is_late = self.end is not None and self.end <= clock.now()
+        if (found := self.look(run)) is not None:
+            return found
+        if is_late:
+            return timed_out(self.record, self.what)
+        return records.waiting(self.record, self.end, **self.facts)
+
+    def result(self, replay: Replay) -> Any:
+        wait(replay, [self])
+        record = self.record
+        if record.facts.get("timed_out"):
+            replay.fail(record, WorkflowTimeoutError(record.error_message))
+        if record.status == "failed":
+            replay.fail(record, StepError(record.name, record.error_type, record.error_message))
+        return replay.result_of(record)
+
+
+class EventWait(Arrival):
+    def __init__(self, record: StepRecord, types: list[str], limit: Limit) -> None:
+        super().__init__(record, f"the event {' or '.join(map(quoted, types))}", limit, types=types)
+
+    def look(self, run: WorkflowRun) -> StepRecord | None:
+        if (event := store.consume(run, self.facts["types"], self.end)) is None:
             return None
-        return records.complete(record, event.encoded_payload, type=event.type)
-
-    if not record.is_settled:
-        record = _take_event_at_hand(replay, record, types, end_of(record, limit))
-    waiting_for = f"the event {' or '.join(map(quoted, types))}"
-    settled = _wait(replay, record, limit, waiting_for, look, types=types)
-    return Event(settled.facts["type"], replay.result_of(settled))
+        return records.complete(self.record, event.encoded_payload, type=event.type)
 
 
-def _take_event_at_hand(
-    replay: Replay, record: StepRecord, types: list[str], end: datetime | None
-) -> StepRecord:
-    """Go on at once with the event that the run woke for, if this wait is for it."""
-    replay.go_live(record)
-    if (earlier := replay.last_taking) is not None:
-        with replay.engine_work():
-            replay.claim.wait_for(earlier)  # Or this wait could find the same event unread.
-    event, replay.event_at_hand = replay.event_at_hand, None
-    if event is None or event.type not in types or (end is not None and event.created_at > end):
-        return record
-    record = records.complete(record, event.encoded_payload, type=event.type)
-    replay.last_taking = writes.TakeEvent(replay.claim, record, event)
-    with replay.engine_work():
-        replay.claim.submit(replay.last_taking)
-    return replay.saved(record)
+class ChildWait(Arrival):
+    def __init__(self, record: StepRecord, child_id: str, limit: Limit) -> None:
+        super().__init__(record, f"the child run {quoted(child_id)}", limit, child=child_id)
 
-
-def wait_for_child(replay: Replay, record: StepRecord, child_id: str, limit: Limit) -> Any:
-    def look(end: datetime | None) -> StepRecord | None:
+    def look(self, run: WorkflowRun) -> StepRecord | None:
+        record, child_id = self.record, self.facts["child"]
         # Locked, so that a child which is ending just now is either seen, or sees its parent.
-        children = WorkflowRun.objects.filter(workflow_id=child_id, parent_id=replay.run.pk)
-        child = children.locked().first()
+        child = WorkflowRun.objects.filter(workflow_id=child_id, parent_id=run.pk).locked().first()
         if child is None:
             message = f"{quoted(child_id)} is not a child of this run."
             return records.failed(record, WorkflowNotFound.__name__, message)
-        if child.finished_at is None or (end is not None and child.finished_at > end):
+        if child.finished_at is None or (self.end is not None and child.finished_at > self.end):
             return None
         if child.status == "complete":
             return records.complete(record, child.encoded_result, child=child_id)
@@ -131,35 +223,3 @@ def wait_for_child(replay: Replay, record: StepRecord, child_id: str, limit: Lim
             return records.failed(record, "Terminated", f"{child} was terminated.", child=child_id)
         error_type, _, message = (child.error or "").partition(": ")
         return records.failed(record, error_type, message, child=child_id)
-
-    waiting_for = f"the child run {quoted(child_id)}"
-    return replay.result_of(_wait(replay, record, limit, waiting_for, look, child=child_id))
-
-
-def _wait(
-    replay: Replay,
-    record: StepRecord,
-    limit: Limit,
-    waiting_for: str,
-    look: Callable[[datetime | None], StepRecord | None],
-    **facts: Any,
-) -> StepRecord:
-    """The one record of a wait settles it, as what it waited for or as a timeout, never both."""
-    end = end_of(record, limit)
-
-    def settle() -> StepRecord:
-        is_late = end is not None and end <= clock.now()
-        if (found := look(end)) is not None:
-            return found
-        return timed_out(record, waiting_for) if is_late else records.waiting(record, end, **facts)
-
-    if not record.is_settled:
-        replay.go_live(record)
-        record = replay.transact(settle)
-    if not record.is_settled:
-        replay.unwind(Park(waiting_for, end))
-    if record.facts.get("timed_out"):
-        replay.fail(record, WorkflowTimeoutError(record.error_message))
-    if record.status == "failed":
-        replay.fail(record, StepError(record.name, record.error_type, record.error_message))
-    return record

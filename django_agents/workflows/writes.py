@@ -1,10 +1,10 @@
-"""How a run's claim can end."""
+"""What a run's claim commits: its beginning, its steps and its outcome."""
 
 import logging
 import threading
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from django_agents.core.errors import WorkflowRejectedError
 from django_agents.core.failures import Failure
@@ -20,8 +20,7 @@ from django_agents.queue.models import Alarm, Signal, State
 from django_agents.queue.writes import Outcome, Write
 from django_agents.workflows import reports, slots, store, wakeups
 from django_agents.workflows.approvals import store as approvals
-from django_agents.workflows.models import RunEvent, StepRecord, WorkflowRun
-from django_agents.workflows.store import mark_consumed, save_steps, still_unread
+from django_agents.workflows.models import StepRecord, WorkflowRun
 
 
 class RecordStep(Write):
@@ -40,7 +39,7 @@ class RecordStep(Write):
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
-        save_steps([write.record for write in writes])
+        store.save_steps([write.record for write in writes])
 
 
 logger = logging.getLogger("django_agents")
@@ -98,17 +97,14 @@ class Suspended(RunWrite, Outcome):
         changes: dict[str, Any] | None,
         columns: dict[str, Any],
         *,
-        record: StepRecord | None = None,
         log: Callable[[], None] | None = None,
     ) -> None:
         super().__init__(claim, changes)
         self.columns = columns
-        self.record = record
         self._log = log
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
-        store.save_steps([write.record for write in writes if write.record is not None])
         store.move_all(
             [
                 (run, write.columns | ({"status": run.status} if run.is_finished else {}))
@@ -128,24 +124,24 @@ class Suspended(RunWrite, Outcome):
             logger.info("%s stopped, and will go on from its last step", subject)
 
 
-def _ringing(at: datetime | None) -> dict[str, Any] | None:
+def _due_again(at: datetime | None) -> dict[str, Any] | None:
     if at is None:
         return None
-    return alarms.due(at) | {"scheduled_for": at, "crash_count": 0, "disconnect_count": 0}
+    return alarms.due(at) | {"scheduled_for": at} | alarms.NO_TROUBLE
 
 
 def parked(claim: Claim, waiting_for: str, wakes_at: datetime | None) -> Outcome:
     columns = {"status": "waiting", "waiting_for": waiting_for, "wakes_at": wakes_at}
-    return Suspended(claim, _ringing(wakes_at), columns)
+    return Suspended(claim, _due_again(wakes_at), columns)
 
 
 def released(claim: Claim, **changes: Any) -> Outcome:
     return Suspended(claim, {"state": State.READY, **changes}, {"status": "queued"})
 
 
-def timed_out(claim: Claim, record: StepRecord, log: Callable[[], None]) -> Outcome:
+def timed_out(claim: Claim, log: Callable[[], None]) -> Outcome:
     """The step's thread is lost, so a fresh replay decides what follows."""
-    return Suspended(claim, _ringing(clock.now()), {"status": "queued"}, record=record, log=log)
+    return Suspended(claim, _due_again(clock.now()), {"status": "queued"}, log=log)
 
 
 class Ended(RunWrite, Outcome):
@@ -221,12 +217,6 @@ def errored(claim: Claim, error: BaseException) -> Outcome:
     return Ended(claim, {"status": "errored", **error_columns(error)}, failure=error)
 
 
-class Past(NamedTuple):
-    steps: list[StepRecord]
-    # The run's one unread event, if it has just one. That is nearly always why it woke.
-    event: RunEvent | None
-
-
 class Begin(RunWrite):
     """Loads the run and marks it as running. `run` stays None if there is nothing to do."""
 
@@ -237,7 +227,6 @@ class Begin(RunWrite):
         self._thread = threading.current_thread()
         self._is_new = False
         self._steps: Future[list[StepRecord]] | None = None
-        self._events: Future[list[RunEvent]] | None = None
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
@@ -257,53 +246,11 @@ class Begin(RunWrite):
         # The replay sets the next timer, if it needs one.
         wakeups.drop_timers(timers)
         for write in writes:
-            write._steps = write._events = None
             # It saves a round trip, but a long history must not hold up the group commit.
-            if write.run is not None and write._thread is threading.current_thread():
-                write._ask_for_past(write.run)
+            is_early = write._thread is threading.current_thread() and not write._is_new
+            write._steps = store.steps_of.ask(write.run.pk) if write.run and is_early else None
 
-    def past(self, run: WorkflowRun) -> Past:
-        if self._steps is None:
-            self._ask_for_past(run)
-        unread = self._events.get() if self._events else []
-        return Past(self._steps.get() if self._steps else [], unread[0] if unread else None)
-
-    def _ask_for_past(self, run: WorkflowRun) -> None:
-        if not self._is_new:
-            self._steps = store.steps_of.ask(run.pk)
-            self._events = store.all_unread.ask(run.pk, limit=1) if run.unread_events == 1 else None
-
-
-class TakeEvent(RecordStep):
-    """Consumes a run's oldest unread event, and records the wait that it ends.
-
-    The run need not wait for this commit: no later event can come before that one, so after a
-    crash the same wait takes the same event.
-    """
-
-    order = 5
-    is_taken_for_granted = True
-    _locked: Future[list[WorkflowRun]]
-
-    def __init__(self, claim: Claim, record: StepRecord, event: RunEvent) -> None:
-        super().__init__(claim, record)
-        self.event = event
-
-    def commit_alone(self) -> bool:
-        return False
-
-    @classmethod
-    def lock(cls, writes: Sequence[Self]) -> None:
-        locked = store.ask_to_lock(taking.event.run_id for taking in writes)
-        for taking in writes:
-            taking._locked = locked
-
-    @classmethod
-    def apply(cls, writes: Sequence[Self]) -> None:
-        taken = [taking.event for taking in writes]
-        unread = still_unread.ask([event.pk for event in taken])
-        runs = {run.pk: run for run in writes[0]._locked.get()}
-        for event in taken:
-            if event.pk in unread.get():
-                mark_consumed(runs[event.run_id], event)
-        super().apply(writes)
+    def history(self, run: WorkflowRun) -> list[StepRecord]:
+        if self._steps is not None:
+            return self._steps.get()
+        return [] if self._is_new else store.steps_of(run.pk)

@@ -1,5 +1,7 @@
 """A kept plan must mean what its statement means, and stay quick when the table has grown."""
 
+import threading
+
 import pytest
 from django.db import ProgrammingError, connection, connections
 from django.test.utils import CaptureQueriesContext
@@ -29,7 +31,7 @@ def thread(monkeypatch):
     """A new connection, kept as a worker's own thread keeps it."""
     usual = connections["default"]
     connections["default"] = connections.create_connection("default")
-    monkeypatch.setattr("threading.Thread.name", "agents-test")
+    monkeypatch.setitem(vars(threading.current_thread()), "agents_connections", None)
     kept = ThreadConnections()
     make_locks()
     yield kept

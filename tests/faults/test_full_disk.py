@@ -7,8 +7,8 @@ import pytest
 from django.db import Error, connection
 
 from django_agents import Agent
-from django_agents.execution.handler import FREE_DISCONNECTS
 from django_agents.models import Alarm, Fiber, StepRecord, WorkflowRun
+from django_agents.queue.rescue import FREE_DISCONNECTS
 from tests.faults.databases import execute, with_options
 from tests.faults.work import ONCE, FaultFlow, hold, note, wait_until_all_is_done
 from tests.support import wait_until

@@ -1,6 +1,7 @@
 import pytest
 
 from django_agents import current
+from django_agents.execution.attempt import Attempt
 from django_agents.execution.context import Execution
 from django_agents.live import streams
 from django_agents.models import StreamPart
@@ -183,6 +184,6 @@ def test_code_that_outruns_the_database_waits_and_holds_a_bounded_backlog(
 
 def test_closing_a_stream_that_was_not_used_touches_nothing():
     claim = object()  # It has nothing that could be called.
-    execution = Execution(claim, identity=(), scheduled_for=None, stream=streams.Stream(None))
+    attempt = Attempt(str, work=None, identity=(), scheduled_for=None, stream=streams.Stream(None))
 
-    assert execution.call(lambda: "done") == "done"
+    assert Execution(attempt, claim).call() == ""

@@ -43,7 +43,7 @@ def expiries():
 
 def look():
     """What a starting worker does."""
-    handlers["prune"].attend(is_starting=True)
+    handlers["prune"].maintain(is_starting=True)
 
 
 def prune(agents):

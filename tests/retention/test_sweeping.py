@@ -70,7 +70,7 @@ def test_rows_that_must_stay_do_not_hide_those_behind_them(agents, small_batches
 def test_other_work_gets_its_turn_in_the_middle_of_a_sweep(
     agents, small_batches, monkeypatch, caplog
 ):
-    monkeypatch.setattr(handler, "LONGEST_TURN_SECONDS", 0)
+    monkeypatch.setattr(handler, "LONGEST_SWEEP_SECONDS", 0)
     old_runs(12)
     look()
     worker = agents._worker
@@ -124,7 +124,7 @@ def test_sweeps_at_the_same_moment_delete_each_row_once(transactional_db, small_
 def test_a_failed_prune_stops_nothing_is_logged_once_and_is_tried_again(
     transactional_db, agents, monkeypatch, caplog, turn_seconds
 ):
-    monkeypatch.setattr(handler, "SHORTEST_TURN_SECONDS", turn_seconds)
+    monkeypatch.setattr(handler, "SHORTEST_SWEEP_SECONDS", turn_seconds)
     run = old_runs(1).get()
     worker_row(1, expires_in=timedelta(hours=-1))
     with monkeypatch.context() as patch:
@@ -162,7 +162,7 @@ def test_only_a_short_period_makes_workers_look_at_every_heartbeat(
     monkeypatch.setattr(policy, "overrides", dict)
     look()
     old_runs(1)
-    handlers["prune"].attend(is_starting=False)
+    handlers["prune"].maintain(is_starting=False)
     assert Alarm.objects.count() == alarms
 
 

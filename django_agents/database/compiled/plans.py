@@ -43,7 +43,7 @@ class Plans:
         name = _name(sql)
         if name not in self._names:
             with self._dialect.connection.cursor() as cursor:
-                cursor.execute(f"PREPARE {name} AS {sql}")
+                cursor.execute(pipeline.OwnSql(f"PREPARE {name} AS {sql}"))
             self._names.add(name)
         return name
 

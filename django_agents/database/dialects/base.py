@@ -1,6 +1,6 @@
 """What the app asks of a database, with the answers that most give."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -69,6 +69,14 @@ class Dialect:
         """Whether the outage is a full disk, on which smaller writes may still succeed."""
         raise NotImplementedError
 
+    def extend_cursors(self, extend: Callable[[type], type]) -> None:
+        """Have the open connection make its cursors from a subclass of their usual class."""
+        raise NotImplementedError
+
+    def can_change_session(self, names: Collection[str]) -> bool:
+        """Whether any of these is a function that could leave something in the session."""
+        return False
+
     def prepare_for_cut_off(self) -> None:
         """Called on a new connection's own thread."""
 
@@ -95,6 +103,9 @@ class Dialect:
         """A driver connection that neither Django nor its pool knows about."""
         driver = self.connection.Database  # type: ignore[attr-defined]
         return driver.connect(**self.connection.get_connection_params())
+
+    def _finds(self, sql: str, params: list[Any]) -> bool:
+        return pipeline.ask(self.connection, sql, params, lambda rows: bool(rows.fetchall())).get()
 
     def _execute(self, sql: str) -> None:
         pipeline.send(self.connection, sql)

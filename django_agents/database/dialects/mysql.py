@@ -1,5 +1,6 @@
 """MariaDB and MySQL."""
 
+from collections.abc import Callable, Collection
 from contextlib import closing
 from typing import Any
 
@@ -45,6 +46,14 @@ class MySQL(Dialect):
 
     def is_out_of_space(self, error: Error) -> bool:
         return self._code(error) in (1021, 1114)
+
+    def extend_cursors(self, extend: Callable[[type], type]) -> None:
+        raw = self.connection.connection
+        raw.cursorclass = extend(raw.cursorclass)
+
+    def can_change_session(self, names: Collection[str]) -> bool:
+        sql = "SELECT 1 FROM information_schema.routines WHERE LOWER(routine_name) IN %s"
+        return "get_lock" in names or self._finds(sql, [tuple(names)])
 
     def prepare_for_cut_off(self) -> None:
         # The driver refuses to tell another thread while a statement is running.

@@ -1,8 +1,9 @@
 """PostgreSQL, through psycopg 3."""
 
 import os
+import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import Any
@@ -11,6 +12,11 @@ from django.db import Error, InterfaceError, OperationalError
 
 from django_agents.database import pipeline
 from django_agents.database.dialects.base import IDLE_SECONDS, Dialect
+
+# Volatile functions that leave nothing in a session.
+HARMLESS = re.compile(
+    r"random|nextval|clock_timestamp|gen_random_uuid|uuid\w+|pg_notify|pg_\w+_xact_lock\w*"
+)
 
 
 class PostgreSQL(Dialect):
@@ -82,6 +88,14 @@ class PostgreSQL(Dialect):
 
     def is_out_of_space(self, error: Error) -> bool:
         return self._state(error) == "53100"
+
+    def extend_cursors(self, extend: Callable[[type], type]) -> None:
+        raw = self.connection.connection
+        raw.cursor_factory = extend(raw.cursor_factory)
+
+    def can_change_session(self, names: Collection[str]) -> bool:
+        sql = "SELECT 1 FROM pg_proc WHERE provolatile = 'v' AND lower(proname) = ANY(%s)"
+        return self._finds(sql, [[name for name in names if not HARMLESS.fullmatch(name)]])
 
     def cut_off(self) -> None:
         raw = self.connection.connection

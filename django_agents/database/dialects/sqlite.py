@@ -1,11 +1,13 @@
 """SQLite: one writer at a time, and no server."""
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import suppress
 from operator import methodcaller
 from typing import NoReturn
 
 from django.db import Error
+from django.db.backends.sqlite3.base import SQLiteCursorWrapper
 
 from django_agents.core.errors import ClaimLost
 from django_agents.database.dialects.base import Dialect
@@ -39,6 +41,10 @@ class SQLite(Dialect):
         # A quota shows as a failed write.
         name = getattr(error.__cause__, "sqlite_errorname", "")
         return name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+
+    def extend_cursors(self, extend: Callable[[type], type]) -> None:
+        current, factory = self.connection, extend(SQLiteCursorWrapper)
+        vars(current)["create_cursor"] = lambda name=None: current.connection.cursor(factory)
 
     def cut_off(self) -> None:
         raw = self.connection.connection

@@ -1,1 +1,25 @@
-"""The places where an attempt can run."""
+"""Where attempts run, and who times them out."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeAlias
+
+from django_agents.execution.attempt import Attempt, Result
+from django_agents.queue.claim import Claim
+
+Done: TypeAlias = Callable[[Result], None]
+
+
+class Executor(Protocol):
+    def capacity(self) -> int:
+        """How many attempts one caller may have under way."""
+
+    def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
+        """Run `attempt`, and call `done` once, on any thread.
+
+        An executor that runs it on the calling thread loses that thread to a timeout. `done` then
+        hears of it on another, and no attempt that the thread was inside of is reported any more.
+        """
+
+    def parallel(self, most: int) -> AbstractContextManager["Executor"]:
+        """An executor that runs up to `most` attempts side by side, while the caller goes on."""

@@ -2,21 +2,25 @@
 
 import json
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.contrib.auth import get_user_model
 from django.core.mail import EmailMessage
 from django.template.loader import render_to_string
-from django.urls import reverse
+from django.urls import get_script_prefix, reverse
 
 from django_agents.core.address import lane_for
 from django_agents.core.conf import conf
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
 from django_agents.database.routing import fresh
-from django_agents.execution.attempt import Setback, timeout_error
-from django_agents.execution.context import Execution
+from django_agents.execution.attempt import (
+    Attempt,
+    Failed,
+    Succeeded,
+)
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import Handler, is_blameless, register
+from django_agents.execution.handler import Handler, handles
 from django_agents.execution.middleware import read_headers
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
@@ -61,6 +65,12 @@ def _address_of(user: Any) -> str:
     return getattr(user, user.get_email_field_name(), None) or ""
 
 
+def _absolute(path: str) -> str:
+    """`path` has the script prefix, which `SITE_URL` may end in too."""
+    site = urlsplit(conf.site_url)
+    return site._replace(path=site.path.removesuffix(get_script_prefix()[:-1])).geturl() + path
+
+
 def _send(alarm: Alarm) -> None:
     options = json.loads(alarm.encoded_options)
     approval = Approval.objects.pending().filter(pk=alarm.subject_id or 0).first()
@@ -72,7 +82,7 @@ def _send(alarm: Alarm) -> None:
         "approval": approval,
         "user": user,
         "occasion": options["occasion"],
-        "url": conf.site_url + path,
+        "url": _absolute(path),
     }
     subject = render_to_string("django_agents/email/approval_subject.txt", context)
     body = render_to_string("django_agents/email/approval_body.txt", context)
@@ -81,13 +91,13 @@ def _send(alarm: Alarm) -> None:
 
 
 class NotSent(Outcome):
-    def __init__(self, claim: Claim, error: BaseException, retry: Retry | None) -> None:
-        self.setback = setback = Setback.of(error, claim.alarm.failures + 1, retry)
-        super().__init__(claim, setback.next_attempt() if setback.retry_at else None)
-        self.failure = setback.final_error
+    def __init__(self, claim: Claim, failed: Failed) -> None:
+        super().__init__(claim, failed.next_attempt() if failed.retry_at else None)
+        self.failed = failed
+        self.failure = failed.final_error
 
     def log(self) -> None:
-        self.setback.log(_describe(self.claim.alarm))
+        self.failed.log(_describe(self.claim.alarm))
 
 
 def _describe(alarm: Alarm) -> str:
@@ -104,33 +114,26 @@ def _identify(alarm: Alarm) -> Work:
     )
 
 
+@handles(EMAIL_TYPE)
 class EmailHandler(Handler):
     identify = staticmethod(_identify)
+    describe = staticmethod(_describe)
 
-    def execute(self, claim: Claim) -> Outcome:
-        alarm = claim.alarm
-        execution = Execution(
-            claim,
+    def begin(self) -> Attempt:
+        alarm = self.alarm
+        return Attempt(
+            _send,
+            (alarm,),
+            work=lambda: _identify(alarm),
             identity=("email", alarm.lane, alarm.pk),
             scheduled_for=alarm.scheduled_for,
-            attempt=alarm.failures + 1,
-            work=lambda: _identify(alarm),
+            number=self.number,
+            retry=RETRY,
+            deadline=Deadline(TIMEOUT_SECONDS, advice="The mail server did not answer."),
         )
-        deadline = Deadline.after(TIMEOUT_SECONDS)
-        claim.watch(deadline, lambda: NotSent(claim, timeout_error(TIMEOUT_SECONDS), RETRY))
-        try:
-            execution.call(_send, alarm)
-        except Exception as error:
-            if is_blameless(claim, error):
-                raise
-            return NotSent(claim, error, RETRY)
-        return Outcome(claim)
 
-    def give_up(self, claim: Claim, error: Exception) -> Outcome:
-        return NotSent(claim, error, None)
+    def finish(self, result: Succeeded | Failed) -> Outcome:
+        return NotSent(self.claim, result) if isinstance(result, Failed) else Outcome(self.claim)
 
-    def describe(self, alarm: Alarm) -> str:
-        return _describe(alarm)
-
-
-register(EmailHandler(), EMAIL_TYPE)
+    def give_up(self, error: Exception) -> Outcome:
+        return NotSent(self.claim, Failed.of(error, self.number))

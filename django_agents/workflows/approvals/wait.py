@@ -19,19 +19,27 @@ from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.approvals.request import Draft, Request, draft_of
 from django_agents.workflows.approvals.terms import Decision
 from django_agents.workflows.models import StepRecord, WorkflowRun
-from django_agents.workflows.replay import Park, Replay
+from django_agents.workflows.replay import Replay
 
 
-def wait(replay: Replay, name: str, request: Request) -> Decision:
+class ApprovalWait(waits.Wait):
+    def __init__(self, step: StepRecord, draft: Draft | None) -> None:
+        title = str(draft.approval) if draft else step.facts["title"]
+        super().__init__(step, f"the approval {quoted(title)}")
+        self._draft = draft
+
+    def poll(self, run: WorkflowRun) -> StepRecord:
+        return _advance(run, self.record, self._draft)
+
+
+def wait_for_decision(replay: Replay, name: str, request: Request) -> Decision:
     step = replay.reach(name, "wait_for_approval")
     if not step.is_settled:
         replay.go_live(step)
         # A request that stands is left as it was asked, whatever the code says now.
-        draft = None if step.status else draft_of(replay, step, request)
-        reached = step
-        step = replay.transact(lambda: _advance(replay, reached, draft))
-    if not step.is_settled:
-        replay.unwind(Park(f"the approval {quoted(step.facts['title'])}", step.wakes_at))
+        wait = ApprovalWait(step, None if step.status else draft_of(replay, step, request))
+        waits.wait(replay, [wait])
+        step = wait.record
     if step.status == "failed":
         replay.fail(step, _error_of(replay, step))
     facts = step.facts
@@ -49,7 +57,7 @@ def _error_of(replay: Replay, step: StepRecord) -> Exception:
     return kind(step.error_message)
 
 
-def _advance(replay: Replay, step: StepRecord, draft: Draft | None) -> StepRecord:
+def _advance(run: WorkflowRun, step: StepRecord, draft: Draft | None) -> StepRecord:
     """Bring the approval up to date, and give the step's record as it now stands."""
     if draft is None:
         approval = Approval.objects.locked().get(pk=step.facts["approval"])
@@ -61,17 +69,17 @@ def _advance(replay: Replay, step: StepRecord, draft: Draft | None) -> StepRecor
     if approval.status == "pending":
         # Only an event that came before the request is still unread.
         cancel_on = json.loads(approval.encoded_cancel_on) if draft else []
-        if cancel_on and (event := run_store.consume(replay.run, cancel_on, approval.expires_at)):
+        if cancel_on and (event := run_store.consume(run, cancel_on, approval.expires_at)):
             store.withdraw(approval, event.type)
         elif approval.expires_at is not None and approval.expires_at <= clock.now():
             store.close(approval, "expired")
         elif draft is not None:
             publish(approval.address, approval.status_frame())
-            _announce(replay.run, approval, "on_approval_requested", "requested")
+            _announce(run, approval, "on_approval_requested", "requested")
     step = records.waiting(step, None, approval=approval.pk, title=str(approval))
     if approval.status != "pending":
-        return _settled(replay, step, approval)
-    moments = [_escalate(replay.run, approval), approval.expires_at]
+        return _settled(run, step, approval)
+    moments = [_escalate(run, approval), approval.expires_at]
     return records.waiting(step, min(filter(None, moments), default=None))
 
 
@@ -110,7 +118,7 @@ def _load_approval(alarm: Alarm) -> tuple[Approval] | None:
     return None if approval is None else (approval,)
 
 
-def _settled(replay: Replay, step: StepRecord, approval: Approval) -> StepRecord:
+def _settled(run: WorkflowRun, step: StepRecord, approval: Approval) -> StepRecord:
     if approval.status == "approved":
         return records.complete(
             step,
@@ -125,7 +133,7 @@ def _settled(replay: Replay, step: StepRecord, approval: Approval) -> StepRecord
         )
     if approval.status == "rejected":
         error = WorkflowRejectedError(approval.reason, approval.workflow_id)
-        hooks.call_later([reports.error_hook_for(replay.run, Failure.of(error).text)])
+        hooks.call_later([reports.error_hook_for(run, Failure.of(error).text)])
         return records.failed(step, WorkflowRejectedError.__name__, approval.reason)
     if approval.status == "expired":
         return waits.timed_out(step, f"the approval {quoted(str(approval))}")

@@ -78,3 +78,11 @@ def test_a_project_can_override_the_templates(ask, clerk, mailoutbox, settings, 
     settings.TEMPLATES = [copy.deepcopy(settings.TEMPLATES[0]) | {"DIRS": [tmp_path]}]
     ask(approvers=FINANCE)
     assert mailoutbox[0].subject == "clerk: requested"
+
+
+@pytest.mark.parametrize("site", ["https://shop", "https://shop/shop/"])
+def test_a_link_has_the_script_prefix_once(ask, clerk, settings, mailoutbox, site):
+    settings.FORCE_SCRIPT_NAME = "/shop"
+    settings.DJANGO_AGENTS = {"APPROVAL_EMAILS": True, "SITE_URL": site}
+    ask(approvers=FINANCE)
+    assert "https://shop/shop/admin/django_agents/approval/" in mailoutbox[0].body

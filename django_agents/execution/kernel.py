@@ -1,0 +1,163 @@
+"""Takes a claim to its outcome: the handler begins, an executor runs, the handler finishes."""
+
+import logging
+from collections.abc import Callable
+from contextvars import Context
+from datetime import timedelta
+from functools import partial
+
+from django_agents.core import logs
+from django_agents.core.errors import (
+    AgentsError,
+    ClaimLost,
+    MiddlewareFailed,
+    UnknownWork,
+    WorkerCrashedError,
+)
+from django_agents.core.failures import Failure
+from django_agents.core.names import printable
+from django_agents.database.clock import clock
+from django_agents.database.transactions import is_passing
+from django_agents.execution import defaults
+from django_agents.execution.attempt import Attempt, Failed, Interrupted, Result, TimedOut
+from django_agents.execution.executors import Executor
+from django_agents.execution.handler import (
+    Ending,
+    Handler,
+    WithHook,
+    describe,
+    handlers,
+    subject_of,
+)
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Signal
+from django_agents.queue.rescue import FREE_DISCONNECTS, ISOLATED_CRASHES, SHARED_CRASHES
+from django_agents.queue.writes import Outcome, PutOff, Release
+
+logger = logging.getLogger("django_agents")
+
+DISCONNECT_DELAY = timedelta(milliseconds=100)
+
+
+def process(claim: Claim, project_defaults: Context) -> None:
+    """Run a claim's work. Whatever happens, the claim's host is given an outcome."""
+    claim.context = project_defaults.run(defaults.fork)
+    claim.context.run(advance, claim, partial(_begin, claim))
+
+
+def advance(claim: Claim, decide: Callable[[], Ending | None]) -> None:
+    """Act on what `decide` returns or raises. None means that an attempt is under way."""
+    try:
+        following = decide()
+        if isinstance(following, WithHook):
+            _submit(claim, following.hook, partial(_after_hook, following))
+            return
+    except ClaimLost as error:
+        following = _after_loss(claim, error)
+    except Exception as error:
+        following = after_error(claim, error)
+    if isinstance(following, Outcome):
+        claim.host.conclude(following)
+
+
+def executor_of(claim: Claim) -> Executor:
+    executor: Executor = claim.host.executor
+    return executor
+
+
+def log(outcome: Outcome) -> None:
+    """Tell of a committed outcome."""
+
+    def tell() -> None:
+        with logs.about(subject_of(outcome.claim.alarm)):
+            outcome.log()
+
+    context = outcome.claim.context
+    (Context() if context is None else context.copy()).run(tell)
+
+
+def _begin(claim: Claim) -> Ending | None:
+    alarm = claim.alarm
+    if claim.signal != Signal.NONE or claim.is_lost:
+        return Release(claim)
+    if alarm.type not in handlers:
+        raise UnknownWork(f'This worker has no handler for "{alarm.type}".')
+    handler = handlers[alarm.type](claim)
+    if alarm.crash_count >= SHARED_CRASHES + ISOLATED_CRASHES:
+        cause = f"It crashed {ISOLATED_CRASHES} times: the process died while running only this."
+        return handler.give_up(WorkerCrashedError(cause))
+    following = handler.begin()
+    if not isinstance(following, Attempt):
+        return following
+    _submit(claim, following, partial(_finish, handler))
+    return None
+
+
+def _submit(claim: Claim, attempt: Attempt, finish: Callable[[Result], Ending]) -> None:
+    def done(result: Result) -> None:
+        advance(claim, partial(finish, result))
+
+    executor_of(claim).submit(claim, attempt, done)
+
+
+def _finish(handler: Handler, result: Result) -> Ending:
+    handler.claim.context = result.context
+    return (
+        handler.interrupted(result) if isinstance(result, Interrupted) else handler.finish(result)
+    )
+
+
+def _after_hook(following: WithHook, result: Result) -> Outcome:
+    if isinstance(result, Interrupted):
+        raise result.error
+    if isinstance(result, Failed) and not isinstance(result, TimedOut):
+        with logs.about(following.hook.work):
+            logger.error("%s failed", following.name, exc_info=result.error)
+    return following.outcome
+
+
+def _after_loss(claim: Claim, error: ClaimLost) -> Outcome:
+    if not claim.is_void:
+        return after_error(claim, AgentsError(f"It was told of another's lost claim: {error}"))
+    with logs.about(subject_of(claim.alarm)):
+        logger.info("%s stopped: it no longer has its claim", describe(claim.alarm))
+    return Release(claim)
+
+
+def after_error(claim: Claim, error: Exception) -> Outcome:
+    """The outcome when something other than the user's code has failed."""
+    with logs.about(subject_of(claim.alarm)):
+        if claim.alarm.type not in handlers or isinstance(error, UnknownWork):
+            return PutOff(claim, describe(claim.alarm), str(error))
+        return _after_error(handlers[claim.alarm.type](claim), error)
+
+
+def _after_error(handler: Handler, error: Exception) -> Outcome:
+    alarm = handler.alarm
+    if isinstance(error, MiddlewareFailed):
+        outcome = _put_off(handler, str(error), error.__cause__)
+        outcome.failure = error  # For the test kit to raise.
+        return outcome
+    cause = Failure.of(error).text
+    if is_passing(error) and (count := alarm.disconnect_count) < FREE_DISCONNECTS:
+        logger.warning("%s will start again after %s", describe(alarm), printable(cause))
+        # At once the first time, so that it keeps its place.
+        again = alarms.due(clock.now() + DISCONNECT_DELAY * 2**count) if count else {}
+        return handler.release(disconnect_count=count + 1, **again)
+    if is_passing(error):
+        return _put_off(handler, cause)
+    try:
+        return handler.give_up(error)
+    except Exception:
+        logger.exception("%s could not be marked as failed", describe(alarm))
+    return PutOff(handler.claim, describe(alarm), cause)
+
+
+def _put_off(handler: Handler, because: str, error: BaseException | None = None) -> Outcome:
+    """For work whose own row already shows it as running."""
+    later = PutOff(handler.claim, describe(handler.alarm), because)
+    if later.because != handler.alarm.put_off_because:
+        cause = printable(later.because)
+        logger.error("%s is put off: %s", later.subject, cause, exc_info=error)
+    return handler.release(**later.changes or {})
