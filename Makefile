@@ -5,7 +5,7 @@ JOBS ?= auto
 PORT ?= 8000
 
 BIN := $(VENV)/bin
-NPM := tests/live/npm
+NPM := tests/sockets/npm
 MANUAL := $(VENV)/.group-docs docs/tools/node_modules
 INTEGRATION := browser or redis or node
 # Markers of the tests to leave out: those with a command of their own, and any in SKIP.

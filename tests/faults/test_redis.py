@@ -7,7 +7,7 @@ import pytest
 from django_agents.models import Watch
 from tests.live.agents import LiveRoom
 from tests.live.clients import MODULES, Daphne
-from tests.live.test_transports import PUBSUB, REDIS, layers
+from tests.sockets.test_transports import PUBSUB, REDIS, layers
 from tests.support import wait_until
 from tests.support.servers import Redis
 
