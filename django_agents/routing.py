@@ -1,11 +1,13 @@
-"""Where sockets come in."""
+"""The ASGI application and the URL route for agents' WebSockets."""
 
 from typing import Any
 
 from channels.auth import AuthMiddlewareStack
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.apps import apps
-from django.urls import re_path
+from django.conf import settings
+from django.urls import URLPattern, re_path
+from django.urls.resolvers import RegexPattern
 
 from django_agents.sockets.wire import SERVER_SEND
 
@@ -19,9 +21,17 @@ async def _consumer(scope: Any, receive: Any, send: Any) -> None:
     await consumer(scope, receive, send)
 
 
-websocket_urlpatterns: list[Any] = [
-    re_path(r"^agents/(?P<agent>[^/]+)/(?P<name>[\s\S]+)\Z", _consumer)  # type: ignore[arg-type]
-]
+class _PrefixedPattern(RegexPattern):
+    """Also matches under `FORCE_SCRIPT_NAME`. Channels strips only the server's `root_path`."""
+
+    def match(self, path: str) -> Any:
+        prefix = f"{settings.FORCE_SCRIPT_NAME or ''}".strip("/")
+        return super().match(path.removeprefix(f"{prefix}/")) or super().match(path)
+
+
+_ROUTE = _PrefixedPattern(r"^agents/(?P<agent>[^/]+)/(?P<name>[\s\S]+)\Z", is_endpoint=True)
+
+websocket_urlpatterns: list[Any] = [URLPattern(_ROUTE, _consumer)]  # type: ignore[arg-type]
 """The route to agents' sockets, for a `URLRouter` of your own."""
 
 
@@ -33,6 +43,9 @@ def application(http_app: Any) -> Any:
         sockets = AuthMiddlewareStack(sockets)
 
     async def websocket(scope: Any, receive: Any, send: Any) -> None:
-        await sockets({**scope, SERVER_SEND: send}, receive, send)
+        # A proxy may strip `root_path`. Django accepts that for HTTP, but Channels raises.
+        root, path = scope.get("root_path", "").rstrip("/"), scope["path"]
+        path = path if path.startswith(f"{root}/") else root + path
+        await sockets({**scope, "path": path, SERVER_SEND: send}, receive, send)
 
     return ProtocolTypeRouter({"http": http_app, "websocket": websocket})

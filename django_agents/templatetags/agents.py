@@ -1,9 +1,11 @@
-"""`{% load agents %}`"""
+"""The template tags of `{% load agents %}`."""
 
 import json
 from typing import Any
 
 from django import template
+from django.conf import settings
+from django.urls import get_script_prefix
 
 from django_agents.core.errors import InvalidType
 from django_agents.core.names import kebab, type_name
@@ -23,8 +25,11 @@ def agent_progress(job: WorkflowRun | Fiber | str | None) -> dict[str, Any]:
     report = progress if isinstance(progress, dict) else {"message": progress}
     percent, message = report.get("percent"), report.get("message")
     fraction = min(max(percent, 0), 1) if type(percent) in (int, float) else 0  # type: ignore[type-var]
+    # Django sets the script prefix per thread, so it is missing outside a request.
+    prefix = settings.FORCE_SCRIPT_NAME or get_script_prefix()
     return {
         "job": job,
+        "url": f"{prefix.rstrip('/')}/agents/",
         "kind": job.kind,
         # As text, which no locale formats.
         "id": str(job.public_id),

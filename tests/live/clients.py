@@ -76,7 +76,7 @@ class Client:
 class AsgiClient(Client):
     """Stands in for the web server too."""
 
-    def __init__(self, loop, path, query, headers, scheme):
+    def __init__(self, loop, path, query, headers, scheme, root_path):
         self._loop = loop
         self._to_app = asyncio.Queue()
         self._from_app = queue.Queue()
@@ -84,6 +84,7 @@ class AsgiClient(Client):
             "type": "websocket",
             "scheme": scheme,
             "path": unquote(path),
+            "root_path": root_path,
             "query_string": query.encode(),
             "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
         }
@@ -122,9 +123,10 @@ class InProcess:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
-    def open(self, agent, query="", *, scheme="ws", **headers):
-        self._clients.append(AsgiClient(self._loop, path_of(agent), query, headers, scheme))
-        return self._clients[-1]
+    def open(self, agent, query="", *, scheme="ws", root_path="", **headers):
+        client = AsgiClient(self._loop, path_of(agent), query, headers, scheme, root_path)
+        self._clients.append(client)
+        return client
 
     def greeted(self, agent, query="", **headers):
         """A client that has read its greeting."""

@@ -8,10 +8,10 @@ class AgentProgress extends HTMLElement {
   #stop = null;
 
   connectedCallback() {
-    const { agent, name, kind, id } = this.dataset;
+    const { url, agent, name, kind, id } = this.dataset;
     if (!agent) return; // Work without an agent has no clients.
     const key = `${agent}/${name}`;
-    if (!sockets.has(key)) sockets.set(key, { client: connect(agent, name), bars: 0 });
+    if (!sockets.has(key)) sockets.set(key, { client: connect(agent, name, { url }), bars: 0 });
     const shared = sockets.get(key);
     shared.bars += 1;
     shared.client.follow(kind, id);
