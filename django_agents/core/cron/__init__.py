@@ -2,7 +2,7 @@
 
 When the clocks change, a fixed-time job runs once: at the end of a skipped hour, or on the first
 pass through a repeated one. A job with `*` in its minute or hour runs whenever the clock shows a
-match.
+match. croniter would run the first kind twice, so it is given only naive times.
 """
 
 from bisect import bisect_left
@@ -11,10 +11,9 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from django_agents.core.cron_fields import CronProblem
-from django_agents.core.cron_pattern import Pattern, parse_pattern
-from django_agents.core.cron_search import HORIZON_YEARS, PROBE, WallSearch
-from django_agents.core.cron_words import in_words
+from django_agents.core.cron.description import in_words
+from django_agents.core.cron.fields import CronProblem
+from django_agents.core.cron.pattern import HORIZON_YEARS, PROBE, Pattern, WallSearch, parse_pattern
 from django_agents.core.errors import InvalidArgument, InvalidType
 from django_agents.core.moments import LATEST, to_utc, to_zone
 from django_agents.core.names import quoted, type_name
@@ -59,7 +58,7 @@ class Cron:
         run = self._first_run(wall, moment)
         if self._pattern.is_fixed_time:
             return run
-        first, second = self._readings(wall)
+        first, second = self._utc_candidates(wall)
         if moment < second and first < second:
             # The clocks are about to go back, and will show earlier times again.
             change = self._clock_change(first, second)
@@ -68,13 +67,13 @@ class Cron:
         return run
 
     def _first_run(self, wall: datetime, moment: datetime) -> datetime | None:
-        """The run of the first match after `wall` that has one later than `moment`."""
+        """The first run later than `moment`, among the matches after `wall`."""
         fixed = self._pattern.is_fixed_time
         last_year = wall.year + HORIZON_YEARS
         while (match := self._search.after(wall)) and match.year <= last_year:
             if match >= LATEST.replace(tzinfo=None) - timedelta(days=1):
                 break
-            first, second = self._readings(match)
+            first, second = self._utc_candidates(match)
             if first > second:  # the clocks skip this time
                 end_of_gap = self._clock_change(second, first)
                 if fixed:
@@ -91,7 +90,7 @@ class Cron:
     def _wall(self, moment: datetime) -> datetime:
         return moment.astimezone(self.zone).replace(tzinfo=None, microsecond=0, fold=0)
 
-    def _readings(self, wall: datetime) -> tuple[datetime, datetime]:
+    def _utc_candidates(self, wall: datetime) -> tuple[datetime, datetime]:
         """`wall` in UTC, by the offset before a clock change and by the offset after it."""
         return (
             wall.replace(tzinfo=self.zone, fold=0).astimezone(UTC),

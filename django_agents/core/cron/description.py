@@ -1,4 +1,4 @@
-"""Common cron patterns in words. A pattern that words would not state exactly gets none."""
+"""Describes common cron patterns in words, for the admin."""
 
 from collections.abc import Iterable
 from itertools import product
@@ -8,13 +8,14 @@ from django.utils.text import get_text_list
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_agents.core.cron_fields import Field
-from django_agents.core.cron_pattern import Pattern
+from django_agents.core.cron.fields import Field
+from django_agents.core.cron.pattern import Pattern
 
 _LONGEST_LIST = 6
 
 
 def in_words(pattern: Pattern) -> str | None:
+    """None if words would not state the pattern exactly."""
     listed_times = _listed_times(pattern)
     times = listed_times or _repeating_times(pattern)
     days = _days(pattern)
@@ -24,7 +25,7 @@ def in_words(pattern: Pattern) -> str | None:
         days = _("every day")
     months = ""
     if not pattern.month.is_full:
-        months = _("in %(months)s") % {"months": _list([MONTHS[n] for n in pattern.month.values])}
+        months = _("in %(months)s") % {"months": _join([MONTHS[n] for n in pattern.month.values])}
     return " ".join(filter(None, [times, days, months]))
 
 
@@ -33,45 +34,47 @@ def _listed_times(pattern: Pattern) -> str | None:
     if len(hours) * len(minutes) * len(seconds) > _LONGEST_LIST:
         return None
     times = [_clock(*parts) for parts in product(hours, minutes, seconds)]
-    return _("At %(times)s") % {"times": _list(times)}
+    return _("At %(times)s") % {"times": _join(times)}
 
 
 def _repeating_times(pattern: Pattern) -> str | None:
     hours, minutes, seconds = pattern.hour.values, pattern.minute.values, pattern.second.values
     if (step := _period(pattern.second)) and pattern.minute.is_full:
-        pace = _("Every second") if step == 1 else _("Every %(num)d seconds") % {"num": step}
+        frequency = _("Every second") if step == 1 else _("Every %(num)d seconds") % {"num": step}
     elif seconds != (0,):
         return None
     elif step := _period(pattern.minute):
-        pace = _("Every minute") if step == 1 else _("Every %(num)d minutes") % {"num": step}
+        frequency = _("Every minute") if step == 1 else _("Every %(num)d minutes") % {"num": step}
     elif pattern.hour.is_full and minutes != (0,) and len(minutes) <= _LONGEST_LIST:
         phrase = ngettext(
             "At minute %(minutes)s of every hour",
             "At minutes %(minutes)s of every hour",
             len(minutes),
         )
-        return phrase % {"minutes": _list(minutes)}
+        return phrase % {"minutes": _join(minutes)}
     elif len(minutes) == 1 and (step := pattern.hour.step):
-        pace = _("Every hour") if step == 1 else _("Every %(num)d hours") % {"num": step}
-        return pace if _period(pattern.hour) and minutes == (0,) else _between(pace, pattern)
+        frequency = _("Every hour") if step == 1 else _("Every %(num)d hours") % {"num": step}
+        return (
+            frequency if _period(pattern.hour) and minutes == (0,) else _between(frequency, pattern)
+        )
     else:
         return None
     if pattern.hour.is_full:
-        return pace
-    return _between(pace, pattern) if len(hours) == 1 or pattern.hour.step == 1 else None
+        return frequency
+    return _between(frequency, pattern) if len(hours) == 1 or pattern.hour.step == 1 else None
 
 
-def _between(pace: str, pattern: Pattern) -> str:
+def _between(frequency: str, pattern: Pattern) -> str:
     fields = (pattern.hour, pattern.minute, pattern.second)
     return _("%(pace)s from %(first)s to %(last)s") % {
-        "pace": pace,
+        "pace": frequency,
         "first": _clock(*(field.values[0] for field in fields)),
         "last": _clock(*(field.values[-1] for field in fields)),
     }
 
 
 def _period(field: Field) -> int | None:
-    """The field's step, if it starts at zero and also spans the turn of the minute, hour or day."""
+    """The field's step, if it starts at zero and divides the minute, hour or day evenly."""
     step = field.step
     even = step and field.values[0] == 0 and step * len(field.values) == len(field.unit.values)
     return step if even else None
@@ -92,7 +95,7 @@ def _days_of_month(field: Field) -> str | None:
     phrase = ngettext(
         "on day %(days)s of the month", "on days %(days)s of the month", len(field.values)
     )
-    return phrase % {"days": _list(field.values)}
+    return phrase % {"days": _join(field.values)}
 
 
 def _weekdays(field: Field) -> str | None:
@@ -102,12 +105,12 @@ def _weekdays(field: Field) -> str | None:
     names = [WEEKDAYS[number] for number in numbers]
     if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
         return _("on %(first)s to %(last)s") % {"first": names[0], "last": names[-1]}
-    return _("on %(weekdays)s") % {"weekdays": _list(names)}
+    return _("on %(weekdays)s") % {"weekdays": _join(names)}
 
 
 def _clock(hour: int, minute: int, second: int) -> str:
     return f"{hour:02}:{minute:02}" + (f":{second:02}" if second else "")
 
 
-def _list(items: Iterable[object]) -> str:
+def _join(items: Iterable[object]) -> str:
     return str(get_text_list([str(item) for item in items], _("and")))

@@ -1,7 +1,6 @@
-"""One field of a cron expression: the values that it stands for, and its one tidy spelling.
+"""Parses one field of a cron expression into its values, and prints it in normal form.
 
-croniter reads some fields in its own way (`9-9` as `*`, `R` as random), so it is given only the
-lists of numbers that come out of here.
+croniter misreads some fields (`9-9` as `*`, `R` as random), so it is given only parsed numbers.
 """
 
 import re
@@ -22,22 +21,15 @@ class Unit(NamedTuple):
     words: tuple[str, ...] = ()
 
 
-SECOND = Unit("second", range(60))
-MINUTE = Unit("minute", range(60))
-HOUR = Unit("hour", range(24))
-DAY = Unit("day of the month", range(1, 32))
-MONTH = Unit(
-    "month",
-    range(1, 13),
-    (
-        *("january", "february", "march", "april", "may", "june", "july"),
-        *("august", "september", "october", "november", "december"),
-    ),
-)
-WEEKDAY = Unit(
-    "day of the week",
-    range(7),
-    ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"),
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
+UNITS = (
+    Unit("second", range(60)),
+    Unit("minute", range(60)),
+    Unit("hour", range(24)),
+    DAY := Unit("day of the month", range(1, 32)),
+    Unit("month", range(1, 13), tuple(_MONTHS.split())),
+    WEEKDAY := Unit("day of the week", range(7), tuple(_WEEKDAYS.split())),
 )
 
 _RANGE = re.compile(r"(?:\*|(\w+)(?:-(\w+))?)(?:/(\d+))?")
