@@ -26,7 +26,7 @@ from django_agents.core.errors import (
 
 if TYPE_CHECKING:
     from django_agents.agent import Agent
-    from django_agents.agent.clients import rpc
+    from django_agents.agent.decorators import rpc
     from django_agents.core.logs import LogFilter
     from django_agents.core.retry import Retry
     from django_agents.core.work import Middleware, Work
@@ -59,7 +59,7 @@ _LAZY = {
     "cron": "schedules.decorators",
     "current": "execution.context",
     "every": "schedules.decorators",
-    "rpc": "agent.clients",
+    "rpc": "agent.decorators",
 }
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""How the workers and their work are doing. No query here grows with the history."""
+"""The health of the workers and queues. No query here gets slower as history grows."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ __all__ = [
 
 OVERDUE = timedelta(minutes=5)
 RECENT = timedelta(days=1)
-# How much of the front of the line is read. Past that, each queue is asked on its own.
+# How many ready alarms are read at once. With more, each queue is queried separately.
 SAMPLE = 1_000
 MOST_QUEUES = 100
 MOST_CAUSES = 20
@@ -32,7 +32,7 @@ MOST_CAUSES = 20
 
 @dataclass(frozen=True)
 class QueueHealth:
-    """A queue with due work. Work that waits for its turn in a lane is not late, nor counted."""
+    """A queue with due work. Work that is blocked by its lane's limit is not counted."""
 
     name: str
     due: int
@@ -47,7 +47,7 @@ class QueueHealth:
 
 @dataclass(frozen=True)
 class PutOffWork:
-    """Work that the workers cannot do, for one cause."""
+    """Work that the workers had to postpone, grouped by cause."""
 
     because: str
     count: int
@@ -61,7 +61,7 @@ class Snapshot:
     taken_at: datetime
     workers: list[Worker]  # The live ones.
     running: int
-    queues: list[QueueHealth]  # The latest first.
+    queues: list[QueueHealth]  # The most overdue first.
     put_off: list[PutOffWork]
     errored_runs: int  # In the last day.
     errored_fibers: int  # In the last day.
@@ -102,7 +102,7 @@ def count_ended(
 def _queues(now: datetime, workers: list[Worker]) -> list[QueueHealth]:
     counts: Counter[str] = Counter()
     oldest: dict[str, datetime] = {}
-    for name, count, due_at in (*_in_line(), *_not_yet_in_line(now)):
+    for name, count, due_at in (*_ready(), *_due_but_sleeping(now)):
         counts[name] += count
         oldest[name] = min(due_at, oldest.get(name, due_at))
     return [
@@ -117,7 +117,7 @@ def _queues(now: datetime, workers: list[Worker]) -> list[QueueHealth]:
     ]
 
 
-def _in_line() -> list[tuple[str, int, datetime]]:
+def _ready() -> list[tuple[str, int, datetime]]:
     ready = Alarm.objects.filter(state=State.READY)
     front = list(ready.order_by("long_lived", *READY_ORDER).values_list("queue", "due_at")[:SAMPLE])
     if len(front) < SAMPLE:
@@ -129,14 +129,14 @@ def _in_line() -> list[tuple[str, int, datetime]]:
     ]
 
 
-def _not_yet_in_line(now: datetime) -> list[tuple[str, int, datetime]]:
-    """Any worker would have moved these into the line, so there are many only if none is awake."""
+def _due_but_sleeping(now: datetime) -> list[tuple[str, int, datetime]]:
+    """Any worker moves these to the ready queue, so there are many only if none is running."""
     due = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=now).order_by("due_at")
     return [(name, 1, due_at) for name, due_at in due.values_list("queue", "due_at")[:MOST_COUNTED]]
 
 
 def _queue_names() -> list[str]:
-    """One hop through the index for each."""
+    """One index lookup per name."""
     ready = Alarm.objects.filter(state=State.READY)
     in_order = ready.order_by("queue").values_list("queue", flat=True)
     names = list(in_order[:1])
@@ -148,8 +148,8 @@ def _queue_names() -> list[str]:
 def _heads(queue: str) -> Iterator[datetime]:
     """The earliest due time at each priority, since the index sorts by priority first."""
     for long_lived in (False, True):
-        line = Alarm.objects.filter(queue=queue, state=State.READY, long_lived__in=[long_lived])
-        heads = line.order_by("sort_priority", "due_at").values_list("sort_priority", "due_at")
+        ready = Alarm.objects.filter(queue=queue, state=State.READY, long_lived__in=[long_lived])
+        heads = ready.order_by("sort_priority", "due_at").values_list("sort_priority", "due_at")
         head = heads.first()
         while head is not None:
             yield head[1]

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.urls import URLPattern, re_path
 from django.urls.resolvers import RegexPattern
 
-from django_agents.sockets.wire import SERVER_SEND
+from django_agents.sockets.transport import SERVER_SEND
 
 __all__ = ["application", "websocket_urlpatterns"]
 
@@ -31,7 +31,7 @@ class _PrefixedPattern(RegexPattern):
 
 _ROUTE = _PrefixedPattern(r"^agents/(?P<agent>[^/]+)/(?P<name>[\s\S]+)\Z", is_endpoint=True)
 
-websocket_urlpatterns: list[Any] = [URLPattern(_ROUTE, _consumer)]  # type: ignore[arg-type]
+websocket_urlpatterns: list[Any] = [URLPattern(_ROUTE, _consumer)]
 """The route to agents' sockets, for a `URLRouter` of your own."""
 
 

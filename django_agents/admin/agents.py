@@ -1,4 +1,4 @@
-"""Agent instances, with their state and their work."""
+"""The admin pages of agent instances, with their state and their work."""
 
 from typing import Any, cast
 
@@ -12,9 +12,8 @@ from django.utils.translation import gettext_lazy as _
 from django_agents.admin import display, filters, lists, stored
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.controls import Control
-from django_agents.admin.links import address_in, token_of
-from django_agents.admin.related import related
-from django_agents.agent import Agent, destroying
+from django_agents.admin.links import address_in, related, token_of
+from django_agents.agent import Agent, deletion
 from django_agents.core import registry
 from django_agents.core.errors import InvalidArgument
 from django_agents.core.failures import Failure
@@ -50,11 +49,11 @@ DESTROY = Control(
     "destroy",
     _("Destroy"),
     _("Destroyed"),
-    lambda instance: write(lambda: destroying.destroy(instance.address)),
+    lambda instance: write(lambda: deletion.destroy(instance.address)),
     lambda instance: True,
     _("Its state and all its schedules, runs and fibers are deleted, finished or not."),
     permission="destroy",
-    is_grave=True,
+    is_destructive=True,
     removes=True,
     for_selection=False,
 )

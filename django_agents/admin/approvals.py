@@ -46,7 +46,7 @@ class ApprovalAdmin(PageAdmin):
         return inbox.visible(request)
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
-        """Someone else's approval is found, so that it is refused and not said to be gone."""
+        """Finds other users' approvals too, so that they give 403 and not "no longer exists"."""
         return Approval.objects.filter(pk=self.pk_in(object_id)).first()
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:

@@ -78,7 +78,7 @@ class PageAdmin(ModelAdmin):
         return display.status_badge(row)
 
     def in_brief(self, row: Any) -> str:
-        """What another page says of a row that has been through `prepare_rows`."""
+        """A one-line summary for other pages. Call `prepare_rows` first."""
         raise NotImplementedError
 
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
@@ -224,7 +224,7 @@ class PageAdmin(ModelAdmin):
 
 @admin.action(permissions=["raw_delete"])
 def _no_raw_delete(*args: Any) -> None:
-    """Displaces Django's action of the same name, and is offered to nobody."""
+    """Replaces Django's action of the same name, and is offered to nobody."""
 
 
 _no_raw_delete.__name__ = "delete_selected"

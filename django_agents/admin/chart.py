@@ -1,4 +1,4 @@
-"""The runs that completed and that errored in each of the last 24 hours."""
+"""The overview's chart of completed and errored runs in each of the last 24 hours."""
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta

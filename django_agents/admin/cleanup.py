@@ -65,7 +65,7 @@ class ConfirmationForm(TermsForm):
     previewed_at = forms.DateTimeField()
 
     def cleanup(self) -> retention.Cleanup:
-        """Work that has come of age since the preview was never shown, so it stays."""
+        """Keeps work that reached the age after the preview, since it was never shown."""
         since = max(clock.now() - self.cleaned_data["previewed_at"], timedelta())
         age = self.cleaned_data["older_than"] + since
         return retention.Cleanup(self.cleaned_data["statuses"], min(age, MAX_DURATION))

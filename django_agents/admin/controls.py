@@ -1,4 +1,4 @@
-"""What a button does to a row, on its own page or to a selection. Only a POST changes anything."""
+"""Controls: the buttons that act on one row or a selection. Only a POST changes anything."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,10 +50,10 @@ class Control:
     done: "StrOrPromise"
     apply: Callable[..., object]  # Takes the row and the form's arguments. Refuses by raising.
     applies: Callable[[Any], bool]  # Only decides whether the button is shown.
-    explanation: "StrOrPromise" = ""  # A control that has one asks before it acts.
+    explanation: "StrOrPromise" = ""  # If set, the control asks for confirmation.
     form: type[ControlForm] = ControlForm
     permission: str = "change"
-    is_grave: bool = False
+    is_destructive: bool = False
     removes: bool = False
     for_selection: bool = True
     remark: Callable[[Any], str] = lambda row: ""  # What else to say of a row in a selection.
@@ -130,7 +130,7 @@ class ControlViews:
         return HttpResponseRedirect(self._list_url(request))
 
     def _apply(self, request: HttpRequest, row: Any, form: ControlForm) -> str | None:
-        """Returns why it was refused, if it was."""
+        """Returns the error message, if the control was refused."""
         try:
             self.control.apply(row, **form.arguments())
         except ValidationError as error:

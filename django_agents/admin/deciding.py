@@ -72,7 +72,7 @@ REJECT = Control(
     gettext_lazy("One rejection settles a request, and cannot be taken back."),
     form=ReasonForm,
     permission="decide",
-    is_grave=True,
+    is_destructive=True,
 )
 
 

@@ -26,7 +26,11 @@ TONE_OF = {status: tone for tone, statuses in TONES.items() for status in status
 
 DAY, HOUR, MINUTE = timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)
 SECOND = timedelta(seconds=1)
-UNITS = [(2 * DAY, DAY), (2 * HOUR, HOUR), (MINUTE, MINUTE)]  # From what length each is used.
+UNITS = [
+    (2 * DAY, DAY),
+    (2 * HOUR, HOUR),
+    (MINUTE, MINUTE),
+]  # The shortest duration for which each unit is used.
 
 # What reading a damaged row can raise.
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)

@@ -1,4 +1,4 @@
-"""Fibers."""
+"""The admin pages of fibers."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ CANCEL = Control(
     _cancel,
     lambda fiber: not fiber.is_finished,
     _("A running fiber stops at its next stash. A cancelled one cannot be started again."),
-    is_grave=True,
+    is_destructive=True,
 )
 
 

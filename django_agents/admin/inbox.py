@@ -25,7 +25,7 @@ def sees_all(request: HttpRequest) -> bool:
 
 
 def is_approver(request: HttpRequest) -> bool:
-    """Of anything. Every page of the admin asks this several times, for its menu."""
+    """Of any approval. Every admin page checks this several times, for its menu."""
     notes = vars(request)
     if "_is_approver" not in notes:
         notes["_is_approver"] = (
@@ -51,7 +51,7 @@ def waiting_for(user: Any, rows: ApprovalRows | None = None) -> ApprovalRows:
 
 
 def badge(approval: Approval) -> str:
-    """Its time is up at once, though its status follows only when a worker gets to it."""
+    """Shows a timeout at once, before a worker has updated the status."""
     if approval.status == "pending" and not is_open(approval):
         return display.badge("expired", Approval.Status.EXPIRED.label)
     return display.status_badge(approval)

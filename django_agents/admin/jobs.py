@@ -32,7 +32,7 @@ DELETE = Control(
     lambda job: job.is_finished,
     _("Finished work is deleted with its result and its steps. Approvals stay on record."),
     permission="delete",
-    is_grave=True,
+    is_destructive=True,
     removes=True,
 )
 
@@ -43,7 +43,7 @@ class WorkAdmin(PageAdmin):
     list_display = ["name", "state", "in_brief"]
 
     def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
-        status_detail.note_on(rows)
+        status_detail.annotate(rows)
 
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
         return [*cleanup.tools(self.links(request)), *super().tools(request)]
@@ -64,10 +64,10 @@ class JobAdmin(WorkAdmin):
         return stored.with_excerpts(rows, ["encoded_progress"], LONGEST_LISTED_PROGRESS)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        status_detail.note_on([row])
+        status_detail.annotate([row])
         bar = stored.progress_bar(row.encoded_progress_excerpt)
         return {
-            "whereabouts": row.whereabouts,
+            "status_detail": row.status_detail,
             "progress_bar": "" if row.status == "complete" else bar,
             "error": display.lines(row.error or ""),
             "traceback": display.lines(row.traceback),
@@ -98,10 +98,10 @@ class JobAdmin(WorkAdmin):
     def in_brief(self, row: Any) -> str:
         if not row.is_finished:
             bar = stored.progress_bar(row.encoded_progress_excerpt)
-            return format_html("{}{}", bar, row.whereabouts)
+            return format_html("{}{}", bar, row.status_detail)
         if row.error:
             return display.error(row.error)
-        return str(row.whereabouts or gettext("Took %(span)s.") % {"span": _took(row)})
+        return str(row.status_detail or gettext("Took %(span)s.") % {"span": _took(row)})
 
 
 def _took(job: Job) -> str:

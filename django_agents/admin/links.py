@@ -1,12 +1,12 @@
-"""Links between pages. What the viewer may not open is shown as plain text."""
+"""Links between pages, and lists of related rows. What the viewer may not open is plain text."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import quote
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
@@ -15,6 +15,8 @@ from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 from django_agents.admin import display
 from django_agents.core.address import Address
 from django_agents.models import AgentInstance
+
+MOST_SHOWN = 10
 
 
 def token_of(address: Address) -> str:
@@ -68,3 +70,26 @@ class Links:
 
 def anchor(url: str, words: object) -> str:
     return format_html('<a href="{}">{}</a>', url, words)
+
+
+class Line(NamedTuple):
+    badge: str
+    link: str
+    note: str
+
+
+class Related(NamedTuple):
+    title: str
+    lines: list[Line]
+    more_url: str = ""
+
+
+def related(links: Links, title: str, rows: QuerySet[Any], **query: str) -> Related:
+    """Empty for a user who may not view the model. `query` finds the rows in their own list."""
+    if not links.may_view(rows.model):
+        return Related(title, [])
+    pages: Any = links.site.get_model_admin(rows.model)
+    if found := list(pages.for_list(rows)[:MOST_SHOWN]):
+        pages.prepare_rows(links.request, found)
+    lines = [Line(pages.badge(row), links.to_row(row), pages.in_brief(row)) for row in found]
+    return Related(title, lines, links.url(rows.model, "changelist", **query) if query else "")

@@ -1,4 +1,4 @@
-"""Lists that cost the same however many rows there are."""
+"""Pagination and search whose cost does not grow with the table."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -77,7 +77,7 @@ def has_id(term: str) -> Q:
 
 
 def contains(term: str, fields: Sequence[str]) -> Q:
-    """In any letter case. `icontains` would heed the case of MySQL's binary columns."""
+    """In any letter case. `icontains` is case-sensitive on MySQL's binary columns."""
     found = Q(pk__in=[])
     for field in fields:
         # SQLite lowers only ASCII, so the term is also tried as it was typed.

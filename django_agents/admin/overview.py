@@ -11,8 +11,7 @@ from django_agents import health
 from django_agents.admin import cleanup, display, inbox, lists
 from django_agents.admin.base import template, wants_fragment
 from django_agents.admin.chart import chart
-from django_agents.admin.links import Links
-from django_agents.admin.related import Related, related
+from django_agents.admin.links import Links, Related, related
 from django_agents.models import (
     AgentInstance,
     Approval,

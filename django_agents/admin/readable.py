@@ -1,4 +1,4 @@
-"""A value laid out for someone who is no programmer: labels, lists and tables."""
+"""Renders a value for non-programmers, as labels, lists and tables."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import date, datetime, time, timedelta

@@ -1,4 +1,4 @@
-"""The buttons of a run."""
+"""The controls of a run: pause, resume, retry, restart, terminate and send an event."""
 
 import json
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class TerminateForm(ControlForm):
 
 
 class RestartForm(ControlForm):
-    """A step is chosen by its position, as not every name survives a trip through a browser."""
+    """A step is chosen by its position, as browsers alter some names in forms."""
 
     step = forms.TypedChoiceField(label=_("From"), required=False, coerce=int, empty_value=None)
 
@@ -145,6 +145,6 @@ RUN_CONTROLS = [
         _allows("terminate"),
         _("A run ends at once, with its children and its pending approval. No hook is called."),
         form=TerminateForm,
-        is_grave=True,
+        is_destructive=True,
     ),
 ]

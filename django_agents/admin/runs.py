@@ -1,4 +1,4 @@
-"""Workflow runs."""
+"""The admin pages of workflow runs."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents.admin import cleanup, display, filters, inbox, lists, overview, stored
 from django_agents.admin.jobs import DELETE, JobAdmin
-from django_agents.admin.related import MOST_SHOWN, Line, Related, related
+from django_agents.admin.links import MOST_SHOWN, Line, Related, related
 from django_agents.admin.run_controls import RUN_CONTROLS
 from django_agents.admin.timeline import Timeline
 from django_agents.models import RunEvent, WorkflowRun
@@ -122,7 +122,7 @@ class RunAdmin(JobAdmin):
 
 
 def _unread_events(run: WorkflowRun) -> Related:
-    """They explain a run that still waits, though "the event was sent": its type was another."""
+    """Shows why a run still waits after an event of the wrong type was sent."""
     events = RunEvent.objects.filter(run_id=run.pk, consumed__in=[False]).order_by("id")
     unread = events.values_list("type", "created_at")[:MOST_SHOWN] if run.unread_events else []
     lines = [Line("", display.text(type), display.relative(at)) for type, at in unread]

@@ -1,4 +1,4 @@
-"""The buttons of a schedule."""
+"""The controls of a schedule, and the form that changes its timing."""
 
 import re
 from collections.abc import Callable
@@ -139,7 +139,7 @@ SCHEDULE_CONTROLS = [
         _cancel,
         lambda schedule: not is_declared(schedule),
         _("A cancelled schedule is removed. A callback that is running may finish."),
-        is_grave=True,
+        is_destructive=True,
         removes=True,
     ),
 ]

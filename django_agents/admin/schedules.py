@@ -1,4 +1,4 @@
-"""Schedules, and the hooks that wait among them."""
+"""The admin pages of schedules and pending hooks."""
 
 from datetime import datetime
 from typing import Any
@@ -46,7 +46,7 @@ AFTER_DOWNTIME = {
 }
 
 
-class StageFilter(filters.StatusFilter):
+class StateFilter(filters.StatusFilter):
     def options(self, model: Any) -> filters.Choices:
         return [(key, label) for key, (label, _states) in STATUSES.items()]
 
@@ -81,7 +81,7 @@ class DueFilter(filters.DateFilter):
     def narrow(self, rows: Any, value: str) -> Any:
         if value == "now":
             return rows.filter(state__in=STATUSES["pending"][1], due_at__lte=clock.now())
-        # Only what sleeps is indexed by time. The rest is in line, and so due already.
+        # Only sleeping alarms are indexed by time. The rest are due already.
         return super().narrow(rows.filter(state=State.SLEEPING), value)
 
 
@@ -91,7 +91,7 @@ class ScheduleAdmin(PageAdmin):
     bulky = ["encoded_payload"]
     excerpted = ["encoded_payload"]
     list_display = ["name", "timing", "current_status"]
-    list_filter = [StageFilter, KindFilter, DueFilter, filters.AgentFilter, filters.InstanceFilter]
+    list_filter = [StateFilter, KindFilter, DueFilter, filters.AgentFilter, filters.InstanceFilter]
     search_fields = ["callback"]
     search_help_text = _("An id, or a part of a callback, a key or an agent.")
 
@@ -104,7 +104,7 @@ class ScheduleAdmin(PageAdmin):
         return lists.has_id(term) | lists.of_agent(term) | parts
 
     def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
-        status_detail.note_on(rows)
+        status_detail.annotate(rows)
 
     def badge(self, row: Any) -> str:
         tone = "scheduled" if row.status == "pending" and not row.put_off_because else row.status
@@ -113,10 +113,10 @@ class ScheduleAdmin(PageAdmin):
     def in_brief(self, row: Any) -> str:
         if row.state == State.FAILED and (error := _last(row).get("error")):
             return display.error(error)
-        return str(row.whereabouts)
+        return str(row.status_detail)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        status_detail.note_on([row])
+        status_detail.annotate([row])
         record, last = _record(row), _last(row)
         options = display.unless_damaged(lambda: dict(row.options)) or {}
         counted = [
@@ -126,7 +126,7 @@ class ScheduleAdmin(PageAdmin):
         ]
         timeout = options.get("timeout")
         return {
-            "whereabouts": row.whereabouts,
+            "status_detail": row.status_detail,
             "timing": self._timing(row),
             "next_times": display.unless_damaged(lambda: [*map(display.moment, _next_times(row))]),
             "is_declared": is_declared(row),

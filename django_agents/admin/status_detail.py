@@ -1,4 +1,4 @@
-"""Says of each unfinished thing that it is running, due at a time, or waiting for something."""
+"""The sentence that says whether unfinished work is running, due, or waiting and for what."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Job = WorkflowRun | Fiber | TaskRecord
 
 
 class WakeUp(NamedTuple):
-    """What matters of one alarm, or of several alike."""
+    """The columns of an alarm that its status detail depends on."""
 
     state: int
     queue: str
@@ -26,7 +26,7 @@ class WakeUp(NamedTuple):
     due_at: datetime
 
 
-class Whereabouts:
+class StatusDetails:
     """For a whole page of rows, in two queries."""
 
     def __init__(self, jobs: Sequence[Job] = ()) -> None:
@@ -82,7 +82,7 @@ class Whereabouts:
         return words
 
     def _of_alarm(self, alarm: WakeUp | None) -> str:
-        if alarm is None:  # It moved on between the reading of its row and of its alarms.
+        if alarm is None:  # The job changed between the two queries.
             return _("Waiting for its next wake-up.")
         if alarm.state == State.CLAIMED:
             if (worker := self._workers.get(alarm.worker_id or 0)) is None:
@@ -103,11 +103,11 @@ class Whereabouts:
         return any(not worker.queues or queue in worker.queues for worker in ordinary)
 
 
-def note_on(rows: Sequence[Any]) -> None:
-    """Give each run, fiber, task or schedule its `whereabouts`."""
-    whereabouts = Whereabouts([row for row in rows if not isinstance(row, Schedule)])
+def annotate(rows: Sequence[Any]) -> None:
+    """Give each run, fiber, task or schedule its `status_detail`."""
+    details = StatusDetails([row for row in rows if not isinstance(row, Schedule)])
     for row in rows:
-        row.whereabouts = whereabouts.of(row)
+        row.status_detail = details.of(row)
 
 
 def _waiting(run: WorkflowRun) -> str:

@@ -1,4 +1,4 @@
-"""Stored values as an operator reads them: exact, and cut when they are long."""
+"""Renders stored values for operators: exact, and truncated when long."""
 
 import json
 from collections.abc import Callable, Sequence

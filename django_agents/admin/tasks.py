@@ -1,4 +1,4 @@
-"""Plain tasks."""
+"""The admin pages of tasks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,7 @@ CANCEL = Control(
     tasks.cancel,
     _allows("cancel"),
     _("Its result will say that it failed. Code that is already running goes on to its end."),
-    is_grave=True,
+    is_destructive=True,
 )
 DELETE = Control(
     "delete",
@@ -41,7 +41,7 @@ DELETE = Control(
     _allows("delete"),
     _("A finished task is deleted with its result."),
     permission="delete",
-    is_grave=True,
+    is_destructive=True,
     removes=True,
 )
 
@@ -60,13 +60,13 @@ class TaskAdmin(WorkAdmin):
         return lists.has_id(number) | Q(path=term) | lists.newest_contain(rows, term, ["path"])
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        status_detail.note_on([row])
+        status_detail.annotate([row])
         traceback = display.unless_damaged(lambda: str(row.errors[-1]["traceback"]))
         schedule = row.schedule_id and self.links(request).to(
             Schedule, row.schedule_id, f"#{row.schedule_id}"
         )
         return {
-            "whereabouts": row.whereabouts,
+            "status_detail": row.status_detail,
             "error": display.lines(row.error or ""),
             "traceback": display.lines(traceback or ""),
             "values": display.facts(
@@ -96,7 +96,7 @@ class TaskAdmin(WorkAdmin):
     def in_brief(self, row: Any) -> str:
         if not row.is_finished:
             last_error = display.error(row.error) if row.error else ""
-            return format_html("{} {}", row.whereabouts, last_error)
+            return format_html("{} {}", row.status_detail, last_error)
         if row.error:
             return display.error(row.error)
         span = (row.finished_at or clock.now()) - (row.attempted_at or row.created_at)

@@ -1,4 +1,4 @@
-"""Workers, and the claims that they hold."""
+"""The admin pages of workers, with the claims that they hold."""
 
 from typing import Any
 
@@ -10,8 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents.admin import display, lists
 from django_agents.admin.base import PageAdmin
-from django_agents.admin.links import Links
-from django_agents.admin.related import Line, Related
+from django_agents.admin.links import Line, Links, Related
 from django_agents.execution.handler import describe
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.fibers.store import FIBER_TYPE
@@ -54,10 +53,10 @@ class WorkerAdmin(PageAdmin):
         claims = _claims().filter(worker_id=row.pk).defer("encoded_payload", "encoded_record")
         links = self.links(request)
         lines = [_line(links, alarm) for alarm in claims.order_by("claimed_at")[:MOST_CLAIMS_SHOWN]]
-        apart = gettext("It runs one piece of work apart, to see if that is what crashes workers.")
+        note = gettext("It runs one piece of work apart, to see if that is what crashes workers.")
         idle = [Line("", gettext("Nothing at the moment."), "")]
         return {
-            "whereabouts": apart if row.is_isolated else self.in_brief(row),
+            "status_detail": note if row.is_isolated else self.in_brief(row),
             "related": [Related(gettext("What it holds"), lines or idle)],
             "facts": display.facts(
                 (gettext("Queues"), _queues(row)),

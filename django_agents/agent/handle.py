@@ -7,9 +7,8 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from django.db.models import QuerySet
 
-from django_agents.agent import destroying
-from django_agents.agent.clients import ClientHooks
-from django_agents.agent.guarding import needs_an_instance
+from django_agents.agent import deletion
+from django_agents.agent.decorators import needs_an_instance
 from django_agents.agent.hooks import AgentHooks
 from django_agents.core import plain_json, registry
 from django_agents.core.address import Address
@@ -53,7 +52,7 @@ Callback: TypeAlias = Callable[[Payload], object] | Callable[[], object] | str
 
 
 @needs_an_instance
-class Agent(AgentHooks, ClientHooks):
+class Agent(AgentHooks):
     """`Shop("berlin")` is a handle on one instance. Making it costs no query.
 
     Attributes:
@@ -101,7 +100,7 @@ class Agent(AgentHooks, ClientHooks):
 
     @property
     def name(self) -> str:
-        """What tells this instance from the others of its class."""
+        """The name of this instance, unique within its class."""
         return self._address.name
 
     # State
@@ -112,7 +111,7 @@ class Agent(AgentHooks, ClientHooks):
         return self.get_state()
 
     def get_state(self) -> Any:
-        """The same as `state`. Its async_wrapper, `aget_state`, serves async code."""
+        """The same as `state`. In async code, use `aget_state`."""
         return stored_state.read(self)
 
     def set_state(self, value: Any) -> None:
@@ -134,7 +133,7 @@ class Agent(AgentHooks, ClientHooks):
     # The instance
 
     def keep_alive(self) -> KeepAlive:
-        """Hold off the callback's timeouts, until the result is called or its `with` block ends."""
+        """Suspend the callback's timeouts, until the result is called or its `with` block ends."""
         return keep_alive()
 
     def broadcast(self, message: Any) -> None:
@@ -144,7 +143,7 @@ class Agent(AgentHooks, ClientHooks):
 
     def destroy(self) -> None:
         """Remove the state and all work. The name then starts clean."""
-        write(lambda: destroying.destroy(self._address))
+        write(lambda: deletion.destroy(self._address))
 
     # Schedules
 
@@ -191,7 +190,7 @@ class Agent(AgentHooks, ClientHooks):
         timeout: Timeout = INHERIT,
         priority: int | None = None,
     ) -> Schedule:
-        """Call `callback` as soon as its turn comes."""
+        """Call `callback` as soon as the agent's `concurrency` allows."""
         options = Options.check("once", key, retry, timeout, priority)
         return schedules.create(self, Once("delayed", clock.now()), callback, payload, options)
 

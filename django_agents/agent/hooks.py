@@ -1,9 +1,10 @@
-"""The methods that an agent overrides to hear of things. Each may be `async def`."""
+"""The hooks that an agent can override. Each may be `async def`."""
 
 from typing import Any
 
 from django_agents.core.methods import placeholder
 from django_agents.fibers.models import Fiber
+from django_agents.live.connection import Connection
 from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.models import WorkflowRun
 
@@ -62,3 +63,25 @@ class AgentHooks:
     @placeholder
     def on_fiber_cancelled(self, fiber: Fiber) -> Any:
         """A fiber has been cancelled."""
+
+    @placeholder
+    def can_connect(self, user: Any, scope: Any) -> Any:
+        """Whether `user` may see all that this instance sends, and call its `@rpc` methods."""
+        return False
+
+    @placeholder
+    def can_set_state(self, user: Any) -> Any:
+        """Whether a connected `user` may replace the state. Checked at every write."""
+        return False
+
+    @placeholder
+    def on_connect(self, connection: Connection) -> Any:
+        """A client has connected, and has been sent its snapshot."""
+
+    @placeholder
+    def on_message(self, connection: Connection, message: Any) -> Any:
+        """A client has sent JSON that is neither a state nor a call."""
+
+    @placeholder
+    def on_close(self, connection: Connection) -> Any:
+        """A client has disconnected. This is not called if the web server is killed."""

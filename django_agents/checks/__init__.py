@@ -2,20 +2,20 @@
 
 from django.core.checks import Tags, register
 
-from django_agents.checks import classes, database, project, tasks
+from django_agents.checks import database, definitions, project
 
 
 def register_all() -> None:
     for check in (
         project.check_settings,
-        project.check_surroundings,
+        project.check_requirements,
         project.check_approval_emails,
         project.check_channel_layers,
         database.check_database,
-        classes.check_labels,
-        classes.check_declared_schedules,
-        tasks.check_framework,
-        tasks.check_declared_tasks,
+        definitions.check_labels,
+        definitions.check_declared_schedules,
+        definitions.check_framework,
+        definitions.check_declared_tasks,
     ):
         register(check, "django_agents")
     register(database.check_server, Tags.database)

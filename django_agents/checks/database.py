@@ -25,8 +25,8 @@ SQLITE_PARAMETERS = 32_766
 
 
 def check_database(**_: Any) -> Messages:
-    """What the settings alone can tell."""
-    if cause := _routing_fault():
+    """The checks that need no connection."""
+    if cause := _routing_error():
         hint = 'Route by app: give one answer wherever the app label is "django_agents".'
         return [checks.Error(cause, hint, id="django_agents.E104")]
     current = connection()
@@ -45,19 +45,19 @@ def check_database(**_: Any) -> Messages:
 
 
 def check_server(databases: Collection[str] | None = None, **_: Any) -> Messages:
-    """What takes a connection to tell. `migrate`, `runagents` and `check --database` ask."""
+    """The checks that need a connection, for `migrate`, `runagents` and `check --database`."""
     if alias() not in (databases or ()) or (current := connection()).vendor not in DIALECTS:
         return []
     try:
-        if shortfall := _shortfall(current):
-            return [_unsupported(current, shortfall)]
+        if missing := _missing_feature(current):
+            return [_unsupported(current, missing)]
         if current.vendor == "sqlite":
             return _advise_on_sqlite(current)
         found = _check_encoding(current) + _check_packet(current)
         if _configured_isolation(current) is None:
             found += _check_isolation(current, _default_isolation(current))
     except Error:
-        return []  # The command that asked is about to say so.
+        return []  # The calling command reports the connection error.
     return found
 
 
@@ -70,7 +70,7 @@ def _old_driver(current: BaseDatabaseWrapper) -> str | None:
     return f"psycopg {driver.__version__}" if is_old else None
 
 
-def _shortfall(current: BaseDatabaseWrapper) -> str | None:
+def _missing_feature(current: BaseDatabaseWrapper) -> str | None:
     if current.vendor == "sqlite":
         current.ensure_connection()
         most = current.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
@@ -100,11 +100,11 @@ def _check_zone(current: BaseDatabaseWrapper) -> Messages:
 
 def _check_encoding(current: BaseDatabaseWrapper) -> Messages:
     if current.vendor == "postgresql":
-        needed, questions = "UTF8", ["SHOW server_encoding"]
+        needed, queries = "UTF8", ["SHOW server_encoding"]
     else:
         needed = "utf8mb4"
-        questions = [f"SELECT @@character_set_{scope}" for scope in ("database", "connection")]
-    others = {_ask(current, question) for question in questions} - {needed}
+        queries = [f"SELECT @@character_set_{scope}" for scope in ("database", "connection")]
+    others = {_read(current, sql) for sql in queries} - {needed}
     if not others:
         return []
     message = (
@@ -123,7 +123,7 @@ def _check_packet(current: BaseDatabaseWrapper) -> Messages:
         needed = 2 * (conf.max_value_bytes + MAX_FRAME_BYTES) + 1024 * 1024
     except AgentsError:
         return []  # The check of the settings names it.
-    allowed = int(_ask(current, "SELECT @@max_allowed_packet"))
+    allowed = int(_read(current, "SELECT @@max_allowed_packet"))
     if allowed >= needed:
         return []
     message = (
@@ -134,7 +134,7 @@ def _check_packet(current: BaseDatabaseWrapper) -> Messages:
     return [checks.Warning(message, hint, id="django_agents.W108")]
 
 
-def _routing_fault() -> str | None:
+def _routing_error() -> str | None:
     home = alias()
     if home not in connections:
         return f'A router sends django_agents to "{home}", which is not in DATABASES.'
@@ -174,9 +174,9 @@ def _configured_isolation(current: BaseDatabaseWrapper) -> str | None:
 
 def _default_isolation(current: BaseDatabaseWrapper) -> str:
     if current.vendor == "postgresql":
-        return _ask(current, "SHOW default_transaction_isolation")
+        return _read(current, "SHOW default_transaction_isolation")
     is_mariadb = current.mysql_is_mariadb  # type: ignore[attr-defined]
-    return _ask(current, f"SELECT @@{'tx' if is_mariadb else 'transaction'}_isolation")
+    return _read(current, f"SELECT @@{'tx' if is_mariadb else 'transaction'}_isolation")
 
 
 def _check_isolation(current: BaseDatabaseWrapper, level: str | None) -> Messages:
@@ -196,7 +196,10 @@ def _advise_on_sqlite(current: BaseDatabaseWrapper) -> Messages:
     if current.is_in_memory_db():  # type: ignore[attr-defined]
         return []
     mode = current.settings_dict["OPTIONS"].get("transaction_mode") or ""
-    if mode.upper() in ("IMMEDIATE", "EXCLUSIVE") and _ask(current, "PRAGMA journal_mode") == "wal":
+    if (
+        mode.upper() in ("IMMEDIATE", "EXCLUSIVE")
+        and _read(current, "PRAGMA journal_mode") == "wal"
+    ):
         return []
     message = (
         "django_agents works with these SQLite settings, but your own transactions may meet "
@@ -209,7 +212,7 @@ def _advise_on_sqlite(current: BaseDatabaseWrapper) -> Messages:
     return [checks.Info(message, hint, id="django_agents.I105")]
 
 
-def _ask(current: BaseDatabaseWrapper, sql: str) -> str:
+def _read(current: BaseDatabaseWrapper, sql: str) -> str:
     with current.cursor() as cursor:
         cursor.execute(sql)
         return str(cursor.fetchone()[0])

@@ -42,7 +42,7 @@ def check_settings(**_: Any) -> Messages:
     return found
 
 
-def check_surroundings(**_: Any) -> Messages:
+def check_requirements(**_: Any) -> Messages:
     found: Messages = []
     if not settings.USE_TZ:
         message = "django_agents needs time zone support, or clock changes would move due times."

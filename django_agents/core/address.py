@@ -1,4 +1,4 @@
-"""Where an agent instance is found."""
+"""An agent instance's address (label and name), and the ids of lanes."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Lengths of time, as callers write them and as people read them."""
+"""Parses durations such as "1h30m", and describes them in words."""
 
 import re
 from datetime import timedelta
@@ -10,7 +10,7 @@ from typing import TypeAlias
 from django.utils.translation import ngettext
 
 from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded
-from django_agents.core.names import level, quoted, suggest, type_name
+from django_agents.core.names import normalize_text, quoted, suggest, type_name
 
 Duration: TypeAlias = timedelta | int | float | str
 
@@ -44,7 +44,7 @@ _OPENING = re.compile(
 
 
 class _Unreadable(Exception):
-    """Carries the cure for text that is no duration."""
+    """The text is not a duration. The message says how to fix it."""
 
 
 def to_timedelta(value: Duration, what: str = "duration") -> timedelta:
@@ -55,8 +55,8 @@ def to_timedelta(value: Duration, what: str = "duration") -> timedelta:
     if isinstance(value, str):
         try:
             seconds = _read(value)
-        except _Unreadable as cure:
-            raise InvalidArgument(f"{what} {quoted(value)} is not a duration. {cure}") from None
+        except _Unreadable as advice:
+            raise InvalidArgument(f"{what} {quoted(value)} is not a duration. {advice}") from None
         _check_range(seconds, what)
         return timedelta(microseconds=round(seconds * 1_000_000))
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
@@ -84,7 +84,7 @@ def _read(text: str) -> Fraction:
 
 @lru_cache(maxsize=256)
 def _signed_seconds(text: str) -> Fraction:
-    text = level(text).removeprefix("in ")
+    text = normalize_text(text).removeprefix("in ")
     if text.startswith("-"):
         return -_seconds(text[1:].lstrip())
     return _seconds(text.removeprefix("+").lstrip())
@@ -133,7 +133,7 @@ def _unit(word: str) -> Fraction:
 
 def looks_like_duration(text: str) -> bool:
     """Whether `text` is meant as a duration, even a faulty one, and not as cron or a date."""
-    text = level(text[:_LONGEST_TEXT])
+    text = normalize_text(text[:_LONGEST_TEXT])
     return _OPENING.match(text) is not None and not re.search(r"[*?#]|^\d{8}t", text)
 
 

@@ -28,7 +28,7 @@ class UnknownWork(AgentsError, LookupError):
 
 
 class MiddlewareFailed(AgentsError):
-    """Middleware raised before the work had begun. The work is put off, and keeps its attempts."""
+    """Middleware raised before the work had begun. It is postponed, and uses no attempt."""
 
 
 class NonRetryableError(AgentsError):
@@ -44,7 +44,7 @@ class WorkTimeoutError(AgentsError, TimeoutError):
 
 
 class WorkerCrashedError(AgentsError):
-    """Work kept taking its worker down with it."""
+    """Work crashed its worker repeatedly."""
 
 
 class WorkflowNotFound(AgentsError, LookupError):
@@ -64,11 +64,11 @@ class WorkflowTimeoutError(AgentsError, TimeoutError):
 
 
 class ReplayError(AgentsError):
-    """A workflow's code breaks a rule of replay. Mend the code, then `retry()` the run."""
+    """A workflow's code breaks a rule of replay. Fix the code, then `retry()` the run."""
 
 
 class StepError(AgentsError):
-    """A step failed for good. A replay raises an equal error.
+    """A step failed permanently. A replay raises an equal error.
 
     Attributes:
         step: The step's name.
@@ -125,8 +125,8 @@ class RpcError(AgentsError):
 
 
 class FiberStopped(BaseException):
-    """Raised by `stash` when the fiber is cancelled or its worker shuts down. Let it pass."""
+    """Raised by `stash` when the fiber is cancelled or its worker shuts down. Do not catch it."""
 
 
 class ClaimLost(BaseException):
-    """Raised by a write from code whose work now belongs to someone else. Let it pass."""
+    """Raised by a write from code whose work another worker has claimed. Do not catch it."""

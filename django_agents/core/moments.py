@@ -9,7 +9,7 @@ from django.conf import settings
 from django.utils.dateparse import parse_datetime
 
 from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded
-from django_agents.core.names import level, quoted, suggest, type_name
+from django_agents.core.names import normalize_text, quoted, suggest, type_name
 
 # MySQL's range, less the last day, which some zones could not show.
 EARLIEST = datetime(1000, 1, 1, tzinfo=UTC)
@@ -34,7 +34,7 @@ def to_zone(tz: str | tzinfo | None) -> ZoneInfo:
     if not isinstance(name, str):
         kind = "a ZoneInfo without a key" if isinstance(tz, ZoneInfo) else type_name(tz)
         raise InvalidType(f"tz must be {_ZONE_EXAMPLE} or its ZoneInfo, not {kind}.")
-    spelling = re.sub(" ?/ ?", "/", level(name[:_LONGEST_TEXT])).replace(" ", "_")
+    spelling = re.sub(" ?/ ?", "/", normalize_text(name[:_LONGEST_TEXT])).replace(" ", "_")
     if len(name) > _LONGEST_TEXT or spelling not in _zone_keys():
         raise InvalidArgument(f"The time zone {quoted(name)} is unknown.{_advice(spelling)}")
     return ZoneInfo(_zone_keys()[spelling])
@@ -63,7 +63,7 @@ def to_utc(moment: datetime, tz: str | tzinfo | None = None) -> datetime:
     if moment.utcoffset() is None:
         moment = moment.replace(tzinfo=to_zone(tz))
     elif tz is not None:
-        to_zone(tz)  # not needed, but a misspelt zone should not pass in silence
+        to_zone(tz)  # not needed, but a misspelt zone should still raise
     if not EARLIEST <= moment <= LATEST:
         raise _out_of_range(moment.isoformat())
     return moment.astimezone(UTC)
@@ -88,17 +88,17 @@ def parse_moment(text: str) -> datetime | None:
 
     Text that does not start with a date gives None. Text that does, and is faulty, is an error.
     """
-    spelling = level(text[:_LONGEST_TEXT])
+    spelling = normalize_text(text[:_LONGEST_TEXT])
     dated = _DATED.fullmatch(spelling) or _COMPACT.fullmatch(spelling)
     if dated is None:
         return None
     year, _, month, day, rest = dated.groups("00:00")
-    cure = 'Write it like "2026-03-01 09:30" or "2026-03-01T09:30:00+01:00"'
+    advice = 'Write it like "2026-03-01 09:30" or "2026-03-01T09:30:00+01:00"'
     if len(text) <= _LONGEST_TEXT and (clock := _TIME.fullmatch(rest)):
         offset = "Z" if clock[2] else clock[3] or ""
         try:
             if moment := parse_datetime(f"{year}-{month:0>2}-{day:0>2}T{clock[1]}{offset}"):
                 return moment
         except ValueError as error:
-            cure = f"Its {error}"
-    raise InvalidArgument(f"{quoted(text)} is not a date and time. {cure}.")
+            advice = f"Its {error}"
+    raise InvalidArgument(f"{quoted(text)} is not a date and time. {advice}.")

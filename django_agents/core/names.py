@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from hashlib import blake2b
 from uuid import UUID
 
+from django_agents.core.conversion import plain_form
 from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded
-from django_agents.core.plain_forms import plain_form
 
 MAX_NAME_LENGTH = 200
 
@@ -101,6 +101,6 @@ _TO_ASCII = {
 }
 
 
-def level(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Lower case, ASCII for full-width forms and dashes, and single spaces between words."""
     return " ".join(text.translate(_TO_ASCII).lower().split())

@@ -100,7 +100,7 @@ def listed(items: Iterable[T], most: int, what: str, advice: str) -> list[T]:
     return taken
 
 
-# None keeps for ever.
+# Retention periods by status. None keeps for ever.
 Periods: TypeAlias = Mapping[str, timedelta | None]
 
 STATUSES = ["complete", "errored", "terminated"]

@@ -1,13 +1,13 @@
-"""What both codecs share: one walk over a value that enforces the limits and names a culprit."""
+"""The traversal that both codecs share. It enforces the limits, and reports where they broke."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, ClassVar, NamedTuple
 
+from django_agents.core.conversion import plain_form
 from django_agents.core.errors import AgentsError, InvalidArgument, LimitExceeded
 from django_agents.core.names import quoted, type_name
-from django_agents.core.plain_forms import plain_form
 
 MAX_DEPTH = 100
 # Python can be set to refuse integers of more than 640 digits, which this stays well under.
@@ -17,24 +17,24 @@ A_KEY = object()
 A_MEMBER = object()
 
 _LONGEST_PATH = 12
-_WORTH_REMEMBERING = 1000
+_MIN_CACHED_SIZE = 1000
 
 dump = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 
 class Refusal(Exception):
-    """Unwinds a walk. Each container adds itself on the way, so success pays for no path."""
+    """Aborts a traversal. Containers add themselves as it unwinds, so success builds no path."""
 
     def __init__(self, error: type[AgentsError], problem: str, *, whole: bool = False) -> None:
         self.error = error
         self.problem = problem
-        self.whole = whole  # the fault of the whole value, not of the place where it showed
-        self.trail: list[tuple[object, object]] = []  # (container, step), innermost first
+        self.whole = whole  # the error is about the whole value, so it has no path
+        self.path: list[tuple[object, object]] = []  # (container, step), innermost first
 
     def explain(self, what: str) -> AgentsError:
         seen = set()
         steps: list[object] = []
-        for container, step in reversed(self.trail):
+        for container, step in reversed(self.path):
             # A cycle shows as a breach of the depth or size limit.
             if id(container) in seen:
                 return InvalidArgument(
@@ -74,13 +74,13 @@ class Packed(NamedTuple):
 class Packer(ABC):
     """Turns one value into a tree that `json` writes without loss, and that into text."""
 
-    __slots__ = ("large", "limit", "room")
+    __slots__ = ("large", "limit", "remaining")
     size_advice: ClassVar[str]
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.room = limit
-        # By id. A few lists that share each other can stand for more than could ever be walked.
+        self.remaining = limit
+        # By id. Lists that share sublists would otherwise take exponential time to walk.
         self.large: dict[int, Packed] = {}
 
     def encode(self, value: object, what: str) -> str:
@@ -98,8 +98,8 @@ class Packer(ABC):
 
     def spend(self, size: int) -> None:
         """Count a lower bound of the text's size, so that enormous input is refused early."""
-        self.room -= size
-        if self.room < 0:
+        self.remaining -= size
+        if self.remaining < 0:
             raise self.too_large()
 
     def too_large(self) -> Refusal:
@@ -113,9 +113,9 @@ class Packer(ABC):
         self.spend(len(container) + 1)  # commas and brackets
 
     def pack_items(self, items: Collection[Any], depth: int) -> list[Any]:
-        if self.large and (known := self._recall(items, depth)):
+        if self.large and (known := self._cached(items, depth)):
             return known
-        room = self.room
+        remaining = self.remaining
         self.enter(items, depth)
         packed: list[Any] = []
         try:
@@ -123,16 +123,16 @@ class Packer(ABC):
                 packed.append(self.pack(item, depth + 1))
         except Refusal as refusal:
             step = A_MEMBER if isinstance(items, set | frozenset) else len(packed)
-            refusal.trail.append((items, step))
+            refusal.path.append((items, step))
             raise
-        if room - self.room > _WORTH_REMEMBERING:
-            self.large[id(items)] = Packed(items, depth, room - self.room, packed)
+        if remaining - self.remaining > _MIN_CACHED_SIZE:
+            self.large[id(items)] = Packed(items, depth, remaining - self.remaining, packed)
         return packed
 
     def pack_pairs(self, mapping: dict[Any, Any], depth: int) -> list[tuple[Any, Any]]:
-        if self.large and (known := self._recall(mapping, depth)):
+        if self.large and (known := self._cached(mapping, depth)):
             return known
-        room = self.room
+        remaining = self.remaining
         self.enter(mapping, depth)
         pairs = []
         try:
@@ -142,13 +142,13 @@ class Packer(ABC):
                 step = key
                 pairs.append((packed_key, self.pack(item, depth + 1)))
         except Refusal as refusal:
-            refusal.trail.append((mapping, step))
+            refusal.path.append((mapping, step))
             raise
-        if room - self.room > _WORTH_REMEMBERING:
-            self.large[id(mapping)] = Packed(mapping, depth, room - self.room, pairs)
+        if remaining - self.remaining > _MIN_CACHED_SIZE:
+            self.large[id(mapping)] = Packed(mapping, depth, remaining - self.remaining, pairs)
         return pairs
 
-    def _recall(self, container: object, depth: int) -> list[Any] | None:
+    def _cached(self, container: object, depth: int) -> list[Any] | None:
         known = self.large.get(id(container))
         if known is None or depth > known.depth:  # Deeper down, it might pass the limit.
             return None

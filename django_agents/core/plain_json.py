@@ -7,11 +7,10 @@ from typing import Any
 
 from django.utils.datastructures import MultiValueDict
 
+from django_agents.core.conversion import hint_for, plain_form
 from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded, UnreadableValue
-from django_agents.core.hints import hint_for
 from django_agents.core.names import printable, quoted, type_name
 from django_agents.core.packing import MAX_PLAIN_INT_BITS, Packer, Refusal, merged_keys
-from django_agents.core.plain_forms import plain_form
 
 # Daphne drops a connection over a message of more than 1 MiB.
 MAX_FRAME_BYTES = 1024 * 1024 - 1024

@@ -16,7 +16,7 @@ MAX_ATTEMPTS = 1_000_000_000
 _TEN_MINUTES = timedelta(minutes=10)
 # Doubling one microsecond this often passes every allowed max_delay.
 _MOST_DOUBLINGS = 64
-# It has no state for forked workers to share, or for `random.seed()` to line up.
+# It has no state for forked workers to share, or for `random.seed()` to synchronise.
 _jitter = SystemRandom()
 
 

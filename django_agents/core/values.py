@@ -6,11 +6,10 @@ from math import isfinite
 from typing import Any
 
 from django_agents.core.conf import conf
+from django_agents.core.conversion import hint_for, plain_form
 from django_agents.core.errors import InvalidType, UnreadableValue
-from django_agents.core.hints import hint_for
 from django_agents.core.names import quoted, type_name
 from django_agents.core.packing import MAX_PLAIN_INT_BITS, Packer, Refusal, dump, merged_keys
-from django_agents.core.plain_forms import plain_form
 from django_agents.core.plain_json import read_json, strict_decoder
 from django_agents.core.value_tags import COLLECTIONS, SCALARS, SURROGATE_SEAM, looks_tagged, revive
 
@@ -19,7 +18,7 @@ _TAGGED = strict_decoder(revive)
 
 
 def encode(value: object, what: str = "value") -> str:
-    """The text to store. An error names the path to the culprit, starting with `what`."""
+    """The text to store. An error names the path to the bad item, starting with `what`."""
     if value is None:
         return "null"
     packer = _ValuePacker(conf.max_value_bytes)
@@ -125,13 +124,13 @@ def _canonical(value: Any) -> str:
     elif kind in (list, tuple):
         parts = list(map(_canonical, value))
     elif kind in SCALARS:
-        parts = [dump(_essence(value))]
+        parts = [dump(_normalize(value))]
     else:
         return dump(value)
     return f"{kind.__name__}({','.join(parts)})"
 
 
-def _essence(value: Any) -> Any:
+def _normalize(value: Any) -> Any:
     """A scalar without what `==` ignores: trailing zeros, the sign of zero, the choice of zone."""
     if isinstance(value, float):
         value += 0.0

@@ -1,4 +1,4 @@
-"""One client of an agent, as users' code sees it."""
+"""`Connection`: one WebSocket client, as an agent's hooks see it."""
 
 import asyncio
 import uuid
@@ -26,7 +26,7 @@ class Connection:
     """One client, as hooks see it. Its methods return at once, in plain or async code.
 
     Attributes:
-        id: Text that tells it from other connections.
+        id: A unique string.
         user: The session's user, who may be anonymous.
         scope: The ASGI scope.
     """
@@ -42,11 +42,11 @@ class Connection:
         return f"<Connection {self.id}>"
 
     def send(self, message: Any) -> None:
-        """Send plain JSON to this client alone, whatever becomes of the caller's transaction."""
+        """Send plain JSON to this client alone, even if the caller's transaction rolls back."""
         self._soon(self._outbox.put, plain_json.encode(message, "message"))
 
     def close(self, code: int = NORMAL_CLOSURE, reason: str = "") -> None:
-        """Close the socket. The client comes back, unless `code` is from 4000 to 4999."""
+        """Close the socket. The client reconnects, unless `code` is from 4000 to 4999."""
         if type(code) is not int or not (code == NORMAL_CLOSURE or 3000 <= code <= 4999):
             raise InvalidArgument(f"A close code is 1000, or from 3000 to 4999, not {code!r}.")
         fitting = reason.encode(errors="replace")[:LONGEST_REASON_BYTES].decode(errors="ignore")

@@ -10,7 +10,7 @@ from django_agents.live.models import StreamHead
 FrameData = dict[str, Any]
 
 STATE = "state"
-# The place of `stream_reset` among a stream's chunks, which count from 0.
+# The index of `stream_reset` among a stream's chunks, which count from 0.
 RESET_INDEX = -1
 LONGEST_TITLE = 10_000
 
@@ -18,10 +18,10 @@ encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Message(NamedTuple):
-    """An encoded frame, with what a socket needs to know of it without reading it."""
+    """An encoded frame, with the metadata that a socket needs to filter it unparsed."""
 
     text: str
-    # What it is about, as words with slashes between. A broadcast has no topic.
+    # Such as "workflow/status/7". A broadcast has no topic.
     topic: str = ""
     # The connection that caused it.
     origin: str = ""
@@ -44,11 +44,11 @@ def state(value: Any) -> Update:
 
 
 def status(job: Job) -> Update:
-    return _about(job, "status", job.status)
+    return _job_update(job, "status", job.status)
 
 
 def progress(job: Job, value: Any) -> Update:
-    return _about(job, "progress", value)
+    return _job_update(job, "progress", value)
 
 
 def approval_status(pk: int, workflow_id: str, status: str, title: str) -> Update:
@@ -66,26 +66,26 @@ def workflow_event(workflow_id: str, event: Any) -> FrameData:
     return {"type": "workflow_event", "workflow_id": workflow_id, "event": event}
 
 
-def _about(job: Job, aspect: str, value: Any) -> Update:
+def _job_update(job: Job, aspect: str, value: Any) -> Update:
     data = {"type": f"{job.kind}_{aspect}", f"{job.kind}_id": job.public_id, aspect: value}
     return Update(f"{job.kind}/{aspect}/{job.pk}", data)
 
 
 class StreamFrames:
-    """The frames of one try. Chunks are stored encoded, and go into their frames as they are."""
+    """The frames of one attempt's stream. Stored chunks are JSON, and are not encoded again."""
 
     def __init__(self, head: StreamHead) -> None:
         self._topic = f"{head.pk}/{head.generation}"
-        self._naming = encode(json.loads(head.encoded_source) | {"stream": str(head)})[1:-1]
+        self._fields = encode(json.loads(head.encoded_source) | {"stream": str(head)})[1:-1]
 
     def reset(self) -> Message:
-        text = f'{{"type":"stream_reset",{self._naming}}}'
+        text = f'{{"type":"stream_reset",{self._fields}}}'
         return Message(text, f"stream/{self._topic}/{RESET_INDEX}")
 
     def chunk(self, index: int, encoded: str) -> Message:
-        text = f'{{"type":"stream",{self._naming},"index":{index},"chunk":{encoded}}}'
+        text = f'{{"type":"stream",{self._fields},"index":{index},"chunk":{encoded}}}'
         return Message(text, f"stream/{self._topic}/{index}")
 
     def end(self, length: int) -> Message:
-        text = f'{{"type":"stream_end",{self._naming},"length":{length}}}'
+        text = f'{{"type":"stream_end",{self._fields},"length":{length}}}'
         return Message(text, f"end/{self._topic}/{length}")

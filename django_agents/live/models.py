@@ -1,3 +1,5 @@
+"""The tables of live updates: watches, the outbox, and the events and streams kept for resuming."""
+
 from django.db import models
 from django.db.models import Exists, OuterRef
 
@@ -30,9 +32,9 @@ class Watch(Table):
 
 
 class Frame(Table):
-    """Mail for one reader: frames of one instance. The reader deletes what it has passed on.
+    """A row of the outbox: one instance's frames for one reader, which deletes it once delivered.
 
-    Ids commit out of order, so no cursor could tell what is new. Here, whatever is there is new.
+    Ids commit out of order, so a cursor would skip rows. Instead, every row present is unread.
     """
 
     reader = models.BigIntegerField()
@@ -48,7 +50,7 @@ class Frame(Table):
 
 
 class EventCounter(Table):
-    """An instance's latest `seq`. Apart from its state, whose lock a request may hold for long."""
+    """An instance's latest `seq`. Not in the state's row, which a request may lock for long."""
 
     id = models.CharField(primary_key=True, max_length=32)
     seq = models.BigIntegerField(default=0)
@@ -63,7 +65,7 @@ class EventCounter(Table):
 
 
 class SentEvent(Table):
-    """A `workflow_event` frame, kept for clients that come back."""
+    """A `workflow_event` frame, kept for clients that reconnect."""
 
     agent_id = models.CharField(max_length=32)
     seq = models.BigIntegerField()
@@ -80,22 +82,22 @@ class SentEvent(Table):
 
 
 def is_held() -> Exists:
-    """The condition that the claim under which a head was written still stands."""
+    """The condition that the claim under which a head was written is still held."""
     return Exists(Alarm.objects.filter(pk=OuterRef("alarm_id"), token=OuterRef("token")))
 
 
 class StreamHead(Table):
-    """The latest try of a step, callback or fiber that has streamed."""
+    """The stream of the latest attempt of a step, callback or fiber."""
 
-    id = models.CharField(primary_key=True, max_length=32)  # The same for every try.
+    id = models.CharField(primary_key=True, max_length=32)  # The same for every attempt.
     agent_id = models.CharField(max_length=32)
     encoded_source = models.TextField()
-    generation = models.BigIntegerField()  # Rises with each try.
-    writer = models.BigIntegerField()  # Random, so that a try knows its own row.
+    generation = models.BigIntegerField()  # Rises with each attempt.
+    writer = models.BigIntegerField()  # Random, so that an attempt knows its own row.
     is_repeat = models.BooleanField()
     length = models.BigIntegerField(default=0)
     has_ended = models.BooleanField(default=False)
-    # A try that loses its claim cannot say that it has ended. These show it.
+    # An attempt that loses its claim cannot set `has_ended`. Readers check the claim instead.
     alarm_id = models.BigIntegerField()
     token = models.BigIntegerField()
     written_at = models.DateTimeField()

@@ -1,4 +1,4 @@
-"""Parcels as rows of the frame table: a line each, with its topic and origin before it."""
+"""The transactional outbox: messages as `Frame` rows, each a line of "topic origin text"."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -9,13 +9,13 @@ from django_agents.live.models import Frame
 ROW_BYTES = 256 * 1024
 
 
-def post(
-    parcels: Mapping[Address, Sequence[Message]], readers: Mapping[Address, Iterable[int]]
+def add(
+    messages: Mapping[Address, Sequence[Message]], readers: Mapping[Address, Iterable[int]]
 ) -> None:
     rows = [
         Frame(reader=reader, agent_id=address.id, text="\n".join(lines))
-        for address, some in parcels.items()
-        for lines in bundles(f"{topic} {origin} {text}" for text, topic, origin in some)
+        for address, some in messages.items()
+        for lines in batches(f"{topic} {origin} {text}" for text, topic, origin in some)
         for reader in readers[address]
     ]
     Frame.objects.insert_all(rows)
@@ -27,15 +27,15 @@ def unpack(text: str) -> Iterator[Message]:
         yield Message(frame, topic, origin)
 
 
-def bundles(lines: Iterable[str]) -> Iterator[list[str]]:
-    """Group lines into about a row's worth each."""
-    bundle: list[str] = []
+def batches(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Group lines into batches of about `ROW_BYTES`."""
+    batch: list[str] = []
     size = 0
     for line in lines:
-        if bundle and size + len(line) > ROW_BYTES:
-            yield bundle
-            bundle, size = [], 0
-        bundle.append(line)
+        if batch and size + len(line) > ROW_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(line)
         size += len(line)
-    if bundle:
-        yield bundle
+    if batch:
+        yield batch

@@ -1,4 +1,4 @@
-"""Removes what no client can use any more."""
+"""Deletes expired watches, outbox rows, events and streams."""
 
 from datetime import timedelta
 from typing import Any
@@ -8,7 +8,6 @@ from django.db.models import Exists, OuterRef
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows
 from django_agents.database.transactions import with_patience, write_transaction
-from django_agents.live.audience import RECORDER
 from django_agents.live.models import (
     EventCounter,
     Frame,
@@ -18,11 +17,12 @@ from django_agents.live.models import (
     Watch,
     is_held,
 )
+from django_agents.live.watchers import RECORDER
 
 BATCH = 500
-# How long a client can be away and still miss nothing.
+# How long a client can be disconnected and still miss nothing.
 KEPT_FOR = timedelta(minutes=50)
-# A counter that is removed starts again, which would mislead a client that remembers its `seq`.
+# A counter that is removed restarts at 0, which would mislead a client that remembers its `seq`.
 COUNTERS_KEPT_FOR = timedelta(days=30)
 
 

@@ -14,18 +14,18 @@ from django_agents.database.clock import clock
 from django_agents.database.models import Rows
 from django_agents.database.routing import connection
 from django_agents.database.transactions import with_patience
-from django_agents.live import audience, frames, notifier, outbox
+from django_agents.live import frames, notifier, outbox, watchers
 from django_agents.live.frames import FrameData, Message, Update
 from django_agents.live.models import EventCounter, SentEvent, StreamHead, StreamPart
 
 
-class Served(dict[Address, frozenset[int]]):
-    """The readers that got their mail within the transaction."""
+class Recipients(dict[Address, frozenset[int]]):
+    """The readers whose messages were written within the transaction."""
 
 
 # By connection and instance, for the first frames of an open transaction. Only their commit hook
 # holds the value, so an entry goes with the commit or the rollback.
-_served_first: WeakValueDictionary[tuple[object, Address], Served] = WeakValueDictionary()
+_first_recipients: WeakValueDictionary[tuple[object, Address], Recipients] = WeakValueDictionary()
 
 
 def publish(address: Address | None, frame: Any) -> None:
@@ -34,29 +34,30 @@ def publish(address: Address | None, frame: Any) -> None:
 
 def publish_all(addressed: Iterable[tuple[Address | None, Any]]) -> None:
     """A frame is one of `frames`, or a broadcast. Work that has no agent has no clients."""
-    news: dict[Address, list[Message | Update]] = defaultdict(list)
+    unsent: dict[Address, list[Message | Update]] = defaultdict(list)
     for address, frame in addressed:
-        if address is not None and audience.is_possible(address):
-            is_ours = isinstance(frame, Message | Update)
-            news[address].append(frame if is_ours else Message(plain_json.encode(frame, "message")))
-    if not news:
+        if address is not None and watchers.can_have_clients(address):
+            if not isinstance(frame, Message | Update):
+                frame = Message(plain_json.encode(frame, "message"))
+            unsent[address].append(frame)
+    if not unsent:
         return
     current = connection()
-    # Half of an answer's life is left for the commit, so most transactions need no second look.
-    readers = Served(audience.readers_of(news, within=audience.SETTLE_SECONDS / 2))
-    for to in news:
+    # Leave half the cache's lifetime for the commit, so most transactions need no second lookup.
+    readers = Recipients(watchers.readers_of(unsent, within=watchers.SETTLE_SECONDS / 2))
+    for to in unsent:
         # A reader that gets the first frames after the commit must not get later ones before.
-        if readers[to] and (first := _served_first.get((current, to))):
-            readers[to] &= first[to] | {audience.RECORDER}
-    outbox.post({to: [_pack(item) for item in news[to]] for to in news if readers[to]}, readers)
-    # An update may be out of date by the time that it is sent late, so only its topic is.
+        if readers[to] and (first := _first_recipients.get((current, to))):
+            readers[to] &= first[to] | {watchers.RECORDER}
+    outbox.add({to: [_pack(item) for item in unsent[to]] for to in unsent if readers[to]}, readers)
+    # An update sent after the commit may be stale, so send its topic and let the reader load it.
     kept = {
         to: [Message("", item.topic) if isinstance(item, Update) else item for item in items]
-        for to, items in news.items()
+        for to, items in unsent.items()
     }
-    transaction.on_commit(lambda: _follow_up(kept, readers), using=current.alias, robust=True)
-    for to in news:
-        _served_first.setdefault((current, to), readers)
+    transaction.on_commit(lambda: _after_commit(kept, readers), using=current.alias, robust=True)
+    for to in unsent:
+        _first_recipients.setdefault((current, to), readers)
 
 
 def publish_state(address: Address, frame: Update, source: Any) -> None:
@@ -65,8 +66,8 @@ def publish_state(address: Address, frame: Update, source: Any) -> None:
 
 
 def publish_event(address: Address, frame: FrameData) -> None:
-    """The counter stays locked until the commit, so `seq` is in commit order and has no holes."""
-    if not audience.is_possible(address):
+    """The counter stays locked until the commit, so `seq` is in commit order and has no gaps."""
+    if not watchers.can_have_clients(address):
         return
     now = clock.now()
     EventCounter.objects.upsert(
@@ -81,7 +82,7 @@ def publish_event(address: Address, frame: FrameData) -> None:
 
 
 def forget(address: Address) -> None:
-    """Drop what is kept for a destroyed instance. `seq` goes on, since clients remember it."""
+    """Drop what is kept for a destroyed instance. `seq` is kept, since clients remember it."""
     _delete_by_key(SentEvent.objects.filter(agent_id=address.id))
     for ids in StreamHead.objects.filter(agent_id=address.id).id_pages():
         StreamHead.objects.erase_ids(ids)
@@ -101,10 +102,10 @@ def _pack(item: Message | Update) -> Message:
     return item.pack() if isinstance(item, Update) else item
 
 
-def _follow_up(parcels: dict[Address, list[Message]], served: Served) -> None:
-    """Ring the readers, and serve those that began to watch while the transaction was open."""
-    notifier.ring(frozenset().union(*served.values()))
-    readers = audience.readers_of(parcels, within=audience.SETTLE_SECONDS)
-    if new := {to: readers[to] - served[to] for to in parcels if readers[to] - served[to]}:
-        with_patience(lambda: outbox.post({to: parcels[to] for to in new}, new))
-        notifier.ring(frozenset().union(*new.values()))
+def _after_commit(messages: dict[Address, list[Message]], recipients: Recipients) -> None:
+    """Notify the readers, and send to those that began to watch while the transaction was open."""
+    notifier.notify(frozenset().union(*recipients.values()))
+    readers = watchers.readers_of(messages, within=watchers.SETTLE_SECONDS)
+    if new := {to: readers[to] - recipients[to] for to in messages if readers[to] - recipients[to]}:
+        with_patience(lambda: outbox.add({to: messages[to] for to in new}, new))
+        notifier.notify(frozenset().union(*new.values()))

@@ -5,8 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from django_agents.database.compiled.queries import Prepared
-from django_agents.live.models import Watch
-from django_agents.models import Frame
+from django_agents.live.models import Frame, Watch
 
 
 @Prepared

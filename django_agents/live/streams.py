@@ -14,7 +14,7 @@ from django_agents.core.names import digest
 from django_agents.database.clock import clock
 from django_agents.database.transactions import in_transaction
 from django_agents.execution.context import Execution
-from django_agents.live import audience, frames, outbox
+from django_agents.live import frames, outbox, watchers
 from django_agents.live.frames import Message, StreamFrames
 from django_agents.live.models import StreamHead, StreamPart
 from django_agents.live.publishing import publish_all
@@ -42,7 +42,7 @@ class Stream:
     def write(self, execution: Execution, chunk: Any) -> None:
         encoded = plain_json.encode(chunk, "chunk", MAX_CHUNK_BYTES)
         address, claim = self._address, execution.claim
-        if address is None or claim is None or not audience.is_possible(address):
+        if address is None or claim is None or not watchers.can_have_clients(address):
             return
         with self._lock:
             if self._backlog is None:
@@ -151,7 +151,7 @@ class StoreChunks(Write):
         index, chunks, has_ended = self.backlog.take_from(head.length)
         make = StreamFrames(head)
         parcels = [make.chunk(number, chunk) for number, chunk in enumerate(chunks, index)]
-        for lines in outbox.bundles(chunks):
+        for lines in outbox.batches(chunks):
             where = {"head_id": head.pk, "generation": head.generation, "start": index}
             parts.append(StreamPart(**where, text="\n".join(lines), created_at=now))
             index += len(lines)

@@ -1,4 +1,4 @@
-"""Sees to it that a worker's log is seen, and seen once."""
+"""Sends a worker's log to the console, unless the project already logs it."""
 
 import logging
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ LEVELS = [logging.WARNING, logging.INFO, logging.DEBUG, logging.DEBUG]  # By --v
 
 @contextmanager
 def logging_to(stream: Any, verbosity: int, *, names_process: bool) -> Iterator[None]:
-    """Whatever the project's LOGGING says about the app's own logger stands."""
+    """The project's LOGGING for the app's own logger takes precedence."""
     level, was_disabled = logger.level, logger.disabled
     handler = logging.StreamHandler(stream)
     process = "[%(process)d] " if names_process else ""
@@ -37,5 +37,5 @@ def _handlers(start: logging.Logger) -> list[logging.Handler]:
 
 
 def _keeps_a_log(handler: logging.Handler) -> bool:
-    """Unlike a handler that only raises the alarm, such as `mail_admins`."""
+    """False for a handler that only alerts, such as `mail_admins`."""
     return isinstance(handler, logging.StreamHandler) or handler.level <= logging.INFO

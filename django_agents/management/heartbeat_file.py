@@ -1,4 +1,4 @@
-"""`runagents --heartbeat-file`: a sign of life for a probe, which needs no database."""
+"""`runagents --heartbeat-file`: a file for liveness probes, which needs no database."""
 
 import logging
 import math
@@ -28,7 +28,7 @@ class HeartbeatFile:
             raise CommandError(f"--heartbeat-file cannot be written: {error}") from error
 
     def touch(self, as_of: float | None = None) -> None:
-        """Call it as often as you like. A full disk is no reason to stop working."""
+        """Throttled. A failure, such as a full disk, is logged and not raised."""
         if time.monotonic() - self._touched_at < TOUCH_SECONDS:
             return
         self._touched_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""A deletion that someone asks for, by status and age."""
+"""A manual cleanup: deletes finished work by status and age."""
 
 import json
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ LARGE = 1_000
 class Cleanup:
     """Runs, fibers, tasks and failed schedules that ended in `statuses` at least `older_than` ago.
 
-    It overrides every period, but spares the runs that their workflow keeps for ever.
+    It overrides every period, but skips the runs that their workflow keeps for ever.
     """
 
     def __init__(self, statuses: list[str], older_than: Duration) -> None:
@@ -33,14 +33,14 @@ class Cleanup:
         self._cutoff = clock.now() - self.older_than
 
     def preview(self, most: int = MOST_COUNTED) -> dict[str, int]:
-        """What would go, by translated noun. A count stops at `most`."""
+        """What would be deleted, by translated noun. A count stops at `most`."""
         return _by_noun(preview(self.rules(), most))
 
     def is_large(self) -> bool:
         return sum(self.preview().values()) > LARGE
 
     def run(self) -> dict[str, int]:
-        """Delete now, in small transactions. Returns what went, by translated noun."""
+        """Delete now, in small transactions. Returns the counts, by translated noun."""
         sweep = Sweep()
         for _ in sweep.batches(self.rules):
             pass

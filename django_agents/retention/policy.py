@@ -35,7 +35,7 @@ def declarations() -> list[str]:
     return [DECLARATION + label for label in overrides()]
 
 
-def left_to_others() -> set[str]:
+def known_only_elsewhere() -> set[str]:
     """Workflows whose own `retention` only other workers know, as in a rolling deploy."""
     declared = {
         item.removeprefix(DECLARATION)
@@ -47,8 +47,8 @@ def left_to_others() -> set[str]:
 
 
 def shortest_period() -> timedelta:
-    everyones = [conf.retention, *overrides().values()]
-    periods = [period for own in everyones for period in own.values() if period is not None]
+    policies = [conf.retention, *overrides().values()]
+    periods = [period for own in policies for period in own.values() if period is not None]
     return min(periods, default=timedelta.max)
 
 
@@ -73,7 +73,7 @@ def finished_work(
     now: datetime, statuses: list[str], periods: Periods, own: dict[str, Periods]
 ) -> list[Rule]:
     """The rules for runs, fibers, tasks and failed schedules. `own` has workflows' periods."""
-    own = own | {label: dict.fromkeys(STATUSES) for label in left_to_others()}
+    own = own | {label: dict.fromkeys(STATUSES) for label in known_only_elsewhere()}
     rules: list[Rule] = []
     leaving_parents = Q(pk__in=[])
     # Errored runs go first, which frees their children.
@@ -98,7 +98,7 @@ def finished_work(
 
 
 def _oldest_by_class(status: str) -> Iterator[tuple[str, datetime]]:
-    """One hop through the index for each class, so that runs which are kept cost nothing."""
+    """One index lookup per class, so that runs which are kept cost nothing."""
     runs = WorkflowRun.objects.filter(status=status, finished_at__isnull=False)
     heads = runs.order_by("workflow", "finished_at").values_list("workflow", "finished_at")
     head = heads.first()

@@ -1,4 +1,4 @@
-"""Finding the rows that have had their time, and deleting them a batch at a time."""
+"""Retention rules: each finds expired rows of one table, and deletes them in batches."""
 
 from abc import ABC, abstractmethod
 from datetime import datetime
@@ -18,9 +18,9 @@ BATCH = 500
 
 class Batch(NamedTuple):
     deleted: int
-    spared: int
+    skipped: int
     # Where the next batch begins, as plain JSON; None after the last one.
-    place: list[Any] | None
+    cursor: list[Any] | None
 
 
 class Rule(ABC):
@@ -29,14 +29,14 @@ class Rule(ABC):
 
     @abstractmethod
     def is_due(self) -> bool:
-        """A quick look, which may be wrong in favour of a sweep."""
+        """A cheap check for expired rows. It may give false positives."""
 
     @abstractmethod
     def count(self, most: int) -> int: ...
 
     @abstractmethod
-    def prune(self, place: list[Any] | None) -> Batch:
-        """Delete one batch. Going on from `place` passes the rows that were spared only once."""
+    def prune(self, cursor: list[Any] | None) -> Batch:
+        """Delete one batch. Continuing from `cursor` avoids reading skipped rows again."""
 
 
 class Expiry(Rule):
@@ -67,20 +67,20 @@ class Expiry(Rule):
     def count(self, most: int) -> int:
         return bounded_count(self.rows, most)
 
-    def prune(self, place: list[Any] | None) -> Batch:
-        ages = dict(self.after(place).values_list("pk", self.since)[:BATCH])
+    def prune(self, cursor: list[Any] | None) -> Batch:
+        ages = dict(self.after(cursor).values_list("pk", self.since)[:BATCH])
         ids = self.trim(list(ages))
-        unwanted = self.unwanted(ids) if ids else []
-        deleted = write(lambda: self._take(unwanted)) if unwanted else 0
+        deletable = self.deletable(ids) if ids else []
+        deleted = write(lambda: self._lock_and_delete(deletable)) if deletable else 0
         is_last = len(ids) == len(ages) < BATCH
         following = None if is_last else [ages[ids[-1]].isoformat(), ids[-1]]
         return Batch(deleted, len(ids) - deleted, following)
 
-    def after(self, place: list[Any] | None) -> Rows[Any]:
+    def after(self, cursor: list[Any] | None) -> Rows[Any]:
         rows = self.rows.order_by(*self.pinned, self.since, "pk")
-        if place is None:
+        if cursor is None:
             return rows
-        moment, pk = datetime.fromisoformat(place[0]), place[1]
+        moment, pk = datetime.fromisoformat(cursor[0]), cursor[1]
         is_later = Q(**{f"{self.since}__gt": moment}) | Q(pk__gt=pk)
         return rows.filter(is_later, **{f"{self.since}__gte": moment})
 
@@ -88,8 +88,8 @@ class Expiry(Rule):
         """As much of the front of a batch as one small transaction can delete."""
         return ids
 
-    def unwanted(self, ids: list[Any]) -> list[Any]:
-        """Those that nothing seems to need. Asking before locking spares the others a lock."""
+    def deletable(self, ids: list[Any]) -> list[Any]:
+        """The rows that nothing needs. Checked before locking, so that the rest are not locked."""
         return ids
 
     def erase(self, ids: list[Any]) -> int:
@@ -97,14 +97,14 @@ class Expiry(Rule):
         self.table.erase_ids(ids)
         return len(ids)
 
-    def _take(self, ids: list[Any]) -> int:
+    def _lock_and_delete(self, ids: list[Any]) -> int:
         # Locked by primary key alone: on MySQL, a search locks the rows that it merely passes.
         # A row that someone else holds is in use, and waits for the next sweep.
         free = self.table.filter(pk__in=ids).order_by("pk").locked(skip=True)
         locked = list(free.values_list("pk", flat=True))
-        # Asked again under the lock, since it may have been retried or restarted meanwhile.
-        # As a column and not as a filter, which would tempt the planner away from the key.
-        verdict = ExpressionWrapper(self.condition, BooleanField())
-        verdicts = self.table.filter(pk__in=locked).values_list("pk", verdict)
-        due = [pk for pk, is_due in verdicts if is_due]
+        # Checked again under the lock, since it may have been retried or restarted meanwhile.
+        # As a column and not as a filter, so that the planner keeps to the primary key.
+        matches = ExpressionWrapper(self.condition, BooleanField())
+        checked = self.table.filter(pk__in=locked).values_list("pk", matches)
+        due = [pk for pk, is_due in checked if is_due]
         return self.erase(due) if due else 0

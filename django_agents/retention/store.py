@@ -1,4 +1,4 @@
-"""The alarms that carry sweeps. They belong to no queue, so they borrow one that is served."""
+"""The alarms that run sweeps. They have no queue of their own, and use one that has a worker."""
 
 from django_agents.core.address import lane_for
 from django_agents.database.models import Rows
@@ -8,7 +8,7 @@ from django_agents.queue.models import Alarm, Worker
 PRUNE_TYPE = "prune"
 CLEANUP_TYPE = "cleanup"
 
-# It only serves to find them: with no width, they do not take turns.
+# Used only to find these alarms. The lane has no concurrency limit.
 LANE = lane_for("retention")
 
 

@@ -1,4 +1,4 @@
-"""Works through rules a batch at a time. It can stop after any batch, and go on elsewhere."""
+"""Applies retention rules in batches. Another worker can resume it after any batch."""
 
 import sys
 import time
@@ -19,8 +19,8 @@ def preview(rules: list[Rule], most: int | None) -> Counter[str]:
     counts: Counter[str] = Counter()
     for rule in rules:
         noun = str(rule.noun)
-        if room := (most or sys.maxsize) - counts[noun]:
-            counts[noun] += rule.count(room)
+        if remaining := (most or sys.maxsize) - counts[noun]:
+            counts[noun] += rule.count(remaining)
     return counts
 
 
@@ -31,12 +31,12 @@ def summary(counts: Mapping[str, int]) -> str:
 
 @dataclass
 class Sweep:
-    """Its fields are plain JSON, so that an alarm can carry it."""
+    """Its fields are plain JSON, so that it can be stored in an alarm."""
 
     deleted: dict[str, int] = field(default_factory=dict)  # By noun.
     done: list[str] = field(default_factory=list)  # By the names of rules.
-    places: dict[str, list[Any]] = field(default_factory=dict)
-    # Deleting an errored run can free children that were spared, which calls for another round.
+    places: dict[str, list[Any]] = field(default_factory=dict)  # The cursor of each rule.
+    # Deleting an errored run can free children that were skipped, which calls for another round.
     has_spared_runs: bool = False
     has_freed_runs: bool = False
 
@@ -46,7 +46,7 @@ class Sweep:
             failure = None
             for rule in make_rules():
                 try:
-                    yield from self._follow(rule)
+                    yield from self._apply(rule)
                 except Exception as error:
                     if is_outage(error) or in_transaction():
                         raise
@@ -57,21 +57,21 @@ class Sweep:
                 return
             self.done, self.has_spared_runs, self.has_freed_runs = [], False, False
 
-    def _follow(self, rule: Rule) -> Iterator[None]:
+    def _apply(self, rule: Rule) -> Iterator[None]:
         while rule.name not in self.done:
             began = time.monotonic()
             batch = rule.prune(self.places.pop(rule.name, None))
-            if batch.place is None:
+            if batch.cursor is None:
                 self.done.append(rule.name)
             else:
-                self.places[rule.name] = batch.place
+                self.places[rule.name] = batch.cursor
             if batch.deleted:
                 noun = str(rule.noun)
                 self.deleted[noun] = self.deleted.get(noun, 0) + batch.deleted
             if isinstance(rule, Runs):
-                self.has_spared_runs |= batch.spared > 0
+                self.has_spared_runs |= batch.skipped > 0
                 self.has_freed_runs |= batch.deleted > 0 and rule.holds_children
-            if batch.place is not None:
+            if batch.cursor is not None:
                 _let_others_write(time.monotonic() - began)
             yield
 

@@ -1,4 +1,4 @@
-"""What it takes to prune each table."""
+"""The retention rule of each table."""
 
 from datetime import datetime
 from typing import Any
@@ -51,7 +51,7 @@ class Runs(Expiry):
                 ids = ids[: len(ids) // 2]
         return ids
 
-    def unwanted(self, ids: list[int]) -> list[int]:
+    def deletable(self, ids: list[int]) -> list[int]:
         return list(deletion.deletable(self.table.filter(pk__in=ids)).values_list("pk", flat=True))
 
     def erase(self, ids: list[int]) -> int:
@@ -68,7 +68,7 @@ class Fibers(Expiry):
     since = "finished_at"
 
     def erase(self, ids: list[int]) -> int:
-        return Fiber.objects.filter(pk__in=ids).delete()[0]  # It spares those with hooks to run.
+        return Fiber.objects.filter(pk__in=ids).delete()[0]  # It skips those with hooks to run.
 
 
 class Tasks(Expiry):
@@ -76,7 +76,7 @@ class Tasks(Expiry):
     noun = _("tasks")
     since = "finished_at"
 
-    def unwanted(self, ids: list[int]) -> list[int]:
+    def deletable(self, ids: list[int]) -> list[int]:
         # A finished task keeps its alarm until `task_finished` has been sent.
         lanes = {task.lane for task in TaskRecord.objects.filter(pk__in=ids).only("schedule_id")}
         awaited = Alarm.objects.filter(lane__in=lanes, subject_id__in=ids)
@@ -84,7 +84,7 @@ class Tasks(Expiry):
 
 
 class FailedAlarms(Expiry):
-    """Schedules and hooks that failed for good. `due_at` is when they did."""
+    """Schedules and hooks that failed permanently. `due_at` is when they did."""
 
     model = Alarm
     noun = _("failed schedules")
@@ -107,8 +107,8 @@ class DeadWorkers(Expiry):
     noun = _("dead workers")
     since = "expires_at"
 
-    def unwanted(self, ids: list[int]) -> list[int]:
-        # A rescue reads the row, to learn whether the worker ran a crash suspect apart.
+    def deletable(self, ids: list[int]) -> list[int]:
+        # A rescue reads the row, to learn whether the worker ran a suspected crash in isolation.
         return list(set(ids) - rescue.holders())
 
 
@@ -128,16 +128,16 @@ class LiveUpdates(Rule):
         """Finding out takes one batch, which is usually all there is."""
         try:
             with engine_transaction():  # The loop that asks must not wait for a lock.
-                return self.prune(None).place is not None
+                return self.prune(None).cursor is not None
         except Error as error:
             if is_contention(error):
                 return True
             raise
 
     def count(self, most: int) -> int:
-        return 0  # They are nobody's history, so a preview leaves them out.
+        return 0  # They are not job history, so a preview leaves them out.
 
-    def prune(self, place: list[Any] | None) -> Batch:
+    def prune(self, cursor: list[Any] | None) -> Batch:
         # On a busy site more expire every moment, so a batch that is not full is the last.
         deleted = pruning.prune()
         return Batch(deleted, 0, [] if deleted >= pruning.BATCH else None)

@@ -11,7 +11,7 @@ from typing import Any
 from django.utils import timezone
 
 from django_agents.agent import Agent
-from django_agents.agent.clients import is_rpc
+from django_agents.agent.decorators import is_rpc
 from django_agents.core import logs, plain_json
 from django_agents.core.errors import RpcError
 from django_agents.core.failures import Failure

@@ -1,4 +1,4 @@
-"""Close codes. Clients come back after any but 1008 and those from 4000 up."""
+"""WebSocket close codes. Clients reconnect after any but 1008 and those from 4000 up."""
 
 NORMAL = 1000
 FLOODING = 1008

@@ -1,7 +1,7 @@
-"""The life of one socket.
+"""Serves one WebSocket, from the handshake to the close.
 
-It is a plain ASGI application. Channels' consumers listen to the channel layer, so that a
-broken layer would end them, and visit one shared thread for every message.
+It is a plain ASGI application. Channels' consumers fail when the channel layer does, and use one
+shared thread for every message.
 """
 
 import asyncio
@@ -21,13 +21,12 @@ from django_agents.core.names import MAX_NAME_LENGTH, kebab, printable
 from django_agents.execution.context import call_hook
 from django_agents.live.connection import Connection
 from django_agents.sockets import codes, origins, threads
-from django_agents.sockets.conversation import Conversation
 from django_agents.sockets.feed import Feed
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.reader import Reader
-from django_agents.sockets.resuming import Resume
-from django_agents.sockets.snapshots import Snapshot
-from django_agents.sockets.wire import Send, Wire
+from django_agents.sockets.receiver import Receiver
+from django_agents.sockets.snapshots import Resume, Snapshot
+from django_agents.sockets.transport import Send, Transport
 
 logger = logging.getLogger("django_agents")
 
@@ -43,53 +42,53 @@ class Socket:
     def __init__(self, scope: Any, receive: Receive, send: Send) -> None:
         self._scope = scope
         self._receive = receive
-        self._wire = Wire(scope, send)
-        self._outbox = Outbox(self._wire)
+        self._transport = Transport(scope, send)
+        self._outbox = Outbox(self._transport)
         self._connection = Connection(scope.get("user") or _anonymous(), scope, self._outbox)
         self._joined: tuple[Reader, Feed] | None = None
 
     async def serve(self) -> None:
-        # A client cannot send before it is accepted, so what comes first is that it has gone.
-        hearing = asyncio.ensure_future(self._receive())
+        # A client cannot send before it is accepted, so an early event is a disconnect.
+        first_event = asyncio.ensure_future(self._receive())
         opening = asyncio.create_task(self._open())
-        tasks: list[asyncio.Future[Any]] = [hearing, opening]
+        tasks: list[asyncio.Future[Any]] = [first_event, opening]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            if hearing.done() and hearing.result()["type"] == "websocket.disconnect":
+            if first_event.done() and first_event.result()["type"] == "websocket.disconnect":
                 return
-            conversation = await opening
-            # Even to refuse: clients retry a failed handshake for ever, but heed a close code.
-            await self._wire.accept()
+            receiver = await opening
+            # Accept even to refuse: clients retry a failed handshake, but obey a close code.
+            await self._transport.accept()
             tasks.append(sending := asyncio.create_task(self._outbox.serve()))
-            if conversation is None:
+            if receiver is None:
                 await sending
                 return
-            tasks.append(serving := asyncio.create_task(conversation.serve()))
-            tasks.append(listening := asyncio.create_task(self._listen(hearing, conversation)))
+            tasks.append(serving := asyncio.create_task(receiver.serve()))
+            tasks.append(listening := asyncio.create_task(self._listen(first_event, receiver)))
             await asyncio.wait([sending, listening], return_when=asyncio.FIRST_COMPLETED)
             sending.cancel()
-            self._part()
-            conversation.end()
+            self._leave()
+            receiver.end()
             await serving
         finally:
-            self._part()
+            self._leave()
             for task in tasks:
                 task.cancel()
 
-    async def _listen(self, first: Awaitable[Any], conversation: Conversation) -> None:
+    async def _listen(self, first: Awaitable[Any], receiver: Receiver) -> None:
         event = await first
         while event["type"] != "websocket.disconnect":
-            conversation.hear(event.get("text"))
+            receiver.receive(event.get("text"))
             event = await self._receive()
 
-    def _part(self) -> None:
+    def _leave(self) -> None:
         self._outbox.close(codes.NORMAL)
         if self._joined is not None:
             (reader, feed), self._joined = self._joined, None
             reader.leave(feed)
 
-    async def _open(self) -> Conversation | None:
-        """If there is to be no conversation, the outbox is left closing, with the reason."""
+    async def _open(self) -> Receiver | None:
+        """None if the client is refused. The outbox is then closed, with the reason."""
         try:
             agent = await self._admit()
             if agent is None:
@@ -101,7 +100,7 @@ class Socket:
                 self._outbox.put_frame(type="error", error=str(error))
                 self._outbox.close(codes.BAD_REQUEST, "The query string is wrong.")
                 return None
-            return await self._greet(agent, resume)
+            return await self._subscribe(agent, resume)
         except Exception:
             logger.exception("A socket for %s could not be opened", printable(self._scope["path"]))
             self._outbox.close(codes.SERVER_ERROR)
@@ -118,17 +117,17 @@ class Socket:
                 "CSRF_TRUSTED_ORIGINS."
             )
             return None
-        return await threads.run(threads.admitting, self._ask, cls, name)
+        return await threads.run(threads.admitting, self._authorize, cls, name)
 
-    def _ask(self, cls: type[Agent], name: str) -> Agent | None:
+    def _authorize(self, cls: type[Agent], name: str) -> Agent | None:
         agent = cls(name)
         try:
-            is_welcome = call_hook(agent.can_connect, self._connection.user, self._scope)
+            is_allowed = call_hook(agent.can_connect, self._connection.user, self._scope)
         except (PermissionDenied, ObjectDoesNotExist, Http404):
             return None
-        return agent if is_welcome else None
+        return agent if is_allowed else None
 
-    async def _greet(self, agent: Agent, resume: Resume) -> Conversation | None:
+    async def _subscribe(self, agent: Agent, resume: Resume) -> Receiver | None:
         feed = Feed(agent, self._connection.id, self._outbox)
         reader, admitted = Reader.enter(feed)
         self._joined = reader, feed
@@ -138,7 +137,7 @@ class Socket:
         feed.begin(snapshot)
         if self._outbox.is_closed:
             return None
-        return Conversation(self._connection, self._outbox, feed, reader)
+        return Receiver(self._connection, self._outbox, feed, reader)
 
 
 def _class_at(word: str | None) -> type[Agent] | None:

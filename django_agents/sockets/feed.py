@@ -1,4 +1,4 @@
-"""Joins a snapshot to the frames that follow it, with no hole, repeat or step back."""
+"""Sends one client its snapshot and then live frames, in order, with no gap or duplicate."""
 
 import asyncio
 import logging
@@ -25,10 +25,10 @@ class Feed:
         self.loop = asyncio.get_running_loop()
         self._connection_id = connection_id
         self._outbox = outbox
-        self._early: list[Message] | None = []
+        self._buffered: list[Message] | None = []
         self._seq = 0
         # By the id of a stream's head: its generation, and the index that comes next.
-        self._places: dict[str, tuple[int, int]] = {}
+        self._positions: dict[str, tuple[int, int]] = {}
         self._ended: dict[str, None] = {}
         self._state = ""
         self._own_writes = 0
@@ -36,13 +36,13 @@ class Feed:
 
     def begin(self, snapshot: Snapshot) -> None:
         """All that was committed before `snapshot` was complete must have been delivered."""
-        early, self._early = self._early or [], None
+        buffered, self._buffered = self._buffered or [], None
         # So the last frame of a topic is at least as new as the snapshot, and the others are not.
         updates = snapshot.updates | {
-            topic: text for text, topic, _ in early if topic in snapshot.updates
+            topic: text for text, topic, _ in buffered if topic in snapshot.updates
         }
         self._state = updates.get(STATE, snapshot.state)
-        self._seq, self._places = snapshot.seq, snapshot.places
+        self._seq, self._positions = snapshot.seq, snapshot.positions
         identity: dict[str, object] = {
             "type": "cf_agent_identity",
             "name": self.agent.name,
@@ -50,22 +50,22 @@ class Feed:
         }
         if STATE in updates:
             identity["stateFollows"] = True
-        self._outbox.put_greeting([encode(identity), *updates.values(), *snapshot.missed])
-        self.deliver(parcel for parcel in early if parcel.topic not in updates)
+        self._outbox.put_snapshot([encode(identity), *updates.values(), *snapshot.missed])
+        self.deliver(message for message in buffered if message.topic not in updates)
 
-    def deliver(self, parcels: Iterable[Message]) -> None:
-        if self._early is not None:
-            self._early += parcels
+    def deliver(self, messages: Iterable[Message]) -> None:
+        if self._buffered is not None:
+            self._buffered += messages
             return
-        for parcel in parcels:
+        for message in messages:
             try:
-                is_wanted = self._is_wanted(parcel)
+                is_wanted = self._is_wanted(message)
             except ValueError:
                 logger.exception("A frame of %s has a damaged topic", self.agent._address)
                 self.interrupt()
                 return
             if is_wanted:
-                self._outbox.put(parcel.text)
+                self._outbox.put(message.text)
 
     def interrupt(self) -> None:
         self._outbox.close(codes.TRY_AGAIN, "Frames may have been missed. Connect again.")
@@ -74,29 +74,29 @@ class Feed:
         self._own_writes += 1
 
     def restore_state(self) -> None:
-        """The client's write was refused, and it shows that write as its state."""
+        """Send the stored state again: the client still shows a write that was refused."""
         self._own_writes -= 1
         self._is_overwritten = self._own_writes > 0
         self._outbox.put(self._state)
 
-    def _is_wanted(self, parcel: Message) -> bool:
-        kind, _, place = parcel.topic.partition("/")
+    def _is_wanted(self, message: Message) -> bool:
+        kind, _, position = message.topic.partition("/")
         if kind == STATE:
-            return self._wants_state(parcel)
+            return self._wants_state(message)
         if kind == "event":
-            return self._wants_event(int(place))
+            return self._wants_event(int(position))
         if kind in ("stream", "end"):
-            head_id, generation, index = place.split("/")
+            head_id, generation, index = position.split("/")
             is_wanted = self._wants_chunk(head_id, int(generation), int(index))
             if is_wanted and kind == "end":
                 self._note_end(head_id)
             return is_wanted
         return True
 
-    def _wants_state(self, parcel: Message) -> bool:
+    def _wants_state(self, message: Message) -> bool:
         """A client is told of its own write only if we have since sent it an older state."""
-        self._state = parcel.text
-        if parcel.origin != self._connection_id:
+        self._state = message.text
+        if message.origin != self._connection_id:
             self._is_overwritten = self._own_writes > 0
             return True
         self._own_writes -= 1
@@ -113,20 +113,20 @@ class Feed:
         return True
 
     def _wants_chunk(self, head_id: str, generation: int, index: int) -> bool:
-        known, expected = self._places.get(head_id, (0, 0))
+        known, expected = self._positions.get(head_id, (0, 0))
         if generation > known:
             if index not in (RESET_INDEX, 0):
-                return False  # The tail of a stream that had ended when the client came.
+                return False  # The tail of a stream that had ended when the client connected.
             self._ended.pop(head_id, None)
         elif (generation, index) != (known, expected):
             if (generation, index) > (known, expected):
                 self.interrupt()
             return False
-        self._places[head_id] = generation, index + 1
+        self._positions[head_id] = generation, index + 1
         return True
 
     def _note_end(self, head_id: str) -> None:
         self._ended[head_id] = None
         if len(self._ended) > MOST_ENDED_STREAMS:
             oldest = next(iter(self._ended))
-            del self._ended[oldest], self._places[oldest]
+            del self._ended[oldest], self._positions[oldest]

@@ -1,4 +1,4 @@
-"""Reads what a client sends, and holds it to its limits."""
+"""Parses the frames that a client sends, and limits their size and rate."""
 
 from dataclasses import dataclass
 from time import monotonic
@@ -10,7 +10,7 @@ from django_agents.core.names import MAX_NAME_LENGTH
 
 LARGEST_FRAME = 1024 * 1024
 FRAMES_PER_SECOND = 100
-# A client that goes on for this many frames past the limit is not listening to its errors.
+# A client that sends this many frames past the rate limit is disconnected.
 MOST_REFUSED = 200
 TOO_FREQUENT = f"A socket can send {FRAMES_PER_SECOND} frames a second. This one was dropped."
 
@@ -34,7 +34,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Refusal:
-    """A frame that cannot be acted on. It is answered in the way that its sender expects."""
+    """A frame that cannot be handled. `of` decides which type of error frame answers it."""
 
     error: str
     of: Call | StateWrite | Message | None = None
@@ -43,7 +43,7 @@ class Refusal:
 Incoming = Call | StateWrite | Message | Refusal
 
 
-class Pace:
+class RateLimiter:
     """A token bucket, which holds one second's worth."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Pace:
     def is_flooding(self) -> bool:
         return self._refused > MOST_REFUSED
 
-    def allows_one(self) -> bool:
+    def allow(self) -> bool:
         now = monotonic()
         earned = (now - self._counted_at) * FRAMES_PER_SECOND
         self._tokens, self._counted_at = min(self._tokens + earned, FRAMES_PER_SECOND), now

@@ -1,4 +1,4 @@
-"""Browsers send cookies with any site's WebSocket, so the handshake needs Django's CSRF rule."""
+"""Checks a handshake's Origin by Django's CSRF rule, since browsers send cookies from any site."""
 
 from typing import Any
 from urllib.parse import urlsplit

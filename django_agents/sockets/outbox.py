@@ -1,4 +1,4 @@
-"""The frames that wait for one client. Everything here happens on the event loop."""
+"""One client's send buffer, with backpressure. Use it only on the event loop."""
 
 import asyncio
 import logging
@@ -8,27 +8,27 @@ from typing import Any
 
 from django_agents.live.frames import encode
 from django_agents.sockets import codes
-from django_agents.sockets.wire import Wire
+from django_agents.sockets.transport import Transport
 
 logger = logging.getLogger("django_agents")
 
 MOST_BYTES = 8 * 1024 * 1024
 # A streaming call waits above this, and so never gets its own client closed.
-COMFORTABLE_BYTES = 256 * 1024
+HIGH_WATER_BYTES = 256 * 1024
 BYTES_PER_FRAME = 64
-FRAMES_PER_TURN = 200
-PARTING_SECONDS = 5
+FRAMES_PER_BATCH = 200
+FLUSH_SECONDS = 5
 
 
 class Outbox:
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, transport: Transport) -> None:
         self.is_closed = False
-        self._wire = wire
+        self._transport = transport
         self._texts: deque[str] = deque()
         self._size = 0
         self._allowance = 0
         self._has_frames = asyncio.Event()
-        self._has_room = asyncio.Event()
+        self._writable = asyncio.Event()
         self._closing: asyncio.Future[tuple[int, str]] = asyncio.get_running_loop().create_future()
 
     def put(self, text: str) -> None:
@@ -46,23 +46,23 @@ class Outbox:
     def put_frame(self, **frame: Any) -> None:
         self.put(encode(frame))
 
-    def put_greeting(self, texts: Iterable[str]) -> None:
-        """However large it is, it does not count as being behind."""
+    def put_snapshot(self, texts: Iterable[str]) -> None:
+        """A snapshot does not count towards `MOST_BYTES`."""
         for text in texts:
             self._allowance += len(text) + BYTES_PER_FRAME
             self.put(text)
 
     async def put_patiently(self, text: str) -> None:
-        while self._size > COMFORTABLE_BYTES and not self.is_closed:
-            self._has_room.clear()
-            await self._has_room.wait()
+        while self._size > HIGH_WATER_BYTES and not self.is_closed:
+            self._writable.clear()
+            await self._writable.wait()
         self.put(text)
 
     def close(self, code: int, reason: str = "") -> None:
         """Close the socket, after the frames that are waiting."""
         if not self.is_closed:
             self.is_closed = True
-            self._has_room.set()
+            self._writable.set()
             self._closing.set_result((code, reason))
 
     async def serve(self) -> None:
@@ -72,11 +72,11 @@ class Outbox:
             code, reason = await asyncio.shield(self._closing)
             if self._texts:
                 self._has_frames.set()
-                await asyncio.wait([sending], timeout=PARTING_SECONDS)
+                await asyncio.wait([sending], timeout=FLUSH_SECONDS)
         finally:
             sending.cancel()
         try:
-            await self._wire.close(code, reason)
+            await self._transport.close(code, reason)
         except Exception as error:
             logger.debug("A socket could not be closed: %r", error)
 
@@ -85,12 +85,12 @@ class Outbox:
             while self._texts or not self.is_closed:
                 await self._has_frames.wait()
                 await self._send_some()
-        except Exception as error:  # Each server has its own for a client that has gone.
+        except Exception as error:  # Each server raises its own type on a disconnect.
             logger.debug("A frame could not be sent: %r", error)
             self.close(codes.SERVER_ERROR)
 
     async def _send_some(self) -> None:
-        for _ in range(FRAMES_PER_TURN):
+        for _ in range(FRAMES_PER_BATCH):
             if not self._texts:
                 self._has_frames.clear()
                 return
@@ -98,7 +98,7 @@ class Outbox:
             size = len(text) + BYTES_PER_FRAME
             self._size -= size
             self._allowance = max(self._allowance - size, 0)
-            await self._wire.send(text)
-            if self._size <= COMFORTABLE_BYTES:
-                self._has_room.set()
+            await self._transport.send(text)
+            if self._size <= HIGH_WATER_BYTES:
+                self._writable.set()
         await asyncio.sleep(0)

@@ -1,4 +1,4 @@
-"""The one thread of a web process that reads frames. It lives for as long as it has sockets."""
+"""The thread that reads the outbox for all sockets of a web process, while it has any."""
 
 import asyncio
 import logging
@@ -16,24 +16,24 @@ from django_agents.agent import Agent
 from django_agents.core.conf import conf
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.live import audience, layer, notifier, outbox
+from django_agents.live import notifier, outbox, watchers
 from django_agents.live.frames import Message
 from django_agents.sockets import snapshots
 from django_agents.sockets.feed import Feed
-from django_agents.sockets.mailbox import WATCH_LIFE, Mailbox
+from django_agents.sockets.subscription import WATCH_TTL, Subscription
 from django_agents.worker.listener import Listener
 from django_agents.worker.service import Service
 
 logger = logging.getLogger("django_agents")
 
-# Where nothing rings, this is the delay that a client sees.
+# Without notifications, this is the delay that a client sees.
 POLL_SECONDS = 0.1
 
 Waiter = asyncio.Future[None]
 
 
 @dataclass
-class Room:
+class Group:
     """The sockets of one instance."""
 
     agent: Agent
@@ -43,14 +43,14 @@ class Room:
 
 class Reader(Service):
     _current: ClassVar["Reader | None"] = None
-    # Guards `_current`, and what sockets ask of it.
+    # Guards `_current`, and the sockets' pending requests.
     _lock = threading.Lock()
 
     def __init__(self) -> None:
         super().__init__("reader")
-        self.rings = 0
-        self._mailbox = Mailbox()
-        self._rooms: dict[str, Room] = {}
+        self.notifications = 0
+        self._subscription = Subscription()
+        self._groups: dict[str, Group] = {}
         self._members: set[Feed] = set()
         self._arriving: dict[Feed, Waiter] = {}
         self._leaving: list[Feed] = []
@@ -94,7 +94,7 @@ class Reader(Service):
 
     def run(self) -> None:
         try:
-            stop_listening = _listen(self._mailbox.id, self._hear_ring)
+            stop_listening = _listen(self._subscription.id, self._on_notification)
             try:
                 super().run()
             finally:
@@ -102,16 +102,16 @@ class Reader(Service):
         finally:
             with self._lock:
                 self._retire()
-            # There are some only if this thread has died. They come back to a new reader.
+            # Members remain only if this thread crashed. They reconnect to a new reader.
             for feed in list(self._members):
                 _soon(feed.loop, feed.interrupt)
             _release([*self._arriving.values(), *self._waiting])
 
     def serve(self) -> None:
         try:
-            self._keep_rooms()
+            self._update_groups()
             self._deliver_and_admit()
-            self._mailbox.tidy()
+            self._subscription.delete_read()
         except Error as error:
             self.back_off(error)
             if self._members:
@@ -121,45 +121,45 @@ class Reader(Service):
             if not self._members:
                 self._retire()
         if self.is_dismissed:
-            with suppress(Error):  # Pruning sees to what is left.
-                self._mailbox.unwatch(list(self._rooms))
-                self._mailbox.clear()
+            with suppress(Error):  # Pruning deletes what is left.
+                self._subscription.unwatch(list(self._groups))
+                self._subscription.clear()
             return
         self.connections.tidy()
         if connection().settings_dict["OPTIONS"].get("pool"):
-            self.connections.close()  # Requests need it more.
-        self.rest(self._time_to_rest())
+            self.connections.close()  # Return it to the pool between polls.
+        self.rest(self._poll_delay())
 
     def _retire(self) -> None:
         self.is_dismissed = True
         if Reader._current is self:
             Reader._current = None
 
-    def _hear_ring(self) -> None:
-        self.rings += 1
+    def _on_notification(self) -> None:
+        self.notifications += 1
         self.nudge()
 
-    def _keep_rooms(self) -> None:
+    def _update_groups(self) -> None:
         with self._lock:
             leaving, self._leaving = self._leaving, []
             wanted = {feed.agent_id: feed.agent for feed in self._arriving}
         for feed in leaving:
-            if room := self._rooms.get(feed.agent_id):
-                room.feeds.discard(feed)
-        ids = {feed.agent_id for feed in leaving} & self._rooms.keys()
-        empty = [id for id in ids if not self._rooms[id].feeds and id not in wanted]
+            if group := self._groups.get(feed.agent_id):
+                group.feeds.discard(feed)
+        ids = {feed.agent_id for feed in leaving} & self._groups.keys()
+        empty = [id for id in ids if not self._groups[id].feeds and id not in wanted]
         for id in empty:
-            del self._rooms[id]
-        self._mailbox.unwatch(empty)
-        if not self._mailbox.renew(len(self._rooms)):
+            del self._groups[id]
+        self._subscription.unwatch(empty)
+        if not self._subscription.renew(len(self._groups)):
             logger.warning("This process was out of touch for too long. Its clients will resume.")
             with self._lock:
                 self._retire()
             return
-        if new := wanted.keys() - self._rooms.keys():
-            self._mailbox.watch(new)
-            settled_at = time.monotonic() + audience.SETTLE_SECONDS
-            self._rooms |= {id: Room(wanted[id], settled_at) for id in new}
+        if new := wanted.keys() - self._groups.keys():
+            self._subscription.watch(new)
+            settled_at = time.monotonic() + watchers.SETTLE_SECONDS
+            self._groups |= {id: Group(wanted[id], settled_at) for id in new}
 
     def _deliver_and_admit(self) -> None:
         if self.is_dismissed:
@@ -167,35 +167,35 @@ class Reader(Service):
         with self._lock:
             waiting = self._waiting.copy()
             ready = [feed for feed in self._arriving if self._settles_in(feed) <= 0]
-        for batch in self._mailbox.collect():
+        for batch in self._subscription.collect():
             self._deliver(batch)
         with self._lock:
             del self._waiting[: len(waiting)]
             for feed in ready:
                 if feed in self._arriving:
-                    self._rooms[feed.agent_id].feeds.add(feed)
+                    self._groups[feed.agent_id].feeds.add(feed)
                     waiting.append(self._arriving.pop(feed))
         _release(waiting)
 
     def _deliver(self, batch: dict[str, list[str]]) -> None:
         by_loop = defaultdict(list)
         for agent_id, texts in batch.items():
-            if (room := self._rooms.get(agent_id)) and room.feeds:
-                parcels = _open(room.agent, texts)
-                for feed in room.feeds:
-                    by_loop[feed.loop].append((feed, parcels))
+            if (group := self._groups.get(agent_id)) and group.feeds:
+                messages = _open(group.agent, texts)
+                for feed in group.feeds:
+                    by_loop[feed.loop].append((feed, messages))
         for loop, deliveries in by_loop.items():
-            _soon(loop, _hand_over, deliveries)
+            _soon(loop, _deliver_to_feeds, deliveries)
 
     def _settles_in(self, feed: Feed) -> float:
-        room = self._rooms.get(feed.agent_id)
-        return audience.SETTLE_SECONDS if room is None else room.settled_at - time.monotonic()
+        group = self._groups.get(feed.agent_id)
+        return watchers.SETTLE_SECONDS if group is None else group.settled_at - time.monotonic()
 
-    def _time_to_rest(self) -> float:
+    def _poll_delay(self) -> float:
         dialect = dialect_of(connection())
         poll = dialect.poll_seconds if dialect.has_notify else POLL_SECONDS
         if conf.poll_interval is not None:
-            poll = min(conf.poll_interval, WATCH_LIFE / 6).total_seconds()
+            poll = min(conf.poll_interval, WATCH_TTL / 6).total_seconds()
         with self._lock:
             return max(min([poll, *map(self._settles_in, self._arriving)]), 0)
 
@@ -203,31 +203,31 @@ class Reader(Service):
 def _open(agent: Agent, texts: list[str]) -> list[Message] | None:
     """None if anything is damaged, which must not stop the frames of other instances."""
     try:
-        return _fill_in(agent, [parcel for text in texts for parcel in outbox.unpack(text)])
+        return _fill_in(agent, [message for text in texts for message in outbox.unpack(text)])
     except (ValueError, LookupError):
         logger.exception("Frames of %s cannot be read. Its clients will resume.", agent._address)
         return None
 
 
-def _fill_in(agent: Agent, parcels: list[Message]) -> list[Message]:
-    """A parcel that was sent late has only its topic. The last of a topic gets its value."""
-    if all(parcel.text for parcel in parcels):
-        return parcels
-    last = {parcel.topic: index for index, parcel in enumerate(parcels)}
+def _fill_in(agent: Agent, messages: list[Message]) -> list[Message]:
+    """A message sent after its commit has only a topic. Load the value for the last of each."""
+    if all(message.text for message in messages):
+        return messages
+    last = {message.topic: index for index, message in enumerate(messages)}
     filled = [
-        parcel if parcel.text else snapshots.look_up(agent, parcel.topic)
-        for index, parcel in enumerate(parcels)
-        if parcel.text or last[parcel.topic] == index
+        message if message.text else snapshots.look_up(agent, message.topic)
+        for index, message in enumerate(messages)
+        if message.text or last[message.topic] == index
     ]
-    return [parcel for parcel in filled if parcel is not None]
+    return [message for message in filled if message is not None]
 
 
-def _hand_over(deliveries: list[tuple[Feed, list[Message] | None]]) -> None:
-    for feed, parcels in deliveries:
-        if parcels is None:
+def _deliver_to_feeds(deliveries: list[tuple[Feed, list[Message] | None]]) -> None:
+    for feed, messages in deliveries:
+        if messages is None:
             feed.interrupt()
         else:
-            feed.deliver(parcels)
+            feed.deliver(messages)
 
 
 def _release(waiters: list[Waiter]) -> None:
@@ -245,14 +245,14 @@ def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *args:
         loop.call_soon_threadsafe(function, *args)
 
 
-def _listen(reader: int, on_ring: Callable[[], None]) -> Callable[[], None]:
-    """Have `on_ring` called, on any thread, until the function that is returned is called."""
-    notifier.local_readers[reader] = on_ring
-    listener: layer.LayerListener | Listener | None = None
-    if layer.is_shared():
-        listener = layer.LayerListener(notifier.channel_of(reader), on_ring)
+def _listen(reader: int, callback: Callable[[], None]) -> Callable[[], None]:
+    """Call `callback` on each notification, on any thread. Returns a function that stops it."""
+    notifier.local_readers[reader] = callback
+    listener: notifier.LayerListener | Listener | None = None
+    if notifier.has_shared_layer():
+        listener = notifier.LayerListener(notifier.channel_of(reader), callback)
     elif dialect_of(connection()).has_notify:
-        listener = Listener(notifier.channel_of(reader), on_ring)
+        listener = Listener(notifier.channel_of(reader), callback)
     if listener is not None:
         listener.start()
 

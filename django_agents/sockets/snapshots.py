@@ -1,14 +1,19 @@
-"""What is stored about an instance, as the frames that bring a new client up to date."""
+"""Builds the frames that bring a new or reconnecting client up to date."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any, Self, cast
+from urllib.parse import parse_qs
 
 from django.db.models import Q
 
 from django_agents.agent import Agent
 from django_agents.core import plain_json
+from django_agents.core.errors import InvalidArgument
+from django_agents.core.names import check_name, quoted
 from django_agents.execution import state
 from django_agents.live import frames
 from django_agents.live.frames import Message, StreamFrames, Update, encode
@@ -22,11 +27,14 @@ from django_agents.models import (
     StreamPart,
     WorkflowRun,
 )
-from django_agents.sockets.resuming import Resume
 
 logger = logging.getLogger("django_agents")
 
 MOST_JOBS = 1000
+MOST_OF_A_KIND = 100
+
+_NUMBER = re.compile(r"[0-9]{1,18}")
+_POSITION = re.compile(r"([0-9a-f]{32})-([0-9]{1,18}):([0-9]{1,18})")
 
 TABLES: dict[str, Any] = {"workflow": WorkflowRun, "fiber": Fiber, "approval": Approval}
 COLUMNS = {
@@ -36,15 +44,55 @@ COLUMNS = {
 }
 
 
+@dataclass(frozen=True)
+class Resume:
+    """What a client has already seen, from its query string."""
+
+    after: int | None = None
+    wants_position: bool = False
+    # Included even if they have finished.
+    workflow_ids: list[str] = field(default_factory=list)
+    fiber_ids: list[int] = field(default_factory=list)
+    # By the id of a stream's head: its generation, and the index of the next chunk.
+    streams: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, query_string: bytes) -> Self:
+        query = parse_qs(query_string.decode(errors="replace"))
+        for key in ("workflow_id", "fiber_id", "stream"):
+            if len(query.get(key, ())) > MOST_OF_A_KIND:
+                raise InvalidArgument(f"{key} can be given {MOST_OF_A_KIND} times at most.")
+        after = query.get("after", [""])[-1].strip().lower()
+        return cls(
+            after=None if after in ("", "latest") else _number(after, "after"),
+            wants_position=after == "latest",
+            workflow_ids=[check_name(id, "workflow_id") for id in query.get("workflow_id", ())],
+            fiber_ids=[_number(id, "fiber_id") for id in query.get("fiber_id", ())],
+            streams=dict(map(_position, query.get("stream", ()))),
+        )
+
+
+def _number(text: str, what: str) -> int:
+    if not _NUMBER.fullmatch(text.strip()):
+        raise InvalidArgument(f"{what} must be a whole number from 0 up, not {quoted(text)}.")
+    return int(text)
+
+
+def _position(text: str) -> tuple[str, tuple[int, int]]:
+    if not (found := _POSITION.fullmatch(text)):
+        raise InvalidArgument(f"stream must be <stream>:<next index>, not {quoted(text)}.")
+    return found[1], (int(found[2]), int(found[3]))
+
+
 class Snapshot:
     def __init__(self, agent: Agent, resume: Resume) -> None:
         self._address = agent._address
         # The latest value of each topic.
         self.updates: dict[str, str] = {}
-        # What the client has missed, in order, and where that leaves it.
+        # What the client has missed, in order, and its position afterwards.
         self.missed: list[str] = []
         self.seq = 0
-        self.places: dict[str, tuple[int, int]] = {}
+        self.positions: dict[str, tuple[int, int]] = {}
 
         value = state.read(agent)
         self.state = frames.state(value).pack().text
@@ -63,7 +111,7 @@ class Snapshot:
         self.missed.append(encode({"type": "gap", **where}))
 
     @contextmanager
-    def _unless_damaged(self, what: object) -> Iterator[None]:
+    def _skip_if_corrupt(self, what: object) -> Iterator[None]:
         """One row that cannot be read must not keep clients from the rest."""
         try:
             yield
@@ -79,7 +127,7 @@ class Snapshot:
         jobs = {job.pk: job for job in [*newest, *own.filter(asked_for)]}
         for _, job in sorted(jobs.items()):
             self._add(frames.status(job))
-            with self._unless_damaged(f"the progress of {kind} {job.pk}"):
+            with self._skip_if_corrupt(f"the progress of {kind} {job.pk}"):
                 if (progress := job.progress) is not None:
                     self._add(frames.progress(job, progress))
         return list(jobs)
@@ -98,7 +146,7 @@ class Snapshot:
             return
         events = SentEvent.objects.filter(agent_id=self._address.id, seq__lte=self.seq)
         for seq, text in events.filter(seq__gt=seen).order_by("seq").values_list("seq", "text"):
-            with self._unless_damaged(f"event {seq}"):
+            with self._skip_if_corrupt(f"event {seq}"):
                 plain_json.decode(text)
                 if seq != seen + 1:
                     self._add_gap(after=seen, seq=seq - 1)
@@ -109,17 +157,17 @@ class Snapshot:
 
     def _add_streams(self, seen: dict[str, tuple[int, int]]) -> None:
         own = StreamHead.objects.filter(agent_id=self._address.id)
-        going = own.filter(is_held(), has_ended=False).in_bulk()
-        heads = own.in_bulk(seen.keys() - going.keys()) | going
+        running = own.filter(is_held(), has_ended=False).in_bulk()
+        heads = own.in_bulk(seen.keys() - running.keys()) | running
         for id in seen.keys() - heads.keys():
             self._add_gap(stream=f"{id}-{seen[id][0]}")
         for head in sorted(heads.values(), key=lambda head: head.generation):
-            is_open = head.pk in going
+            is_open = head.pk in running
             caught_up = [encode({"type": "gap", "stream": str(head), "index": head.length})]
-            with self._unless_damaged(f"the stream {head}"):
+            with self._skip_if_corrupt(f"the stream {head}"):
                 caught_up = list(self._catch_up(head, seen.get(head.pk), is_open))
             self.missed += caught_up
-            self.places[head.pk] = head.generation, head.length + (not is_open)
+            self.positions[head.pk] = head.generation, head.length + (not is_open)
 
     def _catch_up(
         self, head: StreamHead, seen: tuple[int, int] | None, is_open: bool

@@ -1,4 +1,4 @@
-"""Where users' code runs: never on the event loop, nor on the one thread that Channels shares."""
+"""Thread pools for sockets' hooks and calls, off the event loop and Channels' shared thread."""
 
 import asyncio
 import threading
@@ -13,7 +13,7 @@ from django.db import Error, OperationalError, connections, reset_queries
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 30
+PERMIT_WAIT_SECONDS = 30
 
 
 class Pool(ThreadPoolExecutor):
@@ -25,7 +25,7 @@ class Pool(ThreadPoolExecutor):
         self.permits = threading.BoundedSemaphore(connected)
 
 
-# Few, so that a crowd that connects at once queues here and not at the database.
+# Small, so that a burst of new sockets queues here and not at the database.
 admitting = Pool("admitting", 8, connected=4)
 calling = Pool("calling", 64, connected=20)
 # For a socket's calls beyond its share, so that a few busy sockets cannot take all of `calling`.
@@ -41,7 +41,7 @@ async def run(pool: Pool, function: Callable[..., T], *args: Any) -> T:
 def _as_request(pool: Pool, function: Callable[..., T], *args: Any) -> T:
     reset_queries()
     try:
-        with _rationed_connections(pool):
+        with _limited_connections(pool):
             return function(*args)
     except BaseException as error:
         # A future cannot hold StopIteration, and the others would stop the server.
@@ -51,24 +51,24 @@ def _as_request(pool: Pool, function: Callable[..., T], *args: Any) -> T:
 
 
 @contextmanager
-def _rationed_connections(pool: Pool) -> Iterator[None]:
-    """The first to open takes a permit for them all, so code that makes no query never waits."""
+def _limited_connections(pool: Pool) -> Iterator[None]:
+    """One permit covers all aliases. It is taken on connecting, so only queries wait for it."""
     has_permit = False
 
-    def connect_in_turn(connect: Callable[[], None]) -> None:
+    def connect_with_permit(connect: Callable[[], None]) -> None:
         nonlocal has_permit
-        has_permit = has_permit or pool.permits.acquire(timeout=PATIENCE_SECONDS)
+        has_permit = has_permit or pool.permits.acquire(timeout=PERMIT_WAIT_SECONDS)
         if not has_permit:
             raise OperationalError(
                 f"Other calls held all {pool.connected} database connections for "
-                f"{PATIENCE_SECONDS} s. Give long work to queue() or run_workflow()."
+                f"{PERMIT_WAIT_SECONDS} s. Give long work to queue() or run_workflow()."
             )
         connect()
 
     own = connections.all()
     for current in own:
         if not current.settings_dict["OPTIONS"].get("pool"):  # Django's pool has its own bound.
-            vars(current)["connect"] = partial(connect_in_turn, current.connect)
+            vars(current)["connect"] = partial(connect_with_permit, current.connect)
     try:
         yield
     finally:

@@ -16,7 +16,7 @@ from django_agents.core.errors import AgentsError
 from django_agents.core.moments import after, to_utc
 from django_agents.core.names import check_name, quoted, suggest
 from django_agents.database.clock import clock
-from django_agents.live import audience, outbox
+from django_agents.live import outbox, watchers
 from django_agents.models import Frame
 from django_agents.schedules import declarations
 from django_agents.testing.worker import KitWorker
@@ -47,7 +47,7 @@ class Kit:
             start = math.ceil(time.time())
             self._traveller = stack.enter_context(time_machine.travel(start, tick=False))
             stack.enter_context(clock.following(timezone.now))
-            stack.enter_context(audience.recording())
+            stack.enter_context(watchers.recording())
             results.stand_in.append(lambda: self.drain(raise_errors=False))
             stack.callback(results.stand_in.pop)
             yield self
@@ -91,7 +91,7 @@ class Kit:
 
     def frames(self, agent: "Agent") -> list[Any]:
         """What the clients of `agent` would have received, in order."""
-        rows = Frame.objects.filter(reader=audience.RECORDER, agent_id=agent._address.id)
+        rows = Frame.objects.filter(reader=watchers.RECORDER, agent_id=agent._address.id)
         sent = (parcel for row in rows.order_by("id") for parcel in outbox.unpack(row.text))
         return [plain_json.decode(parcel.text) for parcel in sent]
 

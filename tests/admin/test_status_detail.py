@@ -14,7 +14,7 @@ shop = AdminShop("berlin")
 @pytest.fixture
 def said(agents, operator):
     def read(row):
-        sentence = operator.get(url(row)).context["whereabouts"]
+        sentence = operator.get(url(row)).context["status_detail"]
         assert sentence in words(operator.get(url(type(row))))
         return sentence
 

@@ -26,8 +26,7 @@ from django_agents.models import (
     Worker,
     WorkflowRun,
 )
-from django_agents.sockets.resuming import Resume
-from django_agents.sockets.snapshots import Snapshot
+from django_agents.sockets.snapshots import Resume, Snapshot
 from tests.admin.pages import OVERVIEW, beating, url
 from tests.agent.probes import own_classes
 from tests.corruption import scene

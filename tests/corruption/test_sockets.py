@@ -4,8 +4,7 @@ import pytest
 
 from django_agents.models import AgentInstance, Frame, SentEvent, StreamHead, StreamPart, Watch
 from django_agents.sockets import codes
-from django_agents.sockets.resuming import Resume
-from django_agents.sockets.snapshots import Snapshot
+from django_agents.sockets.snapshots import Resume, Snapshot
 from tests.corruption import scene
 from tests.live.conftest import sockets
 

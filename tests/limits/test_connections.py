@@ -53,7 +53,7 @@ def test_calls_wait_for_a_connection_and_leave_none_open(crowd, sockets, monkeyp
 
 
 def test_a_call_that_gets_no_connection_fails_with_the_cause(crowd, monkeypatch, caplog):
-    monkeypatch.setattr(threads, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(threads, "PERMIT_WAIT_SECONDS", 0)
     client, _, _ = crowd()
 
     assert not any(client.until("rpc")[-1]["success"] for _ in range(32 - ROOM))

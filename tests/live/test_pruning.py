@@ -50,7 +50,7 @@ def test_a_stream_that_is_quiet_but_still_running_keeps_its_head(db, agents, scr
     agents.drain()
 
 
-def test_only_the_mail_of_dead_readers_is_pruned_and_in_batches(db, monkeypatch):
+def test_only_the_messages_of_dead_readers_is_pruned_and_in_batches(db, monkeypatch):
     monkeypatch.setattr(pruning, "BATCH", 2)
     for reader, minutes in [(1, -1), (2, 1)]:
         expires_at = timezone.now() + timedelta(minutes=minutes)

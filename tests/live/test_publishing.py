@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows
-from django_agents.live import audience, pruning, publishing
+from django_agents.live import pruning, publishing, watchers
 from django_agents.models import Frame, Watch
-from django_agents.sockets import mailbox
+from django_agents.sockets import subscription
 from tests.live.agents import LiveClosed, LiveEvents, LiveReview, LiveRoom
 from tests.live.clients import of_type
 from tests.support.racing import race
@@ -62,7 +62,7 @@ def test_a_frame_that_commits_after_later_ones_still_arrives(sockets):
     client = sockets.greeted(room)
 
     with uncommitted(lambda: room.broadcast("slow")):
-        for number in range(2 * mailbox.ROWS_PER_DELETE):
+        for number in range(2 * subscription.ROWS_PER_DELETE):
             room.broadcast(number)
             assert client.next() == number
 
@@ -106,7 +106,7 @@ def test_a_client_that_comes_amid_a_transaction_gets_its_frames_in_order(sockets
 
 
 @with_two_writers
-def test_pruning_does_not_wait_for_uncommitted_mail(transactional_db):
+def test_pruning_does_not_wait_for_uncommitted_messages(transactional_db):
     def post(count):
         Frame.objects.bulk_create([Frame(reader=1, agent_id="a", text="")] * count)
 
@@ -148,8 +148,8 @@ def test_seq_follows_the_order_of_commits(sockets):
 
 
 def test_unwatched_frames_cost_one_lookup_and_no_insert(transactional_db, monkeypatch):
-    monkeypatch.setattr(audience, "SETTLE_SECONDS", 3600)
-    monkeypatch.setattr(audience, "_answers", {})
+    monkeypatch.setattr(watchers, "SETTLE_SECONDS", 3600)
+    monkeypatch.setattr(watchers, "_cache", {})
     frames = [(LiveRoom(str(number))._address, "unheard") for number in range(100)]
 
     with clock.following(timezone.now), CaptureQueriesContext(connection) as queries:
@@ -198,16 +198,16 @@ def test_a_reader_keeps_its_watches_alive(sockets):
     began = clock.now()
 
     for step in (1, 2, 3):
-        now = began + step * mailbox.WATCH_LIFE / 2
+        now = began + step * subscription.WATCH_TTL / 2
         with clock.following(lambda now=now: now):
-            renewed = Watch.objects.filter(expires_at=now + mailbox.WATCH_LIFE)
+            renewed = Watch.objects.filter(expires_at=now + subscription.WATCH_TTL)
             wait_until(renewed.exists)
             assert client.so_far(room) == []
 
 
 def test_a_reader_that_was_taken_for_dead_makes_its_clients_resume(sockets):
     client = sockets.greeted(room)
-    later = clock.now() + 2 * mailbox.WATCH_LIFE
+    later = clock.now() + 2 * subscription.WATCH_TTL
 
     with clock.following(lambda: later):
         assert client.rest()[1].code == 1013

@@ -85,7 +85,7 @@ def test_an_interrupt_says_how_far_it_came(monkeypatch):
         return ids
 
     monkeypatch.setattr(rule, "BATCH", 2)
-    monkeypatch.setattr(tables.Runs, "unwanted", interrupt_the_second)
+    monkeypatch.setattr(tables.Runs, "deletable", interrupt_the_second)
     old_runs(5)
     output = StringIO()
     with pytest.raises(CommandError, match="Run it again"):

@@ -91,14 +91,14 @@ def test_other_work_gets_its_turn_in_the_middle_of_a_sweep(
 def test_a_run_restarted_after_it_was_chosen_is_spared(agents, monkeypatch):
     run = PrunedOrder.start()
     agents.advance("8 days")
-    unwanted = tables.Runs.unwanted
+    deletable = tables.Runs.deletable
 
     def finish_again(self, ids):
-        chosen = unwanted(self, ids)
+        chosen = deletable(self, ids)
         WorkflowRun.objects.update(finished_at=timezone.now())
         return chosen
 
-    monkeypatch.setattr(tables.Runs, "unwanted", finish_again)
+    monkeypatch.setattr(tables.Runs, "deletable", finish_again)
     prune(agents)
     assert exists(run)
 
@@ -213,7 +213,7 @@ def test_a_batch_from_a_large_table_is_read_through_its_index(transactional_db):
         table = "TABLE " if connection.vendor == "mysql" else ""
         cursor.execute(f"ANALYZE {table}django_agents_workflowrun")
     runs = expiries()["WorkflowRun"]
-    page = runs.after(runs.prune(None).place).values_list("finished_at", "pk")[:50]
+    page = runs.after(runs.prune(None).cursor).values_list("finished_at", "pk")[:50]
     assert "agents_run_to_prune" in page.explain()
 
 

@@ -65,9 +65,9 @@ def test_frames_past_the_rate_are_refused_and_a_flood_is_closed(sockets, monkeyp
 def test_a_client_that_keeps_to_the_rate_is_never_refused(monkeypatch):
     ticks = iter(range(10_000))
     monkeypatch.setattr(incoming, "monotonic", lambda: next(ticks) / 100)
-    pace = incoming.Pace()
+    limiter = incoming.RateLimiter()
 
-    assert all(pace.allows_one() for _ in range(5000))
+    assert all(limiter.allow() for _ in range(5000))
 
 
 @pytest.mark.parametrize(

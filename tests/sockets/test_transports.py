@@ -63,12 +63,12 @@ def test_a_slow_client_is_closed_and_resumes_with_no_gap_or_repeat(daphne, worke
 @pytest.mark.parametrize(
     "layer", [pytest.param({}, id="notify", marks=pytest.mark.postgresql), ON_REDIS, ON_PUBSUB]
 )
-def test_a_ring_spares_the_wait_for_a_poll(daphne, settings, layer):
+def test_a_notification_spares_the_wait_for_a_poll(daphne, settings, layer):
     settings.CHANNEL_LAYERS = layer.get("CHANNEL_LAYERS", {})
     client = daphne(django_settings=layer, settings={"POLL_INTERVAL": 3600}).open(room)
     client.so_far(room)
 
-    # A reader looks at least every 10 s, so without rings these would outlast the test's timeout.
+    # A reader looks at least every 10 s, so polling alone would outlast the test's timeout.
     for number in range(30):
         room.broadcast(number)
         assert client.next() == number

@@ -10,7 +10,7 @@ from itertools import product
 from croniter import CroniterBadDateError, croniter
 
 from django_agents.core.cron.fields import DAY, UNITS, WEEKDAY, CronProblem, Field, parse_field
-from django_agents.core.names import level, suggest
+from django_agents.core.names import normalize_text, suggest
 
 # A date that falls on a given weekday at all, even 29 February, does so within 40 years.
 HORIZON_YEARS = 50
@@ -61,7 +61,7 @@ def parse_pattern(expression: str) -> Pattern:
 def _six_fields(expression: str) -> list[str]:
     if len(expression) > _LONGEST_EXPRESSION:
         raise CronProblem(f"It is longer than the limit of {_LONGEST_EXPRESSION:,} characters.")
-    text = re.sub(" ?, ?", ",", level(expression))
+    text = re.sub(" ?, ?", ",", normalize_text(expression))
     if re.match("(cron_)?tz=", text):
         raise CronProblem("Pass the time zone separately, as tz=.")
     if text.startswith("@") and text not in _ALIASES:

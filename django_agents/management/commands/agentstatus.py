@@ -1,3 +1,5 @@
+"""`manage.py agentstatus`: prints the health of the workers and queues."""
+
 import json
 from collections.abc import Iterator
 from datetime import timedelta
@@ -8,7 +10,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from django_agents import health
 from django_agents.core.durations import describe
 from django_agents.core.names import printable
-from django_agents.management.readiness import require_tables
+from django_agents.management.preflight import require_tables
 
 
 class Command(BaseCommand):
@@ -52,8 +54,8 @@ def _as_lines(now: health.Snapshot) -> Iterator[str]:
     yield f"Live workers: {len(now.workers)}"
     for worker in now.workers:
         queues = f"queues {', '.join(worker.queues)}" if worker.queues else "all queues"
-        silence = _roughly(now.taken_at - worker.beat_at)
-        yield f"  {worker}: {worker.threads} threads, {queues}, last heard {silence} ago"
+        age = _roughly(now.taken_at - worker.beat_at)
+        yield f"  {worker}: {worker.threads} threads, {queues}, last heard {age} ago"
     yield f"Running: {_count(now.running)}"
     yield f"Due: {_count(sum(queue.due for queue in now.queues))}"
     for queue in now.queues:

@@ -1,3 +1,5 @@
+"""`manage.py pruneagents`: deletes finished work now."""
+
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -9,8 +11,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.options import check_choices
 from django_agents.database.clock import clock
-from django_agents.management.flags import comma_separated, plain_errors
-from django_agents.management.readiness import require_tables
+from django_agents.management.preflight import comma_separated, plain_errors, require_tables
 from django_agents.retention import STATUSES, Cleanup, policy
 from django_agents.retention.rule import Rule
 from django_agents.retention.sweep import Sweep, preview, summary
@@ -54,14 +55,14 @@ class Command(BaseCommand):
             batches = sweep.batches(make_rules)
             is_done = False
             with suppress(KeyboardInterrupt):
-                self._work_off(batches, sweep.deleted, is_quiet=not options["verbosity"])
+                self._run(batches, sweep.deleted, is_quiet=not options["verbosity"])
                 is_done = True
         if options["verbosity"]:
             self.stdout.write(f"Deleted {summary(sweep.deleted)}.")
         if not is_done:
             raise CommandError("Interrupted. Run it again to delete the rest.", returncode=130)
 
-    def _work_off(self, batches: Iterator[None], counts: Mapping[str, int], is_quiet: bool) -> None:
+    def _run(self, batches: Iterator[None], counts: Mapping[str, int], is_quiet: bool) -> None:
         """A terminal gets one line that is rewritten, and a log gets a line now and then."""
         is_terminal = self.stdout.isatty()
         began = shown_at = time.monotonic()

@@ -14,10 +14,14 @@ from django_agents.core.options import check_count
 from django_agents.database.lifecycle import leave_pools
 from django_agents.execution.executors.threads import stuck_count
 from django_agents.management.console import logging_to
-from django_agents.management.flags import comma_separated, plain_errors
 from django_agents.management.heartbeat_file import HeartbeatFile
+from django_agents.management.preflight import (
+    comma_separated,
+    plain_errors,
+    require_fit_server,
+    require_tables,
+)
 from django_agents.management.processes import RELOAD_STATUS, ProcessSupervisor
-from django_agents.management.readiness import require_fit_server, require_tables
 from django_agents.management.stopping import Stopper, on_signals
 from django_agents.worker.isolation import Handover
 from django_agents.worker.supervisor import Exit, Supervisor
@@ -94,12 +98,12 @@ class Command(BaseCommand):
             gc.set_threshold(max(gc.get_threshold()[0], OBJECTS_IN_A_BATCH))
         stopper = Stopper(worker, is_child=options["child"])
         if options["child"]:
-            stopper.obey_parent()
+            stopper.watch_parent()
         if options["reload"]:
             stopper.watch_code()
         file = options["heartbeat_file"]
         supervisor = Supervisor(worker, on_tick=file.touch) if file else Supervisor(worker)
-        with on_signals(stopper.hear_signal):
+        with on_signals(stopper.on_signal):
             exit = supervisor.run(handover)
         self._leave(exit, stopper)
 

@@ -2,7 +2,7 @@
 
 const SHORTEST_DELAY = 250;
 const LONGEST_DELAY = 10_000;
-// A connection that has lasted this long starts the delays again from the shortest.
+// A connection that lasts this long resets the backoff.
 const STEADY = 5_000;
 const MOST_OF_A_KIND = 100;
 // Servers refuse a request line that is much longer.
@@ -43,14 +43,14 @@ class AgentClient {
     this.#connectIn(0);
   }
 
-  /** Listen for "state", "open", "close", "message" or a frame's type. Returns its undoing. */
+  /** Listen for "state", "open", "close", "message" or a frame's type. Returns a remover. */
   on(type, listener) {
     if (!this.#listeners.has(type)) this.#listeners.set(type, new Set());
     this.#listeners.get(type).add(listener);
     return () => this.#listeners.get(type).delete(listener);
   }
 
-  /** Show `state` at once, and ask the server to store it. If it refuses, the true one returns. */
+  /** Show `state` at once, and ask the server to store it. If it refuses, it is reverted. */
   setState(state) {
     this.send({ type: "cf_agent_state", state });
     this.#showState(state);
@@ -136,7 +136,7 @@ class AgentClient {
     if (type === "cf_agent_identity") this.#open(frame);
     else if (type === "cf_agent_state") this.#showState(frame.state);
     else if (type === "rpc") this.#answer(frame);
-    else if (!this.#keepPlace(frame)) return;
+    else if (!this.#trackPosition(frame)) return;
     // A broadcast may have any type, but must not pass for one of the client's own events.
     if (!["state", "open", "close", "message"].includes(type)) this.#emit(type, frame);
     this.#emit("message", frame);
@@ -165,8 +165,8 @@ class AgentClient {
     else call.reject(new Error(error));
   }
 
-  /** Note how far things have come. Returns false for a frame that was seen before. */
-  #keepPlace(frame) {
+  /** Record the position to resume from. Returns false for a frame that was seen before. */
+  #trackPosition(frame) {
     switch (frame?.type) {
       case "workflow_event":
       case "position":
@@ -188,7 +188,7 @@ class AgentClient {
       case "stream_reset":
         if (typeof frame.stream !== "string") break;
         if (this.#streams.has(frame.stream)) return false;
-        // Every try of one source has the same id before the dash.
+        // Every attempt of one source has the same id before the dash.
         for (const id of this.#streams.keys()) {
           if (id.split("-")[0] === frame.stream.split("-")[0]) this.#streams.delete(id);
         }

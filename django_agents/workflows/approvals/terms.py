@@ -11,11 +11,11 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db.models import Model
 
+from django_agents.core.conversion import plain_form
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import InvalidArgument, InvalidType
 from django_agents.core.names import check_name, shown, type_name
 from django_agents.core.options import listed
-from django_agents.core.plain_forms import plain_form
 
 MOST_NAMED = 10_000
 

@@ -1,10 +1,14 @@
-"""What the commands check before they begin."""
+"""What the commands check before they begin: the database, and their flags."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django.core.management import CommandError
 from django.db import DEFAULT_DB_ALIAS, Error
 from django.db.migrations.executor import MigrationExecutor
 
 from django_agents.checks.database import check_server
+from django_agents.core.errors import AgentsError
 from django_agents.database.routing import alias, connection
 
 
@@ -28,3 +32,18 @@ def require_tables() -> None:
             "The tables of django_agents are missing or out of date. "
             f"Run `manage.py migrate{option}` first."
         )
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Report the app's errors in one line, without a traceback."""
+    try:
+        yield
+    except AgentsError as error:
+        raise CommandError(error) from error
+
+
+def comma_separated(texts: str | list[str] | None) -> list[str]:
+    """The items of a flag that takes `a,b` and may be repeated."""
+    joined = texts if isinstance(texts, str) else ",".join(texts or [])
+    return [item.strip() for item in joined.split(",") if item.strip()]

@@ -1,4 +1,4 @@
-"""Removes an agent instance and everything that is its own."""
+"""Deletes an agent instance, with its state and all its work."""
 
 from django_agents.core.address import Address
 from django_agents.database.models import owned_by

@@ -1,4 +1,4 @@
-"""One socket as the ASGI server offers it, and what Daphne lacks there.
+"""Sends on one ASGI WebSocket, and adds the backpressure and close codes that Daphne lacks.
 
 Daphne's `send` never waits, so it would buffer without end for a client that does not read,
 and it raises for close codes from 1001 to 2999. Its protocol object can do both things.
@@ -15,12 +15,12 @@ Send = Callable[[Any], Awaitable[None]]
 SERVER_SEND = "django_agents.send"
 
 
-class Wire:
+class Transport:
     def __init__(self, scope: Any, send: Send) -> None:
         self._send = send
         self._daphne = _daphne_protocol(scope.get(SERVER_SEND, send))
-        self._has_room = asyncio.Event()
-        self._has_room.set()
+        self._writable = asyncio.Event()
+        self._writable.set()
 
     async def accept(self) -> None:
         await self._send({"type": "websocket.accept"})
@@ -30,8 +30,8 @@ class Wire:
 
     async def send(self, text: str) -> None:
         """Waits while the client is behind."""
-        if not self._has_room.is_set():
-            await self._has_room.wait()
+        if not self._writable.is_set():
+            await self._writable.wait()
         await self._send({"type": "websocket.send", "text": text})
 
     async def close(self, code: int, reason: str) -> None:
@@ -46,10 +46,10 @@ class Wire:
     # Twisted's IPushProducer
 
     def pauseProducing(self) -> None:
-        self._has_room.clear()
+        self._writable.clear()
 
     def resumeProducing(self) -> None:
-        self._has_room.set()
+        self._writable.set()
 
     stopProducing = resumeProducing
 

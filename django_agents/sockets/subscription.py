@@ -1,4 +1,4 @@
-"""A reader's side of the database: its watches and its mail."""
+"""A reader's rows in the database: its watches, and its messages in the outbox."""
 
 import secrets
 import time
@@ -11,7 +11,7 @@ from django_agents.database.transactions import with_patience
 from django_agents.live.store import unread_frames
 from django_agents.models import Frame, Watch
 
-WATCH_LIFE = timedelta(seconds=60)
+WATCH_TTL = timedelta(seconds=60)
 ROWS_PER_READ = 200
 # Deleting is a commit, so it waits until there is this much to delete, or for this long.
 ROWS_PER_DELETE = 50
@@ -22,7 +22,7 @@ def _delete(ids: list[int]) -> None:
     with_patience(lambda: Frame.objects.erase_ids(ids))
 
 
-class Mailbox:
+class Subscription:
     def __init__(self) -> None:
         self.id = secrets.randbits(62) + 1
         self._watches = Watch.objects.filter(reader=self.id)
@@ -33,25 +33,25 @@ class Mailbox:
         self._deleted_at = time.monotonic()
 
     def watch(self, agent_ids: Collection[str]) -> None:
-        expires_at = self._expires_at = self._expires_at or clock.now() + WATCH_LIFE
+        expires_at = self._expires_at = self._expires_at or clock.now() + WATCH_TTL
         rows = [Watch(agent_id=id, reader=self.id, expires_at=expires_at) for id in agent_ids]
         with_patience(
             lambda: Watch.objects.upsert(rows, unique=["agent_id", "reader"], update=["expires_at"])
         )
 
     def unwatch(self, agent_ids: list[str]) -> None:
-        """If this fails, the next call goes on with it. That must come before a `watch`."""
+        """If this fails, the next call retries it. That must come before a `watch`."""
         self._unwanted += agent_ids
         for some in chunks(self._unwanted):
             with_patience(self._watches.filter(agent_id__in=some).erase)
         self._unwanted = []
 
     def renew(self, count: int) -> bool:
-        """Keep the `count` watches alive. False if senders may have taken them for dead."""
+        """Keep the `count` watches alive. False if senders may have seen them as expired."""
         previous = self._expires_at
-        if previous is None or previous - clock.now() > WATCH_LIFE * 2 / 3:
+        if previous is None or previous - clock.now() > WATCH_TTL * 2 / 3:
             return True
-        expires_at = clock.now() + WATCH_LIFE
+        expires_at = clock.now() + WATCH_TTL
         renewed = with_patience(lambda: self._watches.update(expires_at=expires_at))
         self._expires_at = expires_at
         return renewed >= count and clock.now() < previous
@@ -68,9 +68,9 @@ class Mailbox:
             self._read += [id for id, _, _ in rows]
             if len(rows) < ROWS_PER_READ:
                 return
-            self.tidy()
+            self.delete_read()
 
-    def tidy(self) -> None:
+    def delete_read(self) -> None:
         is_time = time.monotonic() - self._deleted_at > DELETE_SECONDS
         if len(self._read) >= ROWS_PER_DELETE or (self._read and is_time):
             _delete(self._read)
@@ -78,6 +78,6 @@ class Mailbox:
             self._deleted_at = time.monotonic()
 
     def clear(self) -> None:
-        # By id: on MySQL, deleting by reader would wait for mail that is not yet committed.
+        # By id: on MySQL, deleting by reader would wait for uncommitted messages.
         for ids in self._rows.id_pages():
             _delete(ids)

@@ -1,4 +1,4 @@
-"""What to pass in place of something that cannot be stored."""
+"""Converts Django's wrappers to plain values, and says how to convert what cannot be stored."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -9,11 +9,14 @@ from inspect import isawaitable
 from io import IOBase
 from pathlib import PurePath
 from types import UnionType
+from typing import Any
 from uuid import UUID
 
 from django.core.files import File
-from django.db.models import Manager, Model, QuerySet
+from django.db.models import Choices, Manager, Model, QuerySet
 from django.utils.datastructures import MultiValueDict
+from django.utils.functional import Promise
+from django.utils.safestring import SafeString
 
 # The first match wins, so subclasses come before their bases.
 _HINTS: list[tuple[type | UnionType, str]] = [
@@ -34,7 +37,7 @@ _HINTS: list[tuple[type | UnionType, str]] = [
 
 
 def hint_for(value: object) -> str:
-    """One sentence that names the cure."""
+    """One sentence that says what to pass instead."""
     if isinstance(value, type):
         return "Pass data, not a class."
     for kind, hint in _HINTS:
@@ -53,3 +56,13 @@ def hint_for(value: object) -> str:
     if callable(value):
         return "Call it, and pass the result."
     return "Pass the data that it holds, as a dict or a list."
+
+
+def plain_form(value: Any) -> Any:
+    """Unwrap a choice, lazy text or safe text. Anything else is returned as it is."""
+    if isinstance(value, Choices):
+        return plain_form(value.value)
+    # A lazy object has the methods of the type that it promises.
+    if type(value) is SafeString or (isinstance(value, Promise) and hasattr(value, "casefold")):
+        return str.__str__(str(value))
+    return value

@@ -1,8 +1,7 @@
-"""Which readers watch an instance.
+"""Finds which readers watch an agent instance.
 
-An answer is trusted for `SETTLE_SECONDS`, and a reader lets that long pass between a new watch
-and reading what is stored. So whatever commits on an answer that lacks the watch is in what
-the reader reads.
+A lookup is cached for `SETTLE_SECONDS`. A reader waits that long between adding a watch and
+reading its snapshot, so the snapshot includes whatever was committed on a stale lookup.
 """
 
 import time
@@ -21,17 +20,17 @@ from django_agents.database.transactions import in_transaction
 from django_agents.live.store import watches
 
 SETTLE_SECONDS = 0.1
-MOST_REMEMBERED = 10_000
-# The test kit, which watches everything.
+MOST_CACHED = 10_000
+# The reader id of the test kit, which watches every instance.
 RECORDER = 0
 
 
 class Cached(NamedTuple):
     readers: frozenset[int]
-    asked_at: float
+    read_at: float
 
 
-_answers: dict[Address, Cached] = {}
+_cache: dict[Address, Cached] = {}
 _recorders: list[int] = []
 
 
@@ -44,26 +43,26 @@ def recording() -> Iterator[None]:
         _recorders.pop()
 
 
-def is_possible(address: Address) -> bool:
+def can_have_clients(address: Address) -> bool:
     """Whether the instance could have clients, now or later. If not, it needs no frames at all."""
     return bool(_recorders) or _admits_clients(address)
 
 
 def readers_of(addresses: Iterable[Address], within: float) -> dict[Address, frozenset[int]]:
-    """As of at most `within` seconds ago."""
+    """The readers of each instance, from a lookup at most `within` seconds old."""
     oldest = time.monotonic() - within
     found: dict[Address, frozenset[int]] = {}
     unknown = []
     for address in addresses:
-        answer = _answers.get(address)
-        if answer is not None and answer.asked_at > oldest:
-            found[address] = answer.readers
+        cached = _cache.get(address)
+        if cached is not None and cached.read_at > oldest:
+            found[address] = cached.readers
         elif _admits_clients(address):
             unknown.append(address)
         else:
             found[address] = frozenset()
     for some in chunks(unknown):
-        found |= _ask(some)
+        found |= _query(some)
     if _recorders:
         return {address: readers | {RECORDER} for address, readers in found.items()}
     return found
@@ -74,16 +73,16 @@ def _admits_clients(address: Address) -> bool:
     return cls is None or is_overridden(cls, "can_connect")
 
 
-def _ask(addresses: Iterable[Address]) -> dict[Address, frozenset[int]]:
-    asked_at = time.monotonic()
+def _query(addresses: Iterable[Address]) -> dict[Address, frozenset[int]]:
+    read_at = time.monotonic()
     ids = {address: address.id for address in addresses}
     readers = defaultdict(list)
     for agent_id, reader in watches(ids.values(), clock.now()):
         readers[agent_id].append(reader)
     found = {address: frozenset(readers[agent_id]) for address, agent_id in ids.items()}
-    # Above READ COMMITTED, a transaction's answer is as old as the transaction.
+    # Above READ COMMITTED, the result is as old as the transaction, so it is not cached.
     if not ("isolation_level" in connection().settings_dict["OPTIONS"] and in_transaction()):
-        if len(_answers) > MOST_REMEMBERED:
-            _answers.clear()
-        _answers.update({address: Cached(found[address], asked_at) for address in found})
+        if len(_cache) > MOST_CACHED:
+            _cache.clear()
+        _cache.update({address: Cached(found[address], read_at) for address in found})
     return found

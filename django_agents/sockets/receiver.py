@@ -1,4 +1,4 @@
-"""Acts on what an admitted client sends, in the order that it was sent."""
+"""Handles the frames that a connected client sends, in order."""
 
 import asyncio
 import logging
@@ -30,34 +30,34 @@ SMALL_FRAME_BYTES = 16 * 1024
 CATCH_UP_SECONDS = 5
 
 
-class Conversation:
+class Receiver:
     def __init__(self, connection: Connection, outbox: Outbox, feed: Feed, reader: Reader) -> None:
         self._agent = feed.agent
         self._connection = connection
         self._outbox = outbox
         self._feed = feed
         self._reader = reader
-        self._pace = incoming.Pace()
-        # Each frame's text, and whether it came in time. None follows the last.
+        self._limiter = incoming.RateLimiter()
+        # Each frame's text, and whether the rate limit allowed it. None ends the queue.
         self._inbox: asyncio.Queue[tuple[str | None, bool] | None] = asyncio.Queue()
         self._waiting_bytes = 0
         self._calls: set[asyncio.Task[None]] = set()
         self._numbers = count()
 
-    def hear(self, text: str | None) -> None:
-        """Take a frame. `text` is None for a binary one."""
+    def receive(self, text: str | None) -> None:
+        """Queue a frame. `text` is None for a binary one."""
         if self._outbox.is_closed:
             return
-        is_in_time = self._pace.allows_one()
+        is_allowed = self._limiter.allow()
         self._waiting_bytes += len(text or "") + BYTES_PER_FRAME
         if len(text or "") > incoming.LARGEST_FRAME:
             self._outbox.close(codes.TOO_BIG, "A frame can have 1 MiB at most.")
-        elif self._pace.is_flooding:
+        elif self._limiter.is_flooding:
             self._outbox.close(codes.FLOODING, "A socket can send 100 frames a second.")
         elif self._waiting_bytes > MOST_WAITING_BYTES:
             self._outbox.close(codes.TRY_AGAIN, "Frames came faster than the agent took them.")
         else:
-            self._inbox.put_nowait((text, is_in_time))
+            self._inbox.put_nowait((text, is_allowed))
 
     def end(self) -> None:
         self._inbox.put_nowait(None)
@@ -69,19 +69,19 @@ class Conversation:
             self._inbox = asyncio.Queue()
             self.end()
         while (item := await self._inbox.get()) is not None:
-            text, is_in_time = item
-            await self._act_on(await self._parse(text, is_in_time))
+            text, is_allowed = item
+            await self._act_on(await self._parse(text, is_allowed))
             self._waiting_bytes -= len(text or "") + BYTES_PER_FRAME
         await self._call_hook("on_close")
         if self._calls:
             await asyncio.wait(self._calls)
 
-    async def _parse(self, text: str | None, is_in_time: bool) -> incoming.Incoming:
+    async def _parse(self, text: str | None, is_allowed: bool) -> incoming.Incoming:
         if len(text or "") <= SMALL_FRAME_BYTES:
             frame = incoming.parse(text)
         else:
             frame = await threads.run(threads.calling, incoming.parse, text)
-        if is_in_time or isinstance(frame, Refusal):
+        if is_allowed or isinstance(frame, Refusal):
             return frame
         return Refusal(incoming.TOO_FREQUENT, frame)
 
@@ -111,9 +111,9 @@ class Conversation:
 
     async def _answer(self, call: Call, is_extra: bool) -> None:
         pool = threads.overflow if is_extra else threads.calling
-        rings = self._reader.rings
+        notifications = self._reader.notifications
         text = await Answering(self._agent, self._connection, self._outbox, call).last_frame(pool)
-        if self._reader.rings != rings:
+        if self._reader.notifications != notifications:
             await self._catch_up()  # What the method sent comes before its result.
         await self._outbox.put_patiently(text)
 
@@ -141,7 +141,7 @@ class Conversation:
         self._feed.restore_state()
 
     async def _call_hook(self, name: str, *args: Any) -> bool:
-        """Returns whether it went well."""
+        """False if the hook raised."""
         execution = self._execution(name)
         try:
             if is_overridden(type(self._agent), name):
