@@ -1,3 +1,5 @@
+"""What Django does for the app when it starts."""
+
 import logging
 from importlib import import_module
 
@@ -18,8 +20,8 @@ class DjangoAgentsConfig(AppConfig):
         import_module("django_agents.checks").register_all()
         if not apps.is_installed("django.contrib.auth"):
             return  # A check says so, which it could not if the imports below failed first.
-        # Importing these gives the engine its handlers.
-        for layer in ("schedules", "fibers", "workflows", "retention"):
-            import_module(f"django_agents.{layer}.handler")
+        # Importing these registers their handlers.
+        for kind in ("schedules", "fibers", "workflows", "retention"):
+            import_module(f"django_agents.{kind}.handler")
         autodiscover_modules("agents")
         import_module("django_agents.tasks.startup").start()

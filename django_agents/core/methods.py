@@ -1,4 +1,4 @@
-"""Bridges between plain and async code."""
+"""Finding and checking the methods that stored work names, and wrapping the app's own."""
 
 import inspect
 from collections.abc import Callable, Coroutine

@@ -1,8 +1,4 @@
-"""Makes any text storable, and back.
-
-Databases refuse NUL and lone surrogates. Each is stored as a mark, which Unicode reserves for a
-program's own use, and a stand-in from the private use area.
-"""
+"""The fields and the index that behave alike on every database."""
 
 import logging
 import re
@@ -13,6 +9,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_agents.database.dialects import exact_text_type
 
+# Databases refuse NUL and lone surrogates. Each is stored as this mark, which Unicode reserves for
+# a program's own use, and a stand-in from the private use area.
 MARK = "\ufdd0"
 UNSTORABLE = ["\0", MARK, *map(chr, range(0xD800, 0xE000))]
 STAND_INS = {character: MARK + chr(0xE000 + i) for i, character in enumerate(UNSTORABLE)}

@@ -1,16 +1,17 @@
 """What all of the app's tables share."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cache
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache, wraps
+from typing import Any, ClassVar, Self, TypeVar, cast
 
-from django.db import models
+from django.db import connections, models, router
 from django.db.models.base import ModelState
 from django.db.models.signals import class_prepared
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import plain_json, values
 from django_agents.core.address import Address
+from django_agents.core.errors import InvalidArgument
 from django_agents.database.compiled import statements
 from django_agents.database.dialects import dialect_of
 from django_agents.database.fields import ExactTextField
@@ -19,12 +20,16 @@ from django_agents.database.readable import Readable
 from django_agents.database.routing import alias, connection
 
 M = TypeVar("M", bound=models.Model)
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Rows(models.QuerySet[M]):
     @property
     def db(self) -> str:
-        return self._db or alias()  # type: ignore[attr-defined]
+        own: Any = self
+        instance = own._hints.get("instance")  # Of a related manager.
+        is_ours = isinstance(instance, Table)
+        return own._db or (instance._state.db if is_ours else None) or alias()
 
     def locked(self, *, skip: bool = False) -> "Rows[M]":
         return self.select_for_update(skip_locked=skip)
@@ -61,16 +66,18 @@ class Rows(models.QuerySet[M]):
 
     def upsert(self, rows: Iterable[M], *, unique: Sequence[str], update: Sequence[str]) -> None:
         """Insert `rows`, or update those that exist. Either way they end up locked."""
-        statements.insert_all(list(rows), statements.table(self.model).on_conflict(unique, update))
+        statements.insert_all(list(rows), unique=unique, update=update)
 
 
 class WorkRows(Rows[M]):
-    """Rows of `AgentsWork` that users are given. Their layer decides what `delete` may remove."""
+    """Rows of `AgentsWork` that users are given. `_remove` decides what `delete` may take."""
 
     def of(self, address: Address) -> Self:
         return self.filter(**owned_by(address))
 
     def delete(self) -> tuple[int, dict[str, int]]:
+        if not _is_own(self.db):
+            raise _elsewhere(self.db)
         count = self._remove()
         return count, {self.model._meta.label: count}
 
@@ -116,6 +123,7 @@ def _defaults(model: type[models.Model]) -> dict[str, Any]:
 class AgentsWork(Table):
     """A row that may belong to an agent instance."""
 
+    created_at: Any
     agent_label = ExactTextField(max_length=100, default="")
     agent_name = ExactTextField(max_length=200, default="")
 
@@ -125,6 +133,40 @@ class AgentsWork(Table):
     @property
     def address(self) -> Address | None:
         return Address(self.agent_label, self.agent_name) if self.agent_label else None
+
+    def check_database(self) -> None:
+        """Refuse a row from another database, unless that is a replica of the app's."""
+        name = self._state.db
+        if name is None or _is_own(name):
+            return
+        same: Rows[Any] = Rows(type(self)).filter(pk=self.pk, created_at=self.created_at)
+        own = same.only("pk").first()
+        if own is None or not router.allow_relation(self, own):
+            raise _elsewhere(name)
+
+
+def control(method: F) -> F:
+    """For a public method that acts on the app's database by its row's primary key."""
+
+    @wraps(method)
+    def checked(row: AgentsWork, /, *args: Any, **kwargs: Any) -> Any:
+        row.check_database()
+        return method(row, *args, **kwargs)
+
+    # A template calls what it is given: `{{ run.terminate }}` must not end the run.
+    checked.alters_data = True  # type: ignore[attr-defined]
+    return cast(F, checked)
+
+
+def _is_own(name: str) -> bool:
+    return alias() in (name, connections.settings[name]["TEST"]["MIRROR"])
+
+
+def _elsewhere(name: str) -> InvalidArgument:
+    return InvalidArgument(
+        f'This comes from the database "{name}", but the app runs on "{alias()}", where the same '
+        "id may be other work. Use the settings of the project that runs on that database."
+    )
 
 
 def owned_by(address: Address | None) -> dict[str, Any]:
@@ -136,7 +178,7 @@ def owned_by(address: Address | None) -> dict[str, Any]:
 def link(to: str, related_name: str, **options: Any) -> Any:
     """A foreign key with no constraint, whose check would lock the row that it points to.
 
-    The layers delete dependent rows themselves, and each table names the indexes it needs.
+    The app deletes dependent rows itself, and each table names the indexes it needs.
     """
     return models.ForeignKey(
         to, models.DO_NOTHING, related_name, db_constraint=False, db_index=False, **options

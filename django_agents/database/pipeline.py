@@ -1,7 +1,7 @@
 """Sends statements, several to a round trip where the database allows it.
 
 A transaction that moves one row spends most of its time on round trips. Inside `pipelining`, a
-statement waits until some answer is needed, and then all that wait go as one message. They run in
+statement waits until some result is needed, and then all that wait go as one message. They run in
 order and each with a snapshot of its own, just as if they had been sent one by one.
 """
 
@@ -40,7 +40,7 @@ class Future(Generic[T]):
 
 
 def send(current: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> None:
-    """Send a statement whose answer nobody needs. An error may be raised by a later one."""
+    """Send a statement whose result nobody needs. An error may be raised by a later one."""
     ask(current, sql, params, _ignore)
 
 
@@ -52,11 +52,11 @@ def ask(
     # Within a savepoint, an error must be raised there, so that rolling back to it helps.
     if pipeline is not None and not current.savepoint_ids:
         return pipeline.add(sql, params, read)
-    answer = Future(read)
+    future = Future(read)
     with current.cursor() as cursor:
         cursor.execute(OwnSql(sql), params or None)
-        answer.take_from(cursor)
-    return answer
+        future.take_from(cursor)
+    return future
 
 
 def flush(current: BaseDatabaseWrapper) -> None:
@@ -83,12 +83,12 @@ class Pipeline:
         self._error: BaseException | None = None
 
     def add(self, sql: str, params: Sequence[Any], read: Callable[[Any], T]) -> Future[T]:
-        answer = Future(read, self)
-        self._waiting.append((sql, params, answer))
+        future = Future(read, self)
+        self._waiting.append((sql, params, future))
         self._size += len(sql) + sum([len(param) for param in params if type(param) is str])
         if self._size > MOST_CHARACTERS:
             self.flush()
-        return answer
+        return future
 
     def flush(self) -> None:
         if self._error is not None:
@@ -102,8 +102,8 @@ class Pipeline:
                 cursor.execute(
                     OwnSql(sql), [one for _, params, _ in waiting for one in params] or None
                 )
-                for _, _, answer in waiting:
-                    answer.take_from(cursor)
+                for _, _, future in waiting:
+                    future.take_from(cursor)
                     cursor.cursor.nextset()
         except BaseException as error:
             self._error = error

@@ -1,4 +1,4 @@
-"""Splits rows or ids into pieces that one statement can take."""
+"""Helpers that keep a query's size and cost bounded."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar

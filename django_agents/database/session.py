@@ -43,12 +43,12 @@ class Session:
             if not self._is_changed:
                 harmless |= unknown
         self._called.clear()
-        return self._is_changed
+        return self._is_changed or self._dialect.has_begun()
 
     def _note(self, sql: object) -> None:
         if not isinstance(sql, str):
             self._is_changed = True
-        elif type(sql) is not OwnSql:
+        elif type(sql) is not OwnSql and sql not in self._dialect.begin_statements:
             calls = (_calls if len(sql) < LONGEST_REMEMBERED else _calls.__wrapped__)(sql)
             self._is_changed |= calls is None
             self._called.update(calls or ())

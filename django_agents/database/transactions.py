@@ -1,4 +1,4 @@
-"""Transactions on the app's database that ride out contention."""
+"""Transactions on the app's database, and retrying them after a deadlock or a lock timeout."""
 
 import random
 import threading
@@ -17,8 +17,8 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 60
 
-# SQLite polls for its write lock, with ever longer sleeps. The engine's threads queue here instead.
-_engine_writer = threading.Lock()
+# SQLite polls for its write lock, with ever longer sleeps. A worker's threads queue here instead.
+_worker_writer = threading.Lock()
 
 
 def in_transaction() -> bool:
@@ -44,7 +44,7 @@ def _is_of_our_kind(error: BaseException) -> TypeGuard[Error]:
     return isinstance(error, Error) and isinstance(error.__cause__, driver.Error)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same statements can succeed later."""
     return is_contention(error) or is_outage(error)
 
@@ -65,13 +65,13 @@ def write_transaction(*, is_shared: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def engine_transaction() -> Iterator[None]:
+def worker_transaction() -> Iterator[None]:
     """A short transaction of a worker's own. It fails soon on a lock that someone else holds."""
     current = connection()
     dialect = dialect_of(current)
     queue: AbstractContextManager[object] = nullcontext()
     if dialect.has_one_writer:
-        queue = _engine_writer
+        queue = _worker_writer
     # Under the test kit the connection is the test's, whose settings are not ours to change.
     is_workers_own = lifecycle.connections_of(threading.current_thread()) is not None
     with queue, write_transaction():
@@ -81,7 +81,7 @@ def engine_transaction() -> Iterator[None]:
         yield
 
 
-def with_patience(action: Callable[[], T]) -> T:
+def retry_on_contention(action: Callable[[], T]) -> T:
     """Repeat `action` while it loses to other writers. Only a whole transaction can repeat."""
     if in_transaction():
         return action()

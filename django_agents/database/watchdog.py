@@ -1,7 +1,8 @@
-"""Connections that the network drops without a word, on which a driver would wait for ever.
+"""The connection watchdog: closes connections that the network has silently dropped.
 
-The kernel finds those whose packets go nowhere. It cannot see past a proxy that still takes them,
-so a thread that is owed a quick answer also says so here, and its socket is shut if none comes.
+A driver would wait on one for ever. TCP keep-alive finds most, but not behind a proxy that still
+accepts packets. So a thread that expects a quick reply registers here, and its socket is shut if
+none comes.
 """
 
 import logging
@@ -18,7 +19,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 logger = logging.getLogger("django_agents")
 
 
-def keep_alive(raw: Any, patience: float) -> None:
+def keep_alive(raw: Any, timeout: float) -> None:
     """Have Linux drop a connection that is dead this long, unless the project has set a limit."""
     if not hasattr(socket, "TCP_USER_TIMEOUT"):
         return
@@ -26,9 +27,9 @@ def keep_alive(raw: Any, patience: float) -> None:
     with suppress(OSError), _borrow(_fileno(raw)) as wire:  # It may not be TCP.
         if not wire.getsockopt(tcp, socket.TCP_USER_TIMEOUT):
             wire.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            wire.setsockopt(tcp, socket.TCP_USER_TIMEOUT, int(patience * 1000))
+            wire.setsockopt(tcp, socket.TCP_USER_TIMEOUT, int(timeout * 1000))
             for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
-                wire.setsockopt(tcp, option, max(int(patience / 3), 1))
+                wire.setsockopt(tcp, option, max(int(timeout / 3), 1))
 
 
 class _Wire:
@@ -65,28 +66,28 @@ def _borrow(fileno: int) -> Iterator[socket.socket]:
 
 @dataclass(slots=True)
 class _Wait:
-    patience: float
+    timeout: float
     since: float
-    # Counted in whole patiences, so that a process that was itself frozen is charged only one.
-    in_vain: float = 0.0
+    # Counted in whole timeouts, so that a process that was itself frozen is charged only one.
+    unanswered: float = 0.0
 
 
 _waits: dict[BaseDatabaseWrapper, _Wait] = {}
 
 
-def note_connected(current: BaseDatabaseWrapper, patience: float) -> None:
-    keep_alive(current.connection, patience)
+def note_connected(current: BaseDatabaseWrapper, timeout: float) -> None:
+    keep_alive(current.connection, timeout)
     vars(current)["agents_wire"] = _Wire(current.connection)
 
 
-def expect_answers(current: BaseDatabaseWrapper, patience: float) -> None:
-    """From now on, no statement should take longer than `patience`."""
-    _waits[current] = _Wait(patience, time.monotonic())
+def expect_answers(current: BaseDatabaseWrapper, timeout: float) -> None:
+    """From now on, no statement should take longer than `timeout`."""
+    _waits[current] = _Wait(timeout, time.monotonic())
 
 
 def note_statement(current: BaseDatabaseWrapper, now: float) -> None:
     if (wait := _waits.get(current)) is not None:
-        wait.since, wait.in_vain = now, 0.0
+        wait.since, wait.unanswered = now, 0.0
 
 
 def expect_nothing(current: BaseDatabaseWrapper) -> None:
@@ -94,11 +95,11 @@ def expect_nothing(current: BaseDatabaseWrapper) -> None:
 
 
 @contextmanager
-def expecting_answers(current: BaseDatabaseWrapper, patience: float) -> Iterator[None]:
+def expecting_answers(current: BaseDatabaseWrapper, timeout: float) -> Iterator[None]:
     if current in _waits:
         yield
         return
-    expect_answers(current, patience)
+    expect_answers(current, timeout)
     try:
         yield
     finally:
@@ -109,11 +110,11 @@ def sever_overdue() -> float:
     """Returns the longest time for which a thread has stood still, in spite of this."""
     now, longest = time.monotonic(), 0.0
     for current, wait in _waits.copy().items():
-        if now - wait.since > wait.patience:
+        if now - wait.since > wait.timeout:
             wait.since = now
-            wait.in_vain += wait.patience
-            logger.warning("The database gave no answer for %g s, so reconnecting", wait.in_vain)
+            wait.unanswered += wait.timeout
+            logger.warning("The database gave no answer for %g s, so reconnecting", wait.unanswered)
             if (wire := vars(current).get("agents_wire")) is not None:
                 wire.sever()
-        longest = max(longest, wait.in_vain)
+        longest = max(longest, wait.unanswered)
     return longest

@@ -17,7 +17,7 @@ from django_agents.core.errors import (
 from django_agents.core.failures import Failure
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
-from django_agents.database.transactions import is_passing
+from django_agents.database.transactions import is_transient
 from django_agents.execution import defaults
 from django_agents.execution.attempt import Attempt, Failed, Interrupted, Result, TimedOut
 from django_agents.execution.executors import Executor
@@ -140,12 +140,12 @@ def _after_error(handler: Handler, error: Exception) -> Outcome:
         outcome.failure = error  # For the test kit to raise.
         return outcome
     cause = Failure.of(error).text
-    if is_passing(error) and (count := alarm.disconnect_count) < FREE_DISCONNECTS:
+    if is_transient(error) and (count := alarm.disconnect_count) < FREE_DISCONNECTS:
         logger.warning("%s will start again after %s", describe(alarm), printable(cause))
         # At once the first time, so that it keeps its place.
         again = alarms.due(clock.now() + DISCONNECT_DELAY * 2**count) if count else {}
         return handler.release(disconnect_count=count + 1, **again)
-    if is_passing(error):
+    if is_transient(error):
         return _put_off(handler, cause)
     try:
         return handler.give_up(error)

@@ -1,3 +1,5 @@
+"""The row that holds an agent instance's state and its lock."""
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 

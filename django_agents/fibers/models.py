@@ -1,3 +1,5 @@
+"""The table of fibers."""
+
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
@@ -8,7 +10,7 @@ from django_agents.core.address import lane_for
 from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.names import printable
 from django_agents.database.fields import ExactTextField
-from django_agents.database.models import Job, WorkRows
+from django_agents.database.models import Job, WorkRows, control
 
 if TYPE_CHECKING:
     from django_agents.fibers import api
@@ -80,6 +82,7 @@ class Fiber(Job):
     def __str__(self) -> str:
         return f"{self.address}.{printable(self.callback)} #{self.pk}"
 
+    @control
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         """Delete this fiber, if it has finished."""
         return Fiber.objects.filter(pk=self.pk).delete()
@@ -99,10 +102,12 @@ class Fiber(Job):
         """Save a checkpoint, in the caller's transaction. Then raise `FiberStopped` if told to."""
         api.stash(self, snapshot)
 
+    @control
     def report_progress(self, progress: Any) -> None:
         """Show plain JSON to the agent's clients and in the admin."""
         api.report_progress(self, progress)
 
+    @control
     def retry(self) -> None:
         """Start an errored fiber again from its snapshot, with fresh attempts."""
         api.retry(self)
@@ -110,5 +115,3 @@ class Fiber(Job):
     astash = async_wrapper(stash)
     areport_progress = async_wrapper(report_progress)
     aretry = async_wrapper(retry)
-
-    retry.alters_data = True  # type: ignore[attr-defined]

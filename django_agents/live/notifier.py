@@ -154,5 +154,5 @@ class LayerListener:
         listening = current.listen(self._channel, self._callback)
         self._listening = asyncio.run_coroutine_threadsafe(listening, current.loop)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         self._listening.cancel()

@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef
 
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows
-from django_agents.database.transactions import with_patience, write_transaction
+from django_agents.database.transactions import retry_on_contention, write_transaction
 from django_agents.live.models import (
     EventCounter,
     Frame,
@@ -53,4 +53,4 @@ def _erase_some(expired: Rows[Any], *unused: Any) -> int:
             expired.erase_ids(ids)
             return len(ids)
 
-    return with_patience(erase) if found else 0
+    return retry_on_contention(erase) if found else 0

@@ -13,7 +13,7 @@ from django_agents.core.address import Address
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows
 from django_agents.database.routing import connection
-from django_agents.database.transactions import with_patience
+from django_agents.database.transactions import retry_on_contention
 from django_agents.live import frames, notifier, outbox, watchers
 from django_agents.live.frames import FrameData, Message, Update
 from django_agents.live.models import EventCounter, SentEvent, StreamHead, StreamPart
@@ -107,5 +107,5 @@ def _after_commit(messages: dict[Address, list[Message]], recipients: Recipients
     notifier.notify(frozenset().union(*recipients.values()))
     readers = watchers.readers_of(messages, within=watchers.SETTLE_SECONDS)
     if new := {to: readers[to] - recipients[to] for to in messages if readers[to] - recipients[to]}:
-        with_patience(lambda: outbox.add({to: messages[to] for to in new}, new))
+        retry_on_contention(lambda: outbox.add({to: messages[to] for to in new}, new))
         notifier.notify(frozenset().union(*new.values()))

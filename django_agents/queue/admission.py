@@ -1,4 +1,4 @@
-"""Decides which of the alarms at the front of the line their lanes let in."""
+"""Applies the lanes' concurrency limits and order to the alarms that are being claimed."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -18,8 +18,8 @@ FEW_LANES = 8
 LANES_PER_QUERY = 100
 # Fewer lanes with several alarms each cost less than many lanes with one.
 FAIR_SHARE = 10
-# How long a lane stands back when an earlier alarm of its own is in someone else's hands.
-STAND_BACK = timedelta(milliseconds=50)
+# How soon a lane is rechecked when another transaction has locked an earlier alarm of it.
+RECHECK_DELAY = timedelta(milliseconds=50)
 
 
 class Rules(Protocol):
@@ -38,7 +38,7 @@ rules: dict[str, Rules] = {}
 class Entry:
     """One lane's part in a claim."""
 
-    candidates: list[Alarm]  # From the line, and locked.
+    candidates: list[Alarm]  # From the ready queue, and locked.
     vacancies: int
     has_backlog: bool
     most: int = 0
@@ -49,7 +49,7 @@ class Entry:
         self.work = [alarm for alarm in self.candidates if alarm.type != lanes.WAKE_UP]
 
     def end_chain(self) -> None:
-        """Leave out the first pick that must wait for its own turn, and those behind it."""
+        """Leave out the first pick that may not be claimed ahead, and those behind it."""
         for index, alarm in enumerate(self.picks if self.first.lane_width == 1 else ()):
             if index and alarm.type in rules and not rules[alarm.type].may_follow(alarm):
                 del self.picks[index:]
@@ -57,18 +57,21 @@ class Entry:
 
     @property
     def is_crowding(self) -> bool:
-        """Whether the lane is full after this claim, and had more in the line than room."""
+        """Whether the lane is full after this claim, and had more ready alarms than vacancies."""
         return len(self.picks) >= self.vacancies and len(self.work) > max(self.vacancies, 0)
 
 
 def admit(
     candidates: list[Alarm], *, budget: int, chain_length: int, queues: Collection[str]
 ) -> tuple[list[list[Alarm]], bool]:
-    """The chains to claim, and whether any candidate is left. One thread runs a chain in a row."""
+    """The chains to claim, and whether any candidate is left.
+
+    A chain is consecutive alarms of one lane, which one thread runs in a row.
+    """
     grouped = lanes.by_lane(candidates)
-    survey = lanes.Survey(candidates, of_interest=[State.BLOCKED, State.CLAIMED])
+    locked = lanes.LockedLanes(candidates, of_interest=[State.BLOCKED, State.CLAIMED])
     earlier = _ask_for_earlier([alarm for alarm in candidates if alarm.type != lanes.WAKE_UP])
-    states = survey.states()
+    states = locked.states()
     entries = []
     for lane, members in grouped.items():
         width = members[0].lane_width or 1
@@ -76,7 +79,7 @@ def admit(
         entry = Entry(members, width - state.holders, bool(state.first_blocked_id))
         if entry.vacancies > 0:
             if budget <= 0:
-                continue  # It keeps its place in the line.
+                continue  # It keeps its place in the queue.
             entry.most = chain_length if width == 1 else min(entry.vacancies, budget)
             if entry.has_backlog:
                 entry.most = min(entry.most, max(budget // len(grouped), FAIR_SHARE))
@@ -166,7 +169,7 @@ def _settle(entries: list[Entry]) -> list[list[Alarm]]:
             wake_ups.append(_next_wake_up(entry))
     lanes.block(to_block)
     statements.delete(Alarm, spent)
-    # Where a few lanes crowd the front of the line, there is likely more of them behind.
+    # Where a few lanes crowd the front of the queue, there is likely more of them behind.
     crowding = [entry.first.lane for entry in entries if entry.is_crowding]
     if len(crowding) <= FEW_LANES:
         lanes.block_the_rest(crowding)
@@ -175,9 +178,9 @@ def _settle(entries: list[Entry]) -> list[list[Alarm]]:
 
 
 def _next_wake_up(entry: Entry) -> Alarm:
-    """A turn for a lane that still has room."""
+    """A wake-up for a lane that still has vacancies."""
     if entry.picks:
         return lanes.wake_up_for(entry.picks[-1])
     ids = [row[-1] for row in store.backlog(entry.first.lane, limit=1)]
     head = [*store.placements(ids), entry.first][0]
-    return lanes.wake_up_for(head, clock.now() + STAND_BACK)
+    return lanes.wake_up_for(head, clock.now() + RECHECK_DELAY)

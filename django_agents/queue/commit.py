@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django_agents.database.compiled import statements
-from django_agents.database.transactions import engine_transaction
+from django_agents.database.transactions import worker_transaction
 from django_agents.queue import alarms, lanes, notify, store
 from django_agents.queue.models import Alarm, Signal, State
 from django_agents.queue.writes import Outcome, Write
@@ -28,7 +28,7 @@ def commit_batch(writes: Sequence[Write]) -> None:
         by_class[type(write)].append(write)
     classes = sorted(by_class, key=lambda cls: (cls.order, cls.__name__))
 
-    with engine_transaction():
+    with worker_transaction():
         for cls in classes:
             cls.lock(by_class[cls])
         held = _fence(writes)
@@ -60,7 +60,7 @@ def _fence(writes: Sequence[Write]) -> list[Write]:
 
 def end_claims(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> None:
     """End the claims on locked alarms. Each comes with its signal, and its changes or None."""
-    lanes.pass_on([alarm for alarm, _, _ in endings])
+    lanes.wake_after([alarm for alarm, _, _ in endings])
     finished = []
     alike = defaultdict(list)
     for alarm, signal, changes in endings:

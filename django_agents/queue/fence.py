@@ -9,7 +9,11 @@ from django.db.models import Model
 
 from django_agents.core import logs
 from django_agents.database.compiled import statements
-from django_agents.database.transactions import in_transaction, with_patience, write_transaction
+from django_agents.database.transactions import (
+    in_transaction,
+    retry_on_contention,
+    write_transaction,
+)
 from django_agents.queue import store
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, Signal
@@ -79,7 +83,7 @@ def write(action: Callable[[], T], claim: Claim | None = None) -> T:
         with _fenced(claim):
             return action()
 
-    return with_patience(once)
+    return retry_on_contention(once)
 
 
 @contextmanager
@@ -95,14 +99,14 @@ def writing(
             result = first()
             return stack.pop_all(), result
 
-    transaction, result = with_patience(begin)
+    transaction, result = retry_on_contention(begin)
     with transaction:
         yield result
 
 
 def write_one_statement(action: Callable[[], T]) -> T:
     """Like `write`. With no claim to check, one statement needs no transaction around it."""
-    return with_patience(action) if current_claim() is None else write(action)
+    return retry_on_contention(action) if current_claim() is None else write(action)
 
 
 def check_claim_early() -> None:

@@ -1,9 +1,9 @@
-"""Lanes: alarms that take turns, in order, across all workers.
+"""Lanes: groups of alarms that run in order, under one concurrency limit across all workers.
 
-A due alarm whose lane is full becomes BLOCKED, which takes it out of the line that workers poll.
-The invariant, kept under the lane's lock: a lane with blocked alarms has a claimed alarm or a
-*turn*. A turn is a place in the line for the lane as a whole. Nobody can cancel it, so cancelling
-an alarm never strands those behind it, and needs no lane lock.
+A due alarm whose lane is full becomes BLOCKED, which takes it out of the ready queue. The
+invariant, kept under the lane's lock: a lane with blocked alarms has a claimed alarm or a wake-up.
+A wake-up is a placeholder row that makes a worker recheck the lane's blocked alarms. Nobody can
+cancel it, so cancelling an alarm never strands those behind it, and needs no lane lock.
 """
 
 from collections import Counter, defaultdict
@@ -31,7 +31,7 @@ class LaneState(NamedTuple):
 FREE = LaneState(0, None)
 
 
-class Survey:
+class LockedLanes:
     """Locks the lanes of some alarms, and reads their state at a cost that no backlog raises.
 
     Lanes come last in the lock order. Two workers can still deadlock on MariaDB, whose SKIP LOCKED
@@ -46,7 +46,7 @@ class Survey:
         self._any = store.any_in_lanes.ask(self._members.keys(), of_interest, limit=1)
 
     def states(self) -> dict[int, LaneState]:
-        """Nothing at all, as is usual, if no lane has an alarm at a state of interest."""
+        """Nothing at all, as is usual, if no lane has an alarm in a state of interest."""
         if self._locks is not None and len(self._locks.get()) < len(self._lock_ids):
             make_locks()
             store.lock_lanes(self._lock_ids)
@@ -59,9 +59,9 @@ class Survey:
 def update_if_alone(alarm: Alarm, columns: dict[str, Any]) -> Future[int]:
     """Lock an alarm's lane, and update the alarm if nothing there holds it or comes before it."""
     store.lock_lanes.ask([alarm.lane % LOCK_COUNT], keeps_plan=True)
-    rivals = [
-        store.any_in_lanes.subquery([alarm.lane], [State.BLOCKED, State.CLAIMED]),
-        store.earlier_in_lanes.subquery([alarm.lane], *alarm.place),
+    rivals: list[tuple[Any, tuple[Any, ...]]] = [
+        (store.any_in_lanes, ([alarm.lane], [State.BLOCKED, State.CLAIMED])),
+        (store.earlier_in_lanes, ([alarm.lane], *alarm.place)),
     ]
     return statements.update_unless(Alarm, alarm.locator, columns, rivals)
 
@@ -74,7 +74,7 @@ def make_locks() -> None:
 
 
 def wake_up_for(alarm: Alarm, at: datetime | None = None) -> Alarm:
-    """A turn at the back of the line, for the lane in which `alarm` is next."""
+    """A wake-up at the back of the ready queue, for the lane in which `alarm` is next."""
     return Alarm.unsaved(
         type=WAKE_UP,
         lane=alarm.lane,
@@ -85,12 +85,12 @@ def wake_up_for(alarm: Alarm, at: datetime | None = None) -> Alarm:
     )
 
 
-def pass_on(leaving: Sequence[Alarm]) -> None:
-    """Give a turn to each lane in which these claimed alarms are about to make room."""
+def wake_after(leaving: Sequence[Alarm]) -> None:
+    """Add a wake-up for each lane with blocked alarms in which these claims are about to end."""
     leaving = [alarm for alarm in leaving if alarm.lane_width is not None]
     if not leaving:
         return
-    states = Survey(leaving, of_interest=[State.BLOCKED]).states()
+    states = LockedLanes(leaving, of_interest=[State.BLOCKED]).states()
     if not states:
         return
     freed = Counter(alarm.lane for alarm in leaving)
@@ -101,7 +101,7 @@ def pass_on(leaving: Sequence[Alarm]) -> None:
         if state.first_blocked_id and state.holders - freed[lane] < (member[lane].lane_width or 1)
     }
     if waiting:
-        # The next alarm lends the turn its queue and priority, unless it was just cancelled.
+        # The next alarm lends the wake-up its queue and priority, unless it was just cancelled.
         known = {alarm.pk: alarm for alarm in store.placements(waiting.keys())}
         alarms.add_all([wake_up_for(known.get(pk, leaver)) for pk, leaver in waiting.items()])
 
@@ -114,7 +114,7 @@ def by_lane(members: Iterable[Alarm]) -> dict[int, list[Alarm]]:
 
 
 def block_the_rest(lanes: Iterable[int]) -> None:
-    """Take a burst for full lanes out of the line in one go, so that others get to the front."""
+    """Block all the ready alarms of full lanes at once, so that others get to the front."""
     for lane in lanes:
         ready = store.ready_in_lane(lane, limit=BLOCK_AT_ONCE)
         block([pk for pk, kind, width in ready if kind != WAKE_UP and width is not None])

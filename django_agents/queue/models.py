@@ -1,3 +1,5 @@
+"""The tables of alarms, lane locks and workers."""
+
 from datetime import datetime
 from typing import Any
 
@@ -20,7 +22,7 @@ class State(models.IntegerChoices):
 
 
 class Signal(models.IntegerChoices):
-    """A message to whoever holds the claim. Only the engine removes a claimed alarm."""
+    """A message to whoever holds the claim. Only a worker removes a claimed alarm."""
 
     NONE = 0
     PAUSE = 1  # Finish, then stay paused.
@@ -31,7 +33,7 @@ class Signal(models.IntegerChoices):
 class Alarm(AgentsWork):
     """The next wake-up of a schedule, hook, run or fiber: the only table that workers poll."""
 
-    # Its place in the line.
+    # Its place in the ready queue.
     state = models.SmallIntegerField(choices=State, db_column="stage")
     due_at = models.DateTimeField()
     # Minus the priority, so that the index ascends throughout.
@@ -47,7 +49,7 @@ class Alarm(AgentsWork):
     claimed_at = models.DateTimeField(null=True)
     signal = models.SmallIntegerField(choices=Signal, default=Signal.NONE)
 
-    # What has gone wrong. Progress clears the crash_count and the disconnect_count.
+    # What has gone wrong. Progress resets the counts of crashes and disconnects.
     failures = models.IntegerField(default=0)
     crash_count = models.SmallIntegerField(default=0, db_column="losses")
     disconnect_count = models.SmallIntegerField(default=0, db_column="outages")
@@ -118,7 +120,7 @@ class Alarm(AgentsWork):
     def locator(self) -> dict[str, Any]:
         """Finds a ready or claimed alarm quickly by any index that a plan could choose.
 
-        It names both states, since READY alone would let in the indexes of the whole line.
+        It names both states, since READY alone would let in the indexes of the whole ready queue.
         """
         return {"id": self.pk, "lane": self.lane, "state": (State.READY, State.CLAIMED)}
 

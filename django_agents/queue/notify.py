@@ -19,7 +19,7 @@ COALESCE_SECONDS = 0.01
 class LocalWorker(Protocol):
     def expect_work(self) -> None: ...
 
-    def hear_signal(self, alarm_ids: Iterable[int], signal: int) -> None: ...
+    def on_signal(self, alarm_ids: Iterable[int], signal: int) -> None: ...
 
 
 local_workers: list[LocalWorker] = []
@@ -34,7 +34,7 @@ def wake_after_commit() -> None:
 def signal_after_commit(alarm_ids: list[int], signal: int) -> None:
     """Let a claim that this very process holds hear its signal without delay."""
     for worker in local_workers:
-        transaction.on_commit(partial(worker.hear_signal, alarm_ids, signal), using=alias())
+        transaction.on_commit(partial(worker.on_signal, alarm_ids, signal), using=alias())
 
 
 def _wake() -> None:

@@ -1,4 +1,4 @@
-"""The ready of due alarms, and claiming from its front."""
+"""The ready queue: the alarms that are due, by priority and time, and claiming a batch of them."""
 
 import secrets
 from collections.abc import Collection
@@ -9,9 +9,9 @@ from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.database.transactions import engine_transaction
+from django_agents.database.transactions import worker_transaction
 from django_agents.queue import store
-from django_agents.queue.admission import STAND_BACK, admit
+from django_agents.queue.admission import RECHECK_DELAY, admit
 from django_agents.queue.lanes import WAKE_UP, update_if_alone
 from django_agents.queue.models import Alarm, State
 
@@ -27,7 +27,7 @@ class Capacity(NamedTuple):
 
 
 class ClaimedBatch(NamedTuple):
-    """What a claim brought. The ready can move up, as alarms are blocked, and bring nothing."""
+    """`chains` is empty, though the queue has moved, if every candidate's lane was full."""
 
     chains: list[list[Alarm]]
     has_moved: bool
@@ -36,7 +36,7 @@ class ClaimedBatch(NamedTuple):
 
 
 class ReadyQueue:
-    """The ready as a worker of `queues` sees it. No queues means all of them."""
+    """As a worker of `queues` sees it. No queues means all of them."""
 
     def __init__(self, queues: Collection[str] = ()) -> None:
         self.queues = queues
@@ -46,8 +46,8 @@ class ReadyQueue:
         return next(iter(store.next_due(limit=1)), None)
 
     def promote(self) -> int:
-        """Move alarms that have come due into the ready, whose index so holds no future ones."""
-        with engine_transaction():
+        """Mark sleeping alarms that are due as ready. The queue's index holds no future ones."""
+        with worker_transaction():
             ids = store.come_due(clock.now(), limit=PROMOTE_AT_ONCE)
             statements.update(Alarm, ids, {"state": State.READY})
         return len(ids)
@@ -59,8 +59,8 @@ class ReadyQueue:
         return bool(store.any_ready(limit=1))
 
     def is_empty(self) -> bool:
-        """Whether nothing is due, not even in a lane that is standing back for a moment."""
-        soon = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=clock.now() + STAND_BACK)
+        """Whether nothing is due, not even a lane's wake-up in a moment."""
+        soon = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=clock.now() + RECHECK_DELAY)
         return not soon.filter(type=WAKE_UP).exists() and not self.has_work()
 
     def claim(
@@ -70,7 +70,7 @@ class ReadyQueue:
         if not capacity.short and not store.any_long_lived(limit=1):
             return ClaimedBatch([], has_moved=False, more_short=False, more_long_lived=False)
         lone, is_left = None, False
-        with engine_transaction():
+        with worker_transaction():
             short, long_lived = self._fronts(capacity, keeps_plans=expects_one)
             claim = _new_claim(worker_id)
             if expects_one and not long_lived and _is_one_in_a_lane(short):

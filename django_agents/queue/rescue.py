@@ -1,15 +1,21 @@
-"""Puts the work of dead workers back in the line."""
+"""Returns the claims of dead workers to the ready queue."""
 
 import logging
 from collections.abc import Callable, Collection
 
 from django_agents.database.querysets import CHUNK
-from django_agents.database.transactions import engine_transaction
+from django_agents.database.transactions import worker_transaction
 from django_agents.queue import store
 from django_agents.queue.commit import end_claims
 from django_agents.queue.models import Alarm, State, Worker
 
 logger = logging.getLogger("django_agents")
+
+# After this many workers have died under it, work is suspected of crashing them, and is isolated.
+SHARED_CRASHES = 2
+ISOLATED_CRASHES = 3
+# Past this, a broken connection is taken to be the work's own doing.
+FREE_DISCONNECTS = 5
 
 
 def holders() -> set[int]:
@@ -24,7 +30,7 @@ def silent_among(worker_ids: Collection[int]) -> set[int]:
 
 def rescue(worker_id: int, may_judge: Callable[[], bool]) -> int:
     """Release a silent worker's claims. Those that it still has locked wait for the next round."""
-    with engine_transaction():
+    with worker_transaction():
         # Judged inside the transaction: on SQLite, getting here may have taken a long time.
         worker = Worker.objects.filter(pk=worker_id).first()
         has_stopped = worker is not None and worker.stopped_at is not None
@@ -41,17 +47,10 @@ def rescue(worker_id: int, may_judge: Callable[[], bool]) -> int:
 
 
 def _after_loss(alarm: Alarm, was_isolated: bool) -> dict[str, int]:
-    # Sharing a dead worker makes work a suspect at most. Only a death apart proves anything.
+    # Work is blamed only if it crashed in a process of its own.
     counts = was_isolated or alarm.crash_count < SHARED_CRASHES
     return {"state": State.READY, "crash_count": alarm.crash_count + counts}
 
 
-# Work that has lost this many workers is a suspect, and runs in a process of its own.
-SHARED_CRASHES = 2
-ISOLATED_CRASHES = 3
-# Past this, a broken connection is taken to be the work's own doing.
-FREE_DISCONNECTS = 5
-
-
-def is_suspect(alarm: Alarm) -> bool:
+def is_suspected(alarm: Alarm) -> bool:
     return SHARED_CRASHES <= alarm.crash_count < SHARED_CRASHES + ISOLATED_CRASHES

@@ -1,4 +1,4 @@
-"""The queries of the alarm loop. Each is served by an index that `Alarm` names after it."""
+"""The queries for claiming. Each is served by one of the indexes of `Alarm`."""
 
 from datetime import datetime
 from typing import Any
@@ -11,8 +11,8 @@ from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, LaneLock,
 Ids = QuerySet[Alarm, int]
 Tuples = QuerySet[Alarm, Any]
 
-# The line. `long_lived__in`, since Django writes a plain test of a boolean as `NOT x`, which no
-# index serves.
+# The ready queue. `long_lived__in`, since Django writes a plain test of a boolean as `NOT x`,
+# which no index serves.
 
 
 @Prepared

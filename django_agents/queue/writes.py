@@ -1,4 +1,4 @@
-"""A flag that is set once and can be waited for."""
+"""What running work asks its worker to commit. Writes of one class are applied together."""
 
 import logging
 import threading
@@ -15,7 +15,7 @@ from django_agents.queue.models import Signal, State
 
 
 class Latch:
-    """What `threading.Event` offers of this, at a fraction of its cost. Every write has one."""
+    """A `threading.Event` that is set only once, at a fraction of the cost."""
 
     __slots__ = ("_lock", "is_set")
 
@@ -49,7 +49,7 @@ class Write:
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.settled = Latch()
-        # The alarm's signal as read under its lock. The claim's own copy is only hearsay.
+        # The alarm's signal as read under its lock. `claim.signal` may be stale.
         self.signal: int = Signal.NONE
         self.was_applied = False
         self.error: Exception | None = None
@@ -88,7 +88,7 @@ class Outcome(Write):
 
 
 class Release(Outcome):
-    """Return work to its place in the line, without using an attempt."""
+    """Return work to its place in the queue, without using an attempt."""
 
     def __init__(self, claim: Claim, **changes: Any) -> None:
         super().__init__(claim, {"state": State.READY, **changes})

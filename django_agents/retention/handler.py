@@ -16,7 +16,7 @@ from django.utils import translation
 
 from django_agents.core.failures import Failure
 from django_agents.database.clock import clock
-from django_agents.database.transactions import engine_transaction
+from django_agents.database.transactions import worker_transaction
 from django_agents.execution.handler import Handler, handles
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
@@ -77,7 +77,7 @@ class RetentionHandler(Handler):
             _keep_within_reach(alarm, is_starting)
         is_set = any(alarm.type == store.PRUNE_TYPE for alarm in standing)
         if not is_set and any(rule.is_due() for rule in _automatic_rules()):
-            with engine_transaction():
+            with worker_transaction():
                 store.add(store.PRUNE_TYPE)
 
     def begin(self) -> Outcome:
@@ -128,5 +128,5 @@ def _keep_within_reach(alarm: Alarm, is_starting: bool) -> None:
     if is_starting and alarm.type == store.PRUNE_TYPE:
         changes |= {**alarms.due(), "encoded_record": "{}"}
     if changes:
-        with engine_transaction():
+        with worker_transaction():
             Alarm.objects.filter(pk=alarm.pk).exclude(state=State.CLAIMED).update(**changes)

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.database.querysets import bounded_count
-from django_agents.database.transactions import engine_transaction, is_contention
+from django_agents.database.transactions import is_contention, worker_transaction
 from django_agents.execution.models import AgentInstance
 from django_agents.fibers.models import Fiber
 from django_agents.live import pruning
@@ -127,7 +127,7 @@ class LiveUpdates(Rule):
     def is_due(self) -> bool:
         """Finding out takes one batch, which is usually all there is."""
         try:
-            with engine_transaction():  # The loop that asks must not wait for a lock.
+            with worker_transaction():  # The loop that asks must not wait for a lock.
                 return self.prune(None).cursor is not None
         except Error as error:
             if is_contention(error):

@@ -1,1 +1,1 @@
-"""Callbacks that run at a time, after a delay, on a cron or at an interval; and hooks."""
+"""Callbacks that run at a time, after a delay, on a cron or at an interval."""

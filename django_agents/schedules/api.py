@@ -1,4 +1,4 @@
-"""What people and programs can do to a schedule that exists."""
+"""Creating, cancelling, pausing, resuming, retrying and retiming schedules."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping

@@ -68,7 +68,7 @@ class Wanted:
 
 
 class Ownerless:
-    """The schedules that belong to no agent. The tasks layer replaces this one."""
+    """The schedules that belong to no agent. The tasks package replaces this one."""
 
     def wanted(self) -> Iterator[Wanted]:
         return iter(())

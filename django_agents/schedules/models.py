@@ -1,3 +1,5 @@
+"""Schedules, which are alarms, and the rows that tie `@cron` and `@every` to them."""
+
 import json
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,7 @@ from django_agents.core.address import Address
 from django_agents.core.methods import lazy_module
 from django_agents.core.names import printable
 from django_agents.database.fields import NamesField
-from django_agents.database.models import Table, WorkRows, owned_by
+from django_agents.database.models import Table, WorkRows, control, owned_by
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.queue.models import Alarm, Signal, State
 
@@ -74,6 +76,7 @@ class Schedule(Alarm):
         owner = f"{self.address}." if self.agent_label else ""  # A task's has no agent.
         return owner + printable(self.callback)
 
+    @control
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         """Cancel this schedule."""
         return Schedule.with_hooks.filter(pk=self.pk).delete()

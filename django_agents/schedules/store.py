@@ -1,4 +1,4 @@
-"""Makes schedules."""
+"""Builds the row of a schedule, and keeps keyed and recurring ones unique."""
 
 import json
 from dataclasses import dataclass
@@ -97,20 +97,20 @@ def build(
 def add_unless_there(address: Address, schedule: Schedule) -> Schedule:
     """Add a recurring or keyed schedule. The instance's lock makes it unique."""
     AgentInstance.objects.lock(address)
-    twin = None
+    same = None
     for rival in _lock_rivals(address, schedule):
         has_the_key = schedule.key is not None and rival.key == schedule.key
         if rival.is_recurring and rival.lookup == schedule.lookup:
             # Two keys name two schedules, however alike they are.
-            if has_the_key or (twin is None and None in (rival.key, schedule.key)):
-                twin = rival
+            if has_the_key or (same is None and None in (rival.key, schedule.key)):
+                same = rival
         elif has_the_key:
             _give_up_key(rival)
-    if twin is None:
+    if same is None:
         return _add(schedule)
-    if "declared" in twin.options and "declared" not in schedule.options:
-        return twin  # Its options are the code's.
-    return renew(twin, schedule)
+    if "declared" in same.options and "declared" not in schedule.options:
+        return same  # Its options are the code's.
+    return renew(same, schedule)
 
 
 def _lock_rivals(address: Address, schedule: Schedule) -> list[Schedule]:

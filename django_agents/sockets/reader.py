@@ -70,7 +70,7 @@ class Reader(Service):
             reader = cls._current
             reader._members.add(feed)
             reader._arriving[feed] = admitted
-        reader.nudge()
+        reader.wake()
         return reader, admitted
 
     def leave(self, feed: Feed) -> None:
@@ -78,7 +78,7 @@ class Reader(Service):
             self._members.discard(feed)
             self._arriving.pop(feed, None)
             self._leaving.append(feed)
-        self.nudge()
+        self.wake()
 
     async def catch_up(self) -> None:
         """Wait until all that is committed by now has been delivered."""
@@ -87,7 +87,7 @@ class Reader(Service):
             if Reader._current is not self:
                 return
             self._waiting.append(delivered)
-        self.nudge()
+        self.wake()
         await delivered
 
     # On its own thread
@@ -120,7 +120,7 @@ class Reader(Service):
         with self._lock:
             if not self._members:
                 self._retire()
-        if self.is_dismissed:
+        if self.is_stopped:
             with suppress(Error):  # Pruning deletes what is left.
                 self._subscription.unwatch(list(self._groups))
                 self._subscription.clear()
@@ -131,13 +131,13 @@ class Reader(Service):
         self.rest(self._poll_delay())
 
     def _retire(self) -> None:
-        self.is_dismissed = True
+        self.is_stopped = True
         if Reader._current is self:
             Reader._current = None
 
     def _on_notification(self) -> None:
         self.notifications += 1
-        self.nudge()
+        self.wake()
 
     def _update_groups(self) -> None:
         with self._lock:
@@ -162,7 +162,7 @@ class Reader(Service):
             self._groups |= {id: Group(wanted[id], settled_at) for id in new}
 
     def _deliver_and_admit(self) -> None:
-        if self.is_dismissed:
+        if self.is_stopped:
             return
         with self._lock:
             waiting = self._waiting.copy()
@@ -259,6 +259,6 @@ def _listen(reader: int, callback: Callable[[], None]) -> Callable[[], None]:
     def stop() -> None:
         del notifier.local_readers[reader]
         if listener is not None:
-            listener.dismiss()
+            listener.stop()
 
     return stop

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from django_agents.database.clock import clock
 from django_agents.database.querysets import chunks
-from django_agents.database.transactions import with_patience
+from django_agents.database.transactions import retry_on_contention
 from django_agents.live.store import unread_frames
 from django_agents.models import Frame, Watch
 
@@ -19,7 +19,7 @@ DELETE_SECONDS = 1.0
 
 
 def _delete(ids: list[int]) -> None:
-    with_patience(lambda: Frame.objects.erase_ids(ids))
+    retry_on_contention(lambda: Frame.objects.erase_ids(ids))
 
 
 class Subscription:
@@ -35,7 +35,7 @@ class Subscription:
     def watch(self, agent_ids: Collection[str]) -> None:
         expires_at = self._expires_at = self._expires_at or clock.now() + WATCH_TTL
         rows = [Watch(agent_id=id, reader=self.id, expires_at=expires_at) for id in agent_ids]
-        with_patience(
+        retry_on_contention(
             lambda: Watch.objects.upsert(rows, unique=["agent_id", "reader"], update=["expires_at"])
         )
 
@@ -43,7 +43,7 @@ class Subscription:
         """If this fails, the next call retries it. That must come before a `watch`."""
         self._unwanted += agent_ids
         for some in chunks(self._unwanted):
-            with_patience(self._watches.filter(agent_id__in=some).erase)
+            retry_on_contention(self._watches.filter(agent_id__in=some).erase)
         self._unwanted = []
 
     def renew(self, count: int) -> bool:
@@ -52,7 +52,7 @@ class Subscription:
         if previous is None or previous - clock.now() > WATCH_TTL * 2 / 3:
             return True
         expires_at = clock.now() + WATCH_TTL
-        renewed = with_patience(lambda: self._watches.update(expires_at=expires_at))
+        renewed = retry_on_contention(lambda: self._watches.update(expires_at=expires_at))
         self._expires_at = expires_at
         return renewed >= count and clock.now() < previous
 

@@ -1,4 +1,4 @@
-"""What `TASKS` names. `@task` makes one while models may still be loading, so it imports late."""
+"""The backend that `TASKS` names. It imports late, as `@task` may make one before models load."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,3 +1,5 @@
+"""The table of enqueued tasks."""
+
 import logging
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -92,7 +94,7 @@ class TaskRecord(Table):
 
     @property
     def lane(self) -> int:
-        """Its own, except that the ticks of one schedule take turns."""
+        """Its own, except that the ticks of one schedule run one at a time."""
         if self.schedule_id is None:
             return lane_for("task", self.pk)
         return lane_of_ticks(self.schedule_id)

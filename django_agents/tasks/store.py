@@ -1,4 +1,4 @@
-"""How a task's claim begins, and how it can end. Tasks that do alike share their statements."""
+"""The queries of tasks, and what a task's claim commits at its beginning and its end."""
 
 import json
 from collections import defaultdict
@@ -140,7 +140,7 @@ class NotBegun(Concluded):
 
 
 class GivenUp(Concluded):
-    """The task fails with no thread at hand for `task_finished`, so its alarm rings once more."""
+    """The task fails with no thread at hand for `task_finished`, so it is claimed once more."""
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:

@@ -1,4 +1,4 @@
-"""Runs the real engine inline in tests: the `agents` fixture, and `AgentsTestMixin`."""
+"""Runs real work inline in tests: the `agents` fixture, and `AgentsTestMixin`."""
 
 from django_agents.testing.mixin import AgentsTestMixin
 

@@ -1,7 +1,7 @@
 """Makes a test's transaction behave like the autocommit that work has on a real worker.
 
 Otherwise a callback that meets an `IntegrityError` would break the test's transaction, so that
-the engine could not record the failure, and `on_commit` would wait for a commit that never comes.
+the failure could not be recorded, and `on_commit` would wait for a commit that never comes.
 """
 
 import logging

@@ -92,8 +92,8 @@ class Kit:
     def frames(self, agent: "Agent") -> list[Any]:
         """What the clients of `agent` would have received, in order."""
         rows = Frame.objects.filter(reader=watchers.RECORDER, agent_id=agent._address.id)
-        sent = (parcel for row in rows.order_by("id") for parcel in outbox.unpack(row.text))
-        return [plain_json.decode(parcel.text) for parcel in sent]
+        sent = (message for row in rows.order_by("id") for message in outbox.unpack(row.text))
+        return [plain_json.decode(message.text) for message in sent]
 
     def _check_crashes_came(self) -> None:
         """Otherwise a misspelt name would leave a test of recovery that tests none."""

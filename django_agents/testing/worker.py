@@ -40,6 +40,6 @@ class KitWorker(InlineWorker):
     def expect_work(self) -> None:
         """The kit looks for work when the test says so."""
 
-    def hear_signal(self, alarm_ids: Iterable[int], signal: int) -> None:
+    def on_signal(self, alarm_ids: Iterable[int], signal: int) -> None:
         if self.running is not None and self.running.alarm.pk in alarm_ids:
             self.running.signal = signal

@@ -28,7 +28,7 @@ IDLE_SECONDS = 30
 
 
 class Owner(Protocol):
-    def hear_of_settled(self, writes: Sequence[Write]) -> None: ...
+    def on_settled(self, writes: Sequence[Write]) -> None: ...
 
     def on_capacity(self) -> None: ...
 
@@ -46,11 +46,11 @@ class CommitService(Service):
     def settle(self, writes: Sequence[Write]) -> None:
         for write in writes:
             write.settled.set()
-        self._owner.hear_of_settled(writes)
+        self._owner.on_settled(writes)
 
     def await_database(self, error: Exception) -> None:
-        while not self.is_dismissed:
-            self.endure(error)
+        while not self.is_stopped:
+            self.back_off_or_raise(error)
             try:
                 self._owner.try_writing()
             except Error as still:
@@ -76,7 +76,7 @@ class Committer(CommitService):
             self.outcomes_in_hand += isinstance(write, Outcome)
         if replaced is not None:
             replaced.settled.set()
-        self.nudge()
+        self.wake()
 
     def serve(self) -> None:
         if not self.rest(IDLE_SECONDS):
@@ -97,7 +97,7 @@ class Committer(CommitService):
 
     def _commit(self, batch: list[Write]) -> bool:
         breaks = 0
-        while not self.is_dismissed:
+        while not self.is_stopped:
             try:
                 commit_batch(batch)
             except Exception as error:
@@ -119,7 +119,7 @@ class RetryCommitter(CommitService):
     """Retries a failed batch write by write, so that one locked row holds up only its own work."""
 
     def __init__(self, owner: Owner) -> None:
-        super().__init__("retry_committer", owner)
+        super().__init__("retry-committer", owner)
         self._queues: dict[Claim, deque[Write]] = {}
         self._breaks: Counter[Write] = Counter()
         self._replacements: set[Write] = set()
@@ -132,10 +132,10 @@ class RetryCommitter(CommitService):
                 if len(queue) > 1 and queue[-1].slot == write.slot:
                     queue.pop().settled.set()
                 queue.append(write)
-        self.nudge()
+        self.wake()
 
     def take_followers(self, writes: Sequence[Write]) -> list[Write]:
-        """Take the writes that must wait behind a straggler of their claim. Return the others."""
+        """Take the writes that must wait behind a retried one of their claim. Return the others."""
         behind = set(self._queues)
         if followers := [write for write in writes if write.claim in behind]:
             self.take(followers)

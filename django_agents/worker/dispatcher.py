@@ -1,4 +1,4 @@
-"""The loop itself: claim what is due, then sleep until more is."""
+"""The worker's polling loop: claim what is due, then sleep until more is."""
 
 import math
 import time
@@ -33,7 +33,7 @@ class Dispatcher(Service):
         self.maintenance = Maintenance(worker)
         self._once = once
         self._has_news = True
-        # Whether the ready may hold work of each kind. While it does not, capacity is no news.
+        # Whether the queue may hold work of each kind. If not, free capacity is no reason to claim.
         self._wants_short = self._wants_long_lived = False
         self._next_due: datetime | None = None
         self._poll_at = 0.0
@@ -46,11 +46,11 @@ class Dispatcher(Service):
 
     def expect_work(self) -> None:
         self._has_news = True
-        self.nudge()
+        self.wake()
 
     def on_capacity(self) -> None:
         if self._wants_short or self._wants_long_lived or self._once:
-            self.nudge()
+            self.wake()
 
     def serve(self) -> None:
         try:
@@ -58,7 +58,7 @@ class Dispatcher(Service):
         except Error as error:
             self._has_news = True
             if not is_contention(error):
-                self.endure(error)
+                self.back_off_or_raise(error)
             return
         self.recovered()
         self.connections.tidy()

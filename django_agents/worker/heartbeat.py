@@ -1,4 +1,4 @@
-"""A worker's proof of life, and its right to doubt that of others."""
+"""A worker's heartbeat, and whether it is healthy enough to declare other workers dead."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from django.db import Error
 
 from django_agents.core.conf import conf
 from django_agents.database.clock import clock
-from django_agents.database.transactions import engine_transaction
+from django_agents.database.transactions import worker_transaction
 from django_agents.execution.handler import all_handlers
 from django_agents.queue.models import Worker
 from django_agents.worker.service import Service
@@ -56,7 +56,7 @@ class Heartbeat(Service):
         try:
             self.beat()
         except Error as error:
-            self.endure(error, longest=min(RETRY_SECONDS, self.interval / 4))
+            self.back_off_or_raise(error, longest=min(RETRY_SECONDS, self.interval / 4))
             return
         self.recovered()
         self.connections.tidy()
@@ -64,7 +64,7 @@ class Heartbeat(Service):
 
     def beat(self) -> None:
         is_first = self._beat_at == -math.inf
-        with engine_transaction():
+        with worker_transaction():
             ticks, now = time.monotonic(), clock.now()
             if is_first:
                 self.row.started_at = now
@@ -78,12 +78,12 @@ class Heartbeat(Service):
         self._beat_at = ticks
 
     def try_writing(self) -> None:
-        with engine_transaction():
+        with worker_transaction():
             Worker.objects.filter(pk=self.row.pk).update(beat_at=clock.now())
 
 
 def mark_stopped(worker_id: int) -> None:
     """Record that a process has ended for certain."""
-    with engine_transaction():
+    with worker_transaction():
         now = clock.now()
         Worker.objects.filter(pk=worker_id, stopped_at=None).update(stopped_at=now, expires_at=now)

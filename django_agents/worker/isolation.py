@@ -1,4 +1,4 @@
-"""Runs a crash suspect in a process of its own, so that a death there has only one cause."""
+"""Runs work that is suspected of crashing workers in a process of its own, to confirm it."""
 
 import logging
 import os
@@ -13,9 +13,9 @@ from django.db.models import Q
 
 from django_agents.database.transactions import (
     PATIENCE_SECONDS,
-    engine_transaction,
-    is_passing,
-    with_patience,
+    is_transient,
+    retry_on_contention,
+    worker_transaction,
 )
 from django_agents.execution.handler import describe
 from django_agents.queue.claim import Claim
@@ -50,13 +50,13 @@ class Handover(NamedTuple):
                 heartbeat.beat()
                 return self._take_claim()
             except Error as error:
-                if not is_passing(error) or time.monotonic() > give_up_at:
+                if not is_transient(error) or time.monotonic() > give_up_at:
                     raise
             connections.close_all()
             time.sleep(RETRY_SECONDS / 5)
 
     def _take_claim(self) -> Alarm | None:
-        with engine_transaction():
+        with worker_transaction():
             alarm = Alarm.objects.filter(pk=self.alarm_id)
             # It is ours already if a COMMIT went through whose answer never came.
             offered = alarm.filter(Q(token=self.token) | Q(worker_id=self.worker_id))
@@ -68,12 +68,12 @@ class Handover(NamedTuple):
 def run_isolated(claim: Claim, grace: float) -> Outcome:
     """Wait for the process to end. The outcome counts only if it never took the claim over."""
     subject = describe(claim.alarm)
-    logger.warning("%s has lost %d workers, so it runs apart", subject, claim.alarm.crash_count)
+    logger.warning("%s has lost %d workers, so it is isolated", subject, claim.alarm.crash_count)
     handover = Handover(new_id(), claim.alarm.pk, claim.alarm.token or 0)
     try:
         process = spawn_runagents(f"--isolated={handover}", f"--grace={grace}")
     except OSError as error:
-        return PutOff(claim, subject, f"No process could be started to run it apart: {error}")
+        return PutOff(claim, subject, f"No process could be started to isolate it: {error}")
     was_told_to_stop = False
     while process.returncode is None:
         with suppress(subprocess.TimeoutExpired):
@@ -82,8 +82,8 @@ def run_isolated(claim: Claim, grace: float) -> Outcome:
             was_told_to_stop = True
             process.terminate()
     with suppress(Error):  # Then its heartbeat runs out instead.
-        with_patience(lambda: mark_stopped(handover.worker_id))
-    connections.close_all()  # On MySQL, the engine's limits would stay on for users' code.
+        retry_on_contention(lambda: mark_stopped(handover.worker_id))
+    connections.close_all()  # On MySQL, a worker's lock timeouts would stay on for users' code.
     if was_told_to_stop:
         return Release(claim)
     if claim.alarm.disconnect_count < FREE_DISCONNECTS:

@@ -1,4 +1,4 @@
-"""Hears PostgreSQL's NOTIFY."""
+"""Listens for PostgreSQL's NOTIFY, so that new work need not wait for a poll."""
 
 import logging
 import math
@@ -44,7 +44,7 @@ class Listener(Service):
                 self.recovered()
                 self._on_news()
                 pinged_at = time.monotonic()
-                while not self.is_dismissed:
+                while not self.is_stopped:
                     for _ in raw.notifies(timeout=0.5):
                         self._on_news()
                     if time.monotonic() - pinged_at > PING_SECONDS:

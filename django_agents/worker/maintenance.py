@@ -1,4 +1,4 @@
-"""What the dispatcher does between claims."""
+"""Periodic maintenance, which the dispatcher does between claims."""
 
 import logging
 import math
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.database.transactions import is_passing
+from django_agents.database.transactions import is_transient
 from django_agents.execution.handler import all_handlers
 from django_agents.queue import lanes, rescue
 from django_agents.queue.models import Alarm
@@ -25,7 +25,7 @@ class Maintenance:
         self.worker = worker
         self.awaits_rescue = False
         self._has_started = False
-        self._audit_at = self._attend_at = -math.inf
+        self._audit_at = self._maintain_at = -math.inf
 
     def audit_soon(self) -> None:
         self._audit_at = -math.inf
@@ -34,9 +34,9 @@ class Maintenance:
         """Do what is due, and return the time until more is."""
         worker = self.worker
         interval = worker.heartbeat.interval
-        if time.monotonic() >= self._attend_at and not worker.is_isolated and not worker.stopping:
-            self._attend()
-            self._attend_at = time.monotonic() + interval
+        if time.monotonic() >= self._maintain_at and not worker.is_isolated and not worker.stopping:
+            self._maintain()
+            self._maintain_at = time.monotonic() + interval
         if not self._has_started:
             self._has_started = True
             worker.announce()
@@ -45,7 +45,7 @@ class Maintenance:
             self._audit()
         return max(self._audit_at - time.monotonic(), 0)
 
-    def _attend(self) -> None:
+    def _maintain(self) -> None:
         is_starting = not self._has_started
         if is_starting and not dialect_of(connection()).has_one_writer:
             lanes.make_locks()
@@ -53,13 +53,13 @@ class Maintenance:
             try:
                 handler.maintain(is_starting=is_starting)
             except Exception as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     logger.exception("The maintenance of %s failed", handler.__name__)
                 elif is_starting:
                     raise
 
     def _audit(self) -> None:
-        """Compare the claims in the table with the living: this worker's own, then the others'."""
+        """Check this worker's claims against the table, and rescue those of dead workers."""
         worker = self.worker
         holders = rescue.holders()
         if worker.held or worker.id in holders:

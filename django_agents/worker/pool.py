@@ -1,4 +1,4 @@
-"""How far ahead a worker may claim."""
+"""The threads that run claims, and how many claims a worker prefetches for them."""
 
 import logging
 import threading
@@ -17,7 +17,7 @@ LONGEST_CHAIN = 20
 
 
 class Prefetch:
-    """Allows as much as short work has just used up, so that no worker hoards slow work."""
+    """Prefetches as many claims as ended in the last 100 ms, so that none hoards slow work."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[float, float]] = deque(maxlen=MOST_AHEAD)
@@ -48,7 +48,7 @@ logger = logging.getLogger("django_agents")
 
 Chain = deque[Claim]
 
-# A claim that has not begun by now goes back to the ready, for a worker that has capacity.
+# A claim that has not begun by now is released, for a worker that has capacity.
 STALE_SECONDS = 0.25
 IDLE_SECONDS = 60
 
@@ -89,7 +89,7 @@ class Pool:
             self._staff()
 
     def return_stale(self, *, everything: bool = False) -> None:
-        """Hand back what has waited too long, in the queue or behind a slow member of its chain."""
+        """Release what has waited too long, in the queue or behind a slow member of its chain."""
         limit = time.monotonic() - (0 if everything else STALE_SECONDS)
         stale: list[Claim] = []
         with self._lock:
@@ -107,7 +107,7 @@ class Pool:
         with self._lock:
             if unless_past is not None and runner.claim is not unless_past:
                 return False
-            runner.dismiss()
+            runner.stop()
             self.runners.remove(runner)
             if runner in self._idle:
                 self._idle.remove(runner)
@@ -123,7 +123,7 @@ class Pool:
         """The next claim for `runner`, or None, in which case it counts as idle."""
         with self._lock:
             runner.claim = None
-            if runner.is_dismissed:
+            if runner.is_stopped:
                 return None
             if runner is self._waking:
                 self._waking = None
@@ -146,7 +146,7 @@ class Pool:
             return
         if self._idle:
             self._waking = self._idle.pop()  # The last to work, so that spare connections close.
-            self._waking.nudge()
+            self._waking.wake()
         elif len(self.runners) < self.size:
             runner = Runner(self)
             try:

@@ -1,4 +1,4 @@
-"""A thread of the worker's own."""
+"""The base of a worker's long-lived threads: waiting, backing off and reconnecting."""
 
 import logging
 import threading
@@ -11,7 +11,7 @@ from django_agents.core.names import printable
 from django_agents.database import watchdog
 from django_agents.database.lifecycle import ThreadConnections
 from django_agents.database.routing import connection
-from django_agents.database.transactions import is_passing
+from django_agents.database.transactions import is_transient
 
 logger = logging.getLogger("django_agents")
 
@@ -22,12 +22,12 @@ class Service(threading.Thread, ABC):
     connections: ThreadConnections
     runs_users_code = False
     # How long the database may leave it without an answer. None is no limit.
-    patience: float | None = None
+    reply_timeout: float | None = None
 
     def __init__(self, name: str) -> None:
         super().__init__(name=f"agents-{name}", daemon=True)
-        self.is_dismissed = False
-        self._attention = threading.Event()
+        self.is_stopped = False
+        self._woken = threading.Event()
         self._backoff = 0.0
         self._complained_at = 0.0
         self._refused_since: float | None = None
@@ -41,7 +41,7 @@ class Service(threading.Thread, ABC):
         self._database = connection()
         try:
             self._expect_answers()
-            while not self.is_dismissed:
+            while not self.is_stopped:
                 self.serve()
         except BaseException:
             logger.critical("The thread %s has died", self.name, exc_info=True)
@@ -49,22 +49,22 @@ class Service(threading.Thread, ABC):
             watchdog.expect_nothing(self._database)
             self.connections.close()
 
-    def dismiss(self) -> None:
-        self.is_dismissed = True
-        self.nudge()
+    def stop(self) -> None:
+        self.is_stopped = True
+        self.wake()
 
-    def nudge(self) -> None:
-        if not self._attention.is_set():
-            self._attention.set()
+    def wake(self) -> None:
+        if not self._woken.is_set():
+            self._woken.set()
 
     def rest(self, seconds: float | None) -> bool:
-        """Wait for a nudge. One that came since the last rest counts."""
+        """Sleep until woken. A `wake` since the last rest counts."""
         watchdog.expect_nothing(self._database)
-        was_nudged = self._attention.wait(seconds)
+        was_woken = self._woken.wait(seconds)
         self._expect_answers()
-        if was_nudged:
-            self._attention.clear()
-        return was_nudged
+        if was_woken:
+            self._woken.clear()
+        return was_woken
 
     def back_off(self, error: Exception, longest: float = 1.0) -> None:
         """Wait out trouble with the database, and start afresh on a new connection."""
@@ -78,12 +78,12 @@ class Service(threading.Thread, ABC):
         time.sleep(self._backoff)
         self._expect_answers()
 
-    def endure(self, error: Exception, longest: float = 1.0) -> None:
+    def back_off_or_raise(self, error: Exception, longest: float = 1.0) -> None:
         """Back off, unless an error that will not pass has lasted a worker timeout: raise that.
 
         A table or a grant may be missing, say. It is better to exit than to look healthy.
         """
-        if is_passing(error):
+        if is_transient(error):
             self._refused_since = None
         elif self._refused_since is None:
             self._refused_since = time.monotonic()
@@ -96,5 +96,5 @@ class Service(threading.Thread, ABC):
         self._refused_since = None
 
     def _expect_answers(self) -> None:
-        if self.patience is not None:
-            watchdog.expect_answers(self._database, self.patience)
+        if self.reply_timeout is not None:
+            watchdog.expect_answers(self._database, self.reply_timeout)

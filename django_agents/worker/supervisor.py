@@ -75,7 +75,7 @@ class Supervisor:
                 self._replace_dead_threads(pool)
             self.worker.executor.enforce_timeouts()
             if not all(
-                service.is_alive() or service.is_dismissed for service in self.worker.services
+                service.is_alive() or service.is_stopped for service in self.worker.services
             ):
                 self._leave(Exit.BROKEN, "one of its own threads died")
             elif watchdog.sever_overdue() >= longest_standstill:
@@ -106,11 +106,11 @@ class Supervisor:
             logger.info("Stopping: work under way has %g s to reach a checkpoint", worker.grace)
         self._watch_until(lambda: not worker.held or time.monotonic() >= worker.stop_by)
         flush_by = time.monotonic() + FLUSH_SECONDS
-        worker.dispatcher.dismiss()
+        worker.dispatcher.stop()
         for pool in worker.pools:
             pool.return_stale(everything=True)
             for runner in pool.runners.copy():
-                runner.dismiss()
+                runner.stop()
                 if (claim := runner.claim) is not None:
                     self._interrupt(runner, claim)
         worker.dispatcher.join(FLUSH_SECONDS)
@@ -118,7 +118,7 @@ class Supervisor:
         while worker.held and worker.committer.is_alive() and time.monotonic() < flush_by:
             time.sleep(0.005)
         for service in worker.services:
-            service.dismiss()
+            service.stop()
         self._sign_off()
 
     def _interrupt(self, runner: Runner, claim: Claim) -> None:

@@ -1,4 +1,4 @@
-"""One worker process: its threads, the claims that they hold, and its way out."""
+"""One worker process: its threads, and the claims that they hold."""
 
 import contextvars
 import logging
@@ -32,7 +32,7 @@ logger = logging.getLogger("django_agents")
 DEFAULT_THREADS = 8
 DEFAULT_GRACE_SECONDS = 25.0
 TINY_WORK_CHAIN = 10
-LEAST_PATIENCE_SECONDS = 1.0
+LEAST_REPLY_TIMEOUT_SECONDS = 1.0
 
 
 class Worker:
@@ -71,12 +71,12 @@ class Worker:
             self.dispatcher,
         ]
         dialect = dialect_of(connection())
-        self._patience = self.heartbeat.timeout.total_seconds()
+        self._reply_timeout = self.heartbeat.timeout.total_seconds()
         if not dialect.has_one_writer:  # There, a long wait is only for the lock.
             for service in self.services:
-                service.patience = self._patience
+                service.reply_timeout = self._reply_timeout
             # Soon enough to beat again before the others take this worker for dead.
-            self.heartbeat.patience = max(self.heartbeat.interval, LEAST_PATIENCE_SECONDS)
+            self.heartbeat.reply_timeout = max(self.heartbeat.interval, LEAST_REPLY_TIMEOUT_SECONDS)
         self._may_commit_on_runners = dialect.has_local_limits
         if dialect.has_notify and not self.is_isolated:
             self.services.append(Listener(notify.CHANNEL, self.expect_work))
@@ -133,7 +133,7 @@ class Worker:
         if not isinstance(threading.current_thread(), Runner):
             return False  # Each thread of a map would open a connection for it.
         try:
-            with watchdog.expecting_answers(connection(), self._patience):
+            with watchdog.expecting_answers(connection(), self._reply_timeout):
                 # In a context of its own, as on the committer's thread.
                 contextvars.Context().run(commit_batch, [write])
         except Exception:
@@ -144,7 +144,7 @@ class Worker:
         committers = (self.committer, self.committer.retry_committer)
         has_one_to_spare = connection().connection is not None and not in_transaction()
         if has_one_to_spare and any(each.cannot_connect for each in committers):
-            connection().close()  # It may be the very one that the server has no capacity for.
+            connection().close()  # It may be the very one that the server has no room for.
 
     def passed(self, claim: Claim, checkpoint: str) -> None:
         pass
@@ -152,13 +152,13 @@ class Worker:
     def expect_work(self) -> None:
         self.dispatcher.expect_work()
 
-    def hear_signal(self, alarm_ids: Iterable[int], signal: int) -> None:
+    def on_signal(self, alarm_ids: Iterable[int], signal: int) -> None:
         signalled = set(alarm_ids)
         for (alarm_id, _), claim in self.held.copy().items():
             if alarm_id in signalled:
                 claim.hear(signal)
 
-    def hear_of_settled(self, writes: Sequence[Write]) -> None:
+    def on_settled(self, writes: Sequence[Write]) -> None:
         outcomes = [write for write in writes if isinstance(write, Outcome)]
         for outcome in outcomes:
             if outcome.was_applied:
@@ -198,9 +198,9 @@ class Worker:
     def _run(self, claim: Claim) -> None:
         if self.stopping:
             self.conclude(Release(claim))
-        elif rescue.is_suspect(claim.alarm) and not self.is_isolated:
+        elif rescue.is_suspected(claim.alarm) and not self.is_isolated:
             self.conclude(run_isolated(claim, self.grace))
             self.dispatcher.maintenance.audit_soon()
-            self.dispatcher.nudge()
+            self.dispatcher.wake()
         else:
             kernel.process(claim, self._defaults())

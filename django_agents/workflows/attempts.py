@@ -35,7 +35,7 @@ from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome
 from django_agents.workflows import records, waits, writes
 from django_agents.workflows.models import WHOLE, StepRecord
-from django_agents.workflows.replay import EngineFailed, Replay
+from django_agents.workflows.replay import Replay, StorageFailed
 
 logger = logging.getLogger("django_agents")
 
@@ -125,7 +125,7 @@ def record_after(replay: Replay, record: StepRecord, result: Result) -> StepReco
     if isinstance(result, Failed):
         return records.after_failure(record, result)
     if replay.ending is None and isinstance(result.error, Exception):
-        replay.unwind(EngineFailed(result.error))
+        replay.unwind(StorageFailed(result.error))
     raise replay.ending or result.error
 
 
@@ -206,7 +206,7 @@ def _call_atomically(replay: Replay, record: StepRecord, attempt: Attempt) -> No
     except BaseException as error:
         if not committed:
             if isinstance(result, Succeeded) and isinstance(error, Exception) and is_outage(error):
-                replay.unwind(EngineFailed(error))  # Only the record can say if it committed.
+                replay.unwind(StorageFailed(error))  # Only the record can say if it committed.
             if result is None or isinstance(result, Succeeded):  # The transaction itself failed.
                 result = Execution(attempt, replay.claim).raised(error)
             _save(replay, record, result)

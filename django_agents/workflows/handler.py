@@ -22,7 +22,7 @@ from django_agents.queue.writes import Outcome
 from django_agents.workflows import records, store, workflow_classes, writes
 from django_agents.workflows.attempts import undo_all
 from django_agents.workflows.models import WorkflowRun
-from django_agents.workflows.replay import EndOfRecord, EngineFailed, Park, Replay, Yield
+from django_agents.workflows.replay import EndOfRecord, Park, Replay, StorageFailed, Yield
 from django_agents.workflows.step import Step
 from django_agents.workflows.stray_writes import warn_of_stray_writes
 from django_agents.workflows.workflow import WorkflowEvent
@@ -75,7 +75,7 @@ class RunHandler(Handler):
             return writes.parked(self.claim, park.waiting_for, park.wakes_at)
         except Yield:
             return self.release()
-        except EngineFailed as trouble:
+        except StorageFailed as trouble:
             # The cause must stay: it is the driver's error, which tells an outage from a mistake.
             raise trouble.error from trouble.error.__cause__
         except ReplayError as error:
@@ -123,7 +123,7 @@ def _unwind(replay: Replay, error: BaseException | None) -> Outcome:
         columns = writes.error_columns(error) | {"failed_step": failed_step}
         if replay.undos:
             # From here on no replay may go forward, even if a deploy mends the error.
-            with replay.engine_work():
+            with replay.bookkeeping():
                 write(lambda: _begin_undoing(replay, columns), replay.claim)
             run.undoing = True
     text = columns["error"] or ""

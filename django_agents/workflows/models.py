@@ -1,3 +1,5 @@
+"""The tables of runs, and of their steps, events and tags."""
+
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db import models
@@ -9,7 +11,7 @@ from django_agents.core.durations import Duration
 from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.names import printable
 from django_agents.database.fields import ExactTextField
-from django_agents.database.models import Job, Table, WorkRows, link
+from django_agents.database.models import Job, Table, WorkRows, control, link
 
 if TYPE_CHECKING:
     from django_agents.workflows.api import controls, deletion, results
@@ -110,6 +112,7 @@ class WorkflowRun(Job):
     def __str__(self) -> str:
         return printable(f"{self.workflow} {self.workflow_id}")
 
+    @control
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         """Delete this run, which must have finished. Its approvals stay on record."""
         count = deletion.delete(self)
@@ -132,6 +135,7 @@ class WorkflowRun(Job):
     def lane(self) -> int:
         return lane_for("run", self.pk)
 
+    @control
     def wait(self, timeout: Duration | None = None) -> Any:
         """Return the result once there is one.
 
@@ -144,26 +148,32 @@ class WorkflowRun(Job):
         """The async form of `wait`. It holds no thread while it waits."""
         return await results.wait_async(self, timeout)
 
+    @control
     def deliver_event(self, type: str, payload: Any = None, *, key: str | None = None) -> bool:
         """Send an event. Returns False if the run has finished or has seen this `key`."""
         return controls.deliver(self, type, payload, key)
 
+    @control
     def pause(self) -> None:
         """Hold the run before its next step."""
         controls.pause(self)
 
+    @control
     def resume(self) -> None:
         """Let a paused run go on."""
         controls.resume(self)
 
+    @control
     def terminate(self, undo: bool = False) -> None:
         """End the run and its children now. With `undo`, their undo functions then run."""
         controls.terminate(self, undo)
 
+    @control
     def retry(self) -> None:
         """Go on from the step that failed, with fresh attempts."""
         controls.retry(self)
 
+    @control
     def restart(self, from_step: str | None = None) -> None:
         """Forget `from_step` and the later steps, or all of them, and run again."""
         controls.restart(self, from_step)
@@ -174,11 +184,6 @@ class WorkflowRun(Job):
     aterminate = async_wrapper(terminate)
     aretry = async_wrapper(retry)
     arestart = async_wrapper(restart)
-
-    # A template calls what it is given: `{{ run.terminate }}` must not end the run.
-    for _control in (wait, pause, resume, terminate, retry, restart):
-        _control.alters_data = True  # type: ignore[union-attr]
-    del _control
 
 
 WHOLE = -1

@@ -46,8 +46,8 @@ class Yield(Unwind):
     """The run is paused or ended, or its worker is stopping."""
 
 
-class EngineFailed(Unwind):
-    """The engine has failed, not the workflow, whose `except Exception` must not see it."""
+class StorageFailed(Unwind):
+    """The database has failed, not the workflow, whose `except Exception` must not see it."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(error)
@@ -171,7 +171,7 @@ class Replay:
     def save(self, *changed: StepRecord) -> None:
         """Record steps that change nothing else, in the group commit."""
         *earlier, last = [writes.RecordStep(self.claim, record) for record in changed]
-        with self.engine_work():
+        with self.bookkeeping():
             for one in earlier:
                 self.claim.submit(one)
             self.claim.commit(last)
@@ -197,7 +197,7 @@ class Replay:
             self.save_in_transaction(*changed)
             return changed
 
-        with self.engine_work():
+        with self.bookkeeping():
             changed = write(apply, self.claim)
         self.saved(*changed)
         return changed
@@ -213,7 +213,7 @@ class Replay:
         try:
             return record.result
         except UnreadableValue as error:
-            self.unwind(EngineFailed(error))
+            self.unwind(StorageFailed(error))
 
     def fail(self, record: StepRecord, error: Exception) -> NoReturn:
         self.raised.append((error, record.position))
@@ -247,13 +247,13 @@ class Replay:
             self._own_writes.pop()
 
     @contextmanager
-    def engine_work(self) -> Iterator[None]:
+    def bookkeeping(self) -> Iterator[None]:
         """Waiting for the database is no fault of the run's, so no timeout counts meanwhile."""
         try:
             with self.deadline.paused(), self.own_writes():
                 yield
         except (Error, UnreadableValue) as error:
-            self.unwind(EngineFailed(error))
+            self.unwind(StorageFailed(error))
 
     def check_not_swallowed(self, escaping: BaseException | None) -> None:
         """Make the pass end as it must, unless `escaping` is on its way to do so."""

@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo
 import sentry_sdk
 from django.core.cache import caches
 from django.db import connection, transaction
-from django.db.models import CharField, Func, Value
+from django.db.models import CharField, Count, Func, Max, Value
+from django.db.models.functions import TruncDay
 from django.urls import get_urlconf, reverse, set_script_prefix, set_urlconf
 from django.utils import timezone, translation
 
@@ -155,7 +156,11 @@ class Careless(Agent):
             Note.objects.filter(topic__iexact="x").order_by("?").update(text="a; SET b")
             with transaction.atomic():
                 Note.objects.bulk_create([Note(topic="x"), Note(topic="y")])
+            Note.objects.select_for_update().get_or_create(topic="z")
         Note.objects.about("y").delete()
+        ids = Note.objects.order_by().values("pk")
+        list(ids.union(ids)), list(Note.objects.iterator())
+        Note.objects.annotate(day=TruncDay("created_at")).aggregate(Max("day"), Count("pk"))
         self.queue(self.look)
         clients = [connection.opened, id(caches["default"]), Note.objects.count() > 0]
         Note.objects.write("clients", json.dumps(clients))

@@ -5,7 +5,7 @@ from django.db import connection
 
 from django_agents.models import Alarm, LaneLock, Worker
 from tests.faults.work import MODULES, FaultAgent, wait_until_all_is_done
-from tests.queue import work as engine_work
+from tests.queue import work as bookkeeping
 from tests.queue.work import EngineAgent
 from tests.support import wait_until
 from tests.testapp.models import Note
@@ -33,7 +33,7 @@ def test_a_worker_exits_on_a_database_error_that_will_not_pass(workers, model):
 @pytest.mark.parametrize("thread", ["agents-committer", "agents-stragglers"])
 def test_a_worker_that_can_commit_no_more_exits(workers, thread):
     EngineAgent().queue("break_thread", thread)
-    worker = workers.start(modules=engine_work.MODULES, wait=False)
+    worker = workers.start(modules=bookkeeping.MODULES, wait=False)
 
     assert worker.wait() == 1
     assert f"The thread {thread} has died" in worker.output
@@ -41,7 +41,7 @@ def test_a_worker_that_can_commit_no_more_exits(workers, thread):
 
 def test_a_runner_that_dies_is_replaced(workers):
     EngineAgent().queue("break_thread", "agents-runner")
-    worker = workers.start("--threads", "1", modules=engine_work.MODULES, wait=False)
+    worker = workers.start("--threads", "1", modules=bookkeeping.MODULES, wait=False)
     worker.wait_for_output("The thread agents-runner has died")
 
     EngineAgent("afterwards").queue("note", 1)

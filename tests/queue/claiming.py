@@ -3,7 +3,7 @@
 Like a worker, it tries again after a deadlock.
 """
 
-from django_agents.database.transactions import with_patience
+from django_agents.database.transactions import retry_on_contention
 from django_agents.queue.claim import Claim
 from django_agents.queue.commit import commit_batch
 from django_agents.queue.ready import Capacity, ReadyQueue
@@ -17,8 +17,10 @@ class Claimer:
         self.ready = ReadyQueue(queues)
 
     def claim_once(self, most=10, chain=1):
-        with_patience(self.ready.promote)
-        batch = with_patience(lambda: self.ready.claim(self.host.id, Capacity(most, 0, chain)))
+        retry_on_contention(self.ready.promote)
+        batch = retry_on_contention(
+            lambda: self.ready.claim(self.host.id, Capacity(most, 0, chain))
+        )
         claims = [Claim(alarm, self.host) for one in batch.chains for alarm in one]
         return claims if batch.has_moved else None
 
@@ -29,7 +31,7 @@ class Claimer:
         return claims or []
 
     def finish(self, claims):
-        with_patience(lambda: commit_batch([Outcome(claim) for claim in claims]))
+        retry_on_contention(lambda: commit_batch([Outcome(claim) for claim in claims]))
 
     def release(self, claims):
         commit_batch([Release(claim) for claim in claims])

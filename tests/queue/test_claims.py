@@ -81,7 +81,7 @@ def test_a_pool_that_cannot_start_another_thread_goes_on_with_those_it_has(agent
     pool.add([deque([third])])
 
     wait_until(lambda: ran == [first, second, third])
-    pool.runners[0].dismiss()
+    pool.runners[0].stop()
 
 
 def test_a_lane_that_stands_back_still_counts_as_due(agents):

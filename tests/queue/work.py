@@ -52,7 +52,7 @@ class EngineAgent(Agent):
         """Make one of the worker's own threads die at its next round."""
         thread = next(thread for thread in threading.enumerate() if thread.name == name)
         thread.serve = lambda: 1 / 0
-        thread.nudge()
+        thread.wake()
 
     def lose_connection(self):
         Note.objects.write("tries", number=current().attempt)

@@ -10,7 +10,7 @@ class Replaceable(Write):
 
 
 class Owner:
-    def hear_of_settled(self, writes):
+    def on_settled(self, writes):
         pass
 
 
@@ -25,7 +25,7 @@ def test_a_write_that_replaces_another_does_not_overtake_those_between(monkeypat
 
     service.start()
     wait_until(lambda: last.settled.is_set)
-    service.dismiss()
+    service.stop()
     service.join()
 
     assert committed == [between, last]

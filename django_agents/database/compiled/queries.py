@@ -1,13 +1,12 @@
 """Querysets that are compiled once.
 
 Building and compiling a queryset takes several times as long as running a simple one. The
-queries on the engine's hot path are still written with the ORM, but pay for that only once.
+queries on the hot path are still written with the ORM, but pay for that only once.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -23,7 +22,6 @@ from django_agents.database.pipeline import Future
 from django_agents.database.routing import connection
 
 Row = TypeVar("Row")
-Subquery = Callable[[Parameters], str]
 
 # Django writes a limit into the SQL as a number. This one marks the place.
 LIMIT_MARK = 1_987_654_321
@@ -64,8 +62,9 @@ class Prepared(Generic[Row]):
         """The rows of several calls, each with the limit, fetched in one statement."""
         return self._ask(calls, limit).get() if calls else []
 
-    def subquery(self, *arguments: Any) -> Subquery:
-        return partial(self._compile(connection(), None).sql, arguments, None)
+    def sql(self, arguments: tuple[Any, ...], params: Parameters) -> str:
+        """For use as a subquery."""
+        return self._compile(connection(), None).sql(arguments, None, params)
 
     def _ask(
         self, calls: Sequence[tuple[Any, ...]], limit: int | None, keeps_plan: bool = False

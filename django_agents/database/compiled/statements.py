@@ -13,7 +13,7 @@ from django.db.models.constants import OnConflict
 from django_agents.database import pipeline
 from django_agents.database.compiled import plans
 from django_agents.database.compiled.parameters import Parameters
-from django_agents.database.compiled.queries import Subquery
+from django_agents.database.compiled.queries import Prepared
 from django_agents.database.dialects import dialect_of
 from django_agents.database.pipeline import Future
 from django_agents.database.querysets import CHUNK
@@ -83,10 +83,6 @@ def _table(model: type[Model], alias: str) -> Table:
     return Table(model, connection())
 
 
-def table(model: type[Model]) -> Table:
-    return _table(model, connection().alias)
-
-
 def insert(row: Model) -> None:
     """Insert one row, and give it its primary key."""
     current = connection()
@@ -112,12 +108,15 @@ def _row_count(cursor: Any) -> int:
     return int(cursor.rowcount)
 
 
-def insert_all(rows: Sequence[Model], suffix: str = "") -> None:
-    """Insert rows of one model, in order. They do not learn their primary keys."""
+def insert_all(
+    rows: Sequence[Model], *, unique: Sequence[str] = (), update: Sequence[str] = ()
+) -> None:
+    """Insert rows of one model, in order, or `update` those that exist. They learn no keys."""
     if not rows:
         return
     current = connection()
     into = _table(type(rows[0]), current.alias)
+    suffix = into.on_conflict(unique, update) if update else ""
     from_json = len(rows) > 2 and dialect_of(current).rows_from_json(into.name, into.column_list)
     for batch in _batches(into, rows):
         params = Parameters(current)
@@ -172,15 +171,15 @@ def update_unless(
     model: type[Model],
     matching: Mapping[str, Any],
     columns: Mapping[str, Any],
-    found: list[Subquery],
+    found: list[tuple[Prepared[Any], tuple[Any, ...]]],
 ) -> Future[int]:
-    """Update the rows that match, if no subquery finds anything. The answer is their count."""
+    """Update the rows that match, if no subquery finds anything. The future gives their count."""
     current = connection()
     target = _table(model, current.alias)
     params = plans.parameters(current)
     changes = target.assignments(columns, params)
     terms = target.conditions(matching, params)
-    terms += [f"NOT EXISTS ({subquery(params)})" for subquery in found]
+    terms += [f"NOT EXISTS ({query.sql(arguments, params)})" for query, arguments in found]
     sql = params.finish(f"UPDATE {target.name} SET {changes} WHERE {' AND '.join(terms)}")
     return pipeline.ask(current, sql, params.bound, _row_count)
 

@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_agents.database import pipeline
 
-# How long the server lets one of the engine's transactions stand idle. It frees the locks
+# How long the server lets one of a worker's transactions stand idle. It frees the locks
 # of a worker that froze in the middle of one.
 IDLE_SECONDS = 10
 
@@ -30,6 +30,8 @@ class Dialect:
     has_local_limits = False
     # What lets one INSERT be a whole fenced transaction. None where that gains nothing.
     share_lock: str | None = None
+    # What Django sends through a cursor to begin a transaction, where the driver does not.
+    begin_statements: Collection[str] = ()
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
@@ -49,7 +51,7 @@ class Dialect:
         """Called first in every transaction that will write."""
 
     def limit_waiting(self) -> None:
-        """Called first in the engine's transactions, which must give way and not queue up."""
+        """Called first in a worker's transactions, which must give way and not queue up."""
 
     def tolerate_bad_text(self) -> None:
         """Called likewise. One cell that is not UTF-8 must not fail a query for many rows."""
@@ -72,6 +74,10 @@ class Dialect:
     def extend_cursors(self, extend: Callable[[type], type]) -> None:
         """Have the open connection make its cursors from a subclass of their usual class."""
         raise NotImplementedError
+
+    def has_begun(self) -> bool:
+        """Whether one of `begin_statements` has left a transaction open."""
+        return False
 
     def can_change_session(self, names: Collection[str]) -> bool:
         """Whether any of these is a function that could leave something in the session."""

@@ -21,13 +21,13 @@ class MySQL(Dialect):
     )
 
     def limit_waiting(self) -> None:
-        # These last for the session, and the engine's threads keep their connections to themselves.
+        # These last for the session, and a worker's threads keep their connections to themselves.
         raw = self.connection.connection
-        if not getattr(raw, "has_engine_limits", False):
+        if not getattr(raw, "has_worker_limits", False):
             is_mariadb = self.connection.mysql_is_mariadb  # type: ignore[attr-defined]
             idle = "idle_transaction_timeout" if is_mariadb else "wait_timeout"
             self._execute(f"SET SESSION innodb_lock_wait_timeout = 1, {idle} = {IDLE_SECONDS}")
-            raw.has_engine_limits = True
+            raw.has_worker_limits = True
 
     def deletes(self, table: str, pk: str, ids: str, params: list[Any]) -> list[Statement]:
         if params:

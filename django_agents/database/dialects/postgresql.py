@@ -59,7 +59,7 @@ class PostgreSQL(Dialect):
 
     def limit_waiting(self) -> None:
         # Local to the transaction, for PgBouncer. The lock timeout is below the server's
-        # deadlock timeout, so in a deadlock with a request it is the engine that gives way.
+        # deadlock timeout, so in a deadlock with a request it is the worker that gives way.
         # A queue's statistics are always out of date, so the planner is held to the indexes.
         settings = {
             "lock_timeout": 250,

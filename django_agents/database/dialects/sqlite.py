@@ -19,6 +19,7 @@ class SQLite(Dialect):
     epoch_sql = "SELECT (julianday('now') - 2440587.5) * 86400.0"
     has_one_writer = True
     keeps_statements = True
+    begin_statements = ("BEGIN", "BEGIN DEFERRED", "BEGIN IMMEDIATE", "BEGIN EXCLUSIVE")
 
     def begin_writing(self) -> None:
         # A transaction that reads first fails at once, without waiting, when it meets a writer.
@@ -45,6 +46,9 @@ class SQLite(Dialect):
     def extend_cursors(self, extend: Callable[[type], type]) -> None:
         current, factory = self.connection, extend(SQLiteCursorWrapper)
         vars(current)["create_cursor"] = lambda name=None: current.connection.cursor(factory)
+
+    def has_begun(self) -> bool:
+        return bool(self.connection.connection.in_transaction)
 
     def cut_off(self) -> None:
         raw = self.connection.connection

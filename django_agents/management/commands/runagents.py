@@ -1,3 +1,5 @@
+"""`manage.py runagents`: a worker, or a parent that keeps several running."""
+
 import argparse
 import gc
 import logging
@@ -78,7 +80,7 @@ class Command(BaseCommand):
         is_parent = not options["child"] and (options["processes"] or options["reload"])
         with logging_to(self.stdout, options["verbosity"], names_process=options["child"]):
             if is_parent:
-                _keep_children(options)
+                _supervise_processes(options)
             else:
                 self._work(options)
 
@@ -138,7 +140,7 @@ def _tidy(options: dict[str, Any]) -> None:
         options["heartbeat_file"].create()
 
 
-def _keep_children(options: dict[str, Any]) -> None:
+def _supervise_processes(options: dict[str, Any]) -> None:
     if not os.environ.get("DJANGO_SETTINGS_MODULE"):
         raise CommandError(
             "--processes and --reload start new interpreters, which need DJANGO_SETTINGS_MODULE."
@@ -153,14 +155,14 @@ def _keep_children(options: dict[str, Any]) -> None:
         *(f"--{flag}" for flag in ("once", "reload") if options[flag]),
     ]
     size = options["processes"] or 1
-    family = ProcessSupervisor(
+    processes = ProcessSupervisor(
         size,
         arguments,
         once=options["once"],
         grace=options["grace"],
         heartbeat=options["heartbeat_file"],
     )
-    with on_signals(family.stop):
-        went_well = family.run()
+    with on_signals(processes.stop):
+        went_well = processes.run()
     if not went_well:
         raise CommandError("A worker did not end well. The log above says why.")

@@ -1,4 +1,4 @@
-"""Pause, resume, terminate, retry and restart."""
+"""Pause, resume, terminate, retry and restart, and sending a run an event."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -158,17 +158,17 @@ def _start_again(run: WorkflowRun, **columns: Any) -> None:
 
 
 def _with_descendants(locked: Sequence[WorkflowRun]) -> list[WorkflowRun]:
-    """Lock the whole family. A child is made under its parent's lock, so none can slip in."""
-    family = {run.pk: run for run in locked}
-    generation = list(family)
+    """Lock the whole tree. A child is made under its parent's lock, so none can slip in."""
+    tree = {run.pk: run for run in locked}
+    generation = list(tree)
     while generation:
         children: dict[int, WorkflowRun] = {}
         for parents in chunks(generation):
             for ids in WorkflowRun.objects.filter(parent_id__in=parents).id_pages():
-                children |= run_store.lock_all(pk for pk in ids if pk not in family)
-        family |= children
+                children |= run_store.lock_all(pk for pk in ids if pk not in tree)
+        tree |= children
         generation = list(children)
-    return list(family.values())
+    return list(tree.values())
 
 
 def _control(run: WorkflowRun, control: str, apply: Callable[[WorkflowRun], None]) -> None:

@@ -48,6 +48,7 @@ def _pauses(run: WorkflowRun, timeout: Duration | None) -> Iterator[float]:
 
 
 def _has_ended(run: WorkflowRun) -> bool:
+    run.check_database()
     for drain in stand_in:
         drain()
     rows = WorkflowRun.objects.filter(pk=run.pk)

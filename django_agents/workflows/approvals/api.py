@@ -1,4 +1,4 @@
-"""Approving and rejecting. The run's lock puts rival decisions in order."""
+"""Approving, rejecting and deleting. The run's lock puts rival decisions in order."""
 
 from collections.abc import Callable, Collection
 from functools import partial

@@ -1,3 +1,5 @@
+"""The tables of approvals, their history and their approvers."""
+
 from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
@@ -12,7 +14,7 @@ from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.database.fields import ExactTextField
-from django_agents.database.models import AgentsWork, Table, WorkRows, link
+from django_agents.database.models import AgentsWork, Table, WorkRows, control, link
 from django_agents.database.routing import fresh
 from django_agents.live import frames
 
@@ -112,6 +114,7 @@ class Approval(AgentsWork):
     def __str__(self) -> str:
         return printable(self.title or f"{self.workflow}: {self.step_name}")
 
+    @control
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         """Delete this approval and its record. Its run must have been deleted first."""
         count = api.delete(self)
@@ -146,19 +149,18 @@ class Approval(AgentsWork):
     def status_frame(self) -> frames.Update:
         return frames.approval_status(self.pk, self.workflow_id, self.status, self.title)
 
+    @control
     def approve(self, *, by: Any = None, reason: str = "", metadata: Any = None) -> None:
         """Vote for it. It is approved once it has its quorum."""
         api.approve(self, by, reason, metadata)
 
+    @control
     def reject(self, *, by: Any = None, reason: str = "") -> None:
         """Reject it. One rejection is enough."""
         api.reject(self, by, reason)
 
     aapprove = async_wrapper(approve)
     areject = async_wrapper(reject)
-
-    # A template calls what it is given: `{{ approval.approve }}` must not decide anything.
-    approve.alters_data = reject.alters_data = True  # type: ignore[attr-defined]
 
 
 class ApprovalEntry(Table):

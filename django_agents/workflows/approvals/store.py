@@ -1,4 +1,4 @@
-"""Every change of an approval goes through here, and leaves an entry on its record."""
+"""Every change of an approval goes through here, and adds an entry to its history."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The words in which a workflow asks for an approval, and hears the answer."""
+"""The public types of approvals: `Approvers`, `Escalation`, `Decision` and `SYSTEM`."""
 
 import enum
 import re

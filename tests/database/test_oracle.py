@@ -1,0 +1,97 @@
+"""Every compiled statement of the app does what the plain ORM does."""
+
+import sys
+
+import pytest
+from django.db import connection
+from django_agents.live.watchers import RECORDER
+from django_agents.sockets.subscription import Subscription
+
+from django_agents import Agent, Retry, Workflow, current
+from django_agents.database.compiled import statements
+from django_agents.database.compiled.queries import Prepared
+from django_agents.live import store as live_store
+from django_agents.models import Alarm, Watch
+from django_agents.queue import alarms, lanes, rescue, store
+from django_agents.queue.ready import Capacity, ReadyQueue
+from tests.database.oracle import PLAIN, Oracle
+from tests.database.test_compiled import TEXTS
+from tests.tasks import jobs
+
+
+class OracleShop(Agent):
+    def can_connect(self, user, scope):
+        return True
+
+    def speak(self, text):
+        current().stream(text.encode(errors="replace").decode())
+
+    def crawl(self, payload, fiber):
+        fiber.stash(payload)
+
+
+class OracleOrder(Workflow):
+    def run(self, event, step):
+        step.map("items", str, TEXTS, retry=Retry(1))
+        step.wait_for_event("paid", ["paid", "nul\0"], timeout="1 day")
+        step.wait_for_approval(cancel_on="cancelled")
+
+
+@pytest.fixture
+def oracle(agents, monkeypatch):
+    return Oracle(monkeypatch)
+
+
+def compiled_queries():
+    modules = [module for name, module in sys.modules.items() if name.startswith("django_agents.")]
+    return {one for module in modules for one in vars(module).values() if isinstance(one, Prepared)}
+
+
+def play_everything(agents):
+    shop = OracleShop("nul\0 ä")
+    Subscription().watch([shop._address.id])
+    for text in filter(str.strip, TEXTS):
+        shop.schedule(1, shop.speak, text, key=text)
+    shop.queue_many(shop.speak, TEXTS)
+    shop.spawn_fiber(shop.crawl, TEXTS)
+    result = jobs.echo.enqueue(1)
+    run = shop.run_workflow(OracleOrder)
+
+    ready = ReadyQueue(["default"])
+    assert ready.has_work()
+    assert ReadyQueue().has_work()
+    held = ready.claim(1, Capacity(2, 1)).chains
+    assert rescue.holders() == {1}
+    assert held
+    agents.advance(2)
+    run.deliver_event("nul\0")
+    agents.drain()
+    run.deliver_event("cancelled")
+    agents.drain(raise_errors=False)
+    result.refresh()
+    assert live_store.unread_frames(RECORDER, [0], limit=5)
+    assert Watch.objects.exists()
+
+    shop.queue_many(shop.speak, ["first", "second"])
+    for alarm in Alarm.objects.order_by("-pk"):
+        lanes.update_if_alone(alarm, {"worker_id": 2})
+    assert list(Alarm.objects.order_by("pk").values_list("worker_id", flat=True)) == [2, None]
+
+
+def test_compiled_and_plain_agree_on_every_statement(agents, oracle, settings):
+    settings.TASKS = jobs.TASKS
+
+    play_everything(agents)
+
+    assert oracle.differences == []
+    unchecked = {one for one in {*compiled_queries(), *PLAIN} if not oracle.checked[one]}
+    assert unchecked == ({store.lock_lanes} if connection.vendor == "sqlite" else set())
+
+
+def test_the_oracle_finds_a_statement_that_writes_the_wrong_thing(agents, oracle, monkeypatch):
+    monkeypatch.setattr(statements.Parameters, "of_column", lambda *_: "1")
+
+    alarm = Alarm.objects.create(type="test", lane=1, **alarms.new())
+    statements.update(Alarm, [alarm.pk], {"failures": 2})
+
+    assert [what for what, _, _ in oracle.differences] == ["update"]
