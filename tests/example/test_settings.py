@@ -1,6 +1,7 @@
 """What the example makes of its environment."""
 
 import runpy
+import sys
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -26,7 +27,10 @@ def load(monkeypatch, tmp_path):
             monkeypatch.setenv(name, value)
         return runpy.run_path(PROJECT / "config" / "settings.py")
 
-    return load
+    yield load
+    # Or a later `startproject config` would find that name taken.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "config"]:
+        del sys.modules[name]
 
 
 def test_a_database_url_means_production_and_writes_no_file(load, tmp_path):

@@ -15,15 +15,15 @@ def with_a_server(test):
 def joined(entry):
     """Make `entry` the default database. Processes take its address, but not its OPTIONS."""
     _forget()
-    try:
-        with pytest.MonkeyPatch.context() as patch:
-            for key, value in entry.items():
-                patch.setitem(connection.settings_dict, key, value)
-                if key in ("HOST", "PORT", "USER", "PASSWORD"):
-                    patch.setenv(f"TEST_DATABASE_{key}", value)
+    with pytest.MonkeyPatch.context() as patch:
+        for key, value in entry.items():
+            patch.setitem(connection.settings_dict, key, value)
+            if key in ("HOST", "PORT", "USER", "PASSWORD"):
+                patch.setenv(f"TEST_DATABASE_{key}", value)
+        try:
             yield
-    finally:
-        _forget()
+        finally:
+            _forget()  # Before the name may be ":memory:" again, when Django would not close it.
 
 
 def _forget():
