@@ -58,7 +58,7 @@ def test_a_crash_at_any_commit_has_the_same_outcome(
 ):
     environment = child_environment(settings={"WORKER_TIMEOUT": "1 day", "POLL_INTERVAL": 0.1})
     command = [sys.executable, "-m", "tests.chaos.commits", scenario, tmp_path, side]
-    assert processes.start(*command, env=environment).wait(590) == 0
+    assert processes.start(*command, env=environment, fork=True).wait(590) == 0
 
     outcomes, wanted = json.loads((tmp_path / "outcomes.json").read_text()), OUTCOMES[scenario]
     for commit, outcome in outcomes.items():

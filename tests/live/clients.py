@@ -188,6 +188,7 @@ class Daphne:
             *(sys.executable, "-m", "daphne", "--port", self.port, "--access-log", "/dev/null"),
             self._application,
             env=child_environment(**self._options),
+            fork=True,
         )
         self.process.wait_for_output("Listening on TCP")
         return self

@@ -5,6 +5,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from tests.support.forking import Fork, can_fork
 from tests.support.waiting import PATIENCE, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -16,21 +17,28 @@ def free_port():
 
 
 class Process:
-    """A real child process, leading a process group of its own, with its output kept."""
+    """A real child process, leading a process group of its own, with its output kept.
 
-    def __init__(self, command, log_path, env=None, cwd=REPOSITORY):
+    With `fork`, a `python -m` command starts with the libraries already imported.
+    """
+
+    def __init__(self, command, log_path, env=None, cwd=REPOSITORY, fork=False):
         self.command = [str(part) for part in command]
         self._log_path = log_path
+        env = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})}
         with log_path.open("ab") as log:
-            self._popen = subprocess.Popen(
-                self.command,
-                cwd=cwd,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            if fork and can_fork(self.command, env):
+                self._popen = Fork(self.command, log_path, env, cwd)
+            else:
+                self._popen = subprocess.Popen(
+                    self.command,
+                    cwd=cwd,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
         self.pid = self._popen.pid
         self._group_ended = False
 
@@ -90,8 +98,8 @@ class Processes:
         self.directory = directory
         self.started = []
 
-    def start(self, *command, env=None, cwd=REPOSITORY):
-        process = Process(command, self.directory / f"{len(self.started)}.log", env, cwd)
+    def start(self, *command, env=None, cwd=REPOSITORY, fork=False):
+        process = Process(command, self.directory / f"{len(self.started)}.log", env, cwd, fork)
         self.started.append(process)
         return process
 

@@ -36,15 +36,14 @@ class Workers:
         self._processes = processes
         self._most = most
 
-    def manage(self, *arguments, **options):
-        """Start any management command, and return at once."""
+    def manage(self, *arguments, fork=True, **options):
+        """Start any management command, and return at once. `fork=False` is for start-up itself."""
         if "runagents" in arguments:
             started = self._processes.started
             alive = sum("runagents" in each.command and each.returncode is None for each in started)
             assert alive < self._most, "For so many workers at once, use the `crowd` fixture."
-        return self._processes.start(
-            sys.executable, "-m", "django", *arguments, env=child_environment(**options)
-        )
+        env = child_environment(**options)
+        return self._processes.start(sys.executable, "-m", "django", *arguments, env=env, fork=fork)
 
     def start(self, *arguments, wait=True, **options):
         """Start a worker and, unless `wait` is false, wait until it says that it has started."""
