@@ -1,5 +1,6 @@
 import fcntl
 import math
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,9 +67,22 @@ def escape_surrogates(value):
     return value
 
 
+def flush_used_tables(sql_flush, style, tables, **options):
+    """PostgreSQL makes new files for each table and index that it truncates, even an empty one."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT relname FROM pg_class WHERE relname = ANY(%s) AND pg_relation_size(oid) > 0",
+            [tables],
+        )
+        used = [name for (name,) in cursor.fetchall()]
+    return sql_flush(style, used, **options | {"allow_cascade": True})
+
+
 @pytest.fixture(scope="session")
 def django_db_setup(django_db_setup, django_db_blocker):
     """Let the test database be dropped whole, even if a thread has left a connection open."""
+    if connection.vendor == "postgresql":
+        connection.ops.sql_flush = partial(flush_used_tables, connection.ops.sql_flush)
     yield
     name = connection.settings_dict["NAME"]
     if "test_agents_" not in name:  # no selected test asked for a database
