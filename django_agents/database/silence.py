@@ -37,14 +37,19 @@ class _Wire:
     def __init__(self, raw: Any) -> None:
         self._fileno = _fileno(raw)
         self._identity = None
-        with suppress(OSError):
-            self._identity = os.fstat(self._fileno).st_ino
+        with suppress(OSError), _borrow(self._fileno) as wire:
+            self._identity = _identify(wire)
 
     def sever(self) -> None:
         with suppress(OSError), _borrow(self._fileno) as wire:
             # If the driver has closed it, the number may be another socket's by now.
-            if os.fstat(wire.fileno()).st_ino == self._identity:
+            if _identify(wire) == self._identity:
                 wire.shutdown(socket.SHUT_RDWR)
+
+
+def _identify(wire: socket.socket) -> object:
+    # Only a Unix socket has no address of its own, and that is also a file.
+    return wire.getsockname() or os.fstat(wire.fileno()).st_ino, wire.getpeername()
 
 
 def _fileno(raw: Any) -> int:
@@ -53,11 +58,16 @@ def _fileno(raw: Any) -> int:
 
 @contextmanager
 def _borrow(fileno: int) -> Iterator[socket.socket]:
-    was_blocking = os.get_blocking(fileno)
+    # Under `socket.setdefaulttimeout`, Python makes the socket non-blocking, and Windows cannot
+    # say whether to undo that.
+    changes_mode = socket.getdefaulttimeout() is not None
+    if fileno < 0 or (changes_mode and os.name == "nt"):
+        raise OSError("There is no socket that can be borrowed.")
+    must_restore = changes_mode and os.get_blocking(fileno)
     wire = socket.socket(fileno=fileno)
     try:
-        # Under `socket.setdefaulttimeout`, Python has just changed that.
-        os.set_blocking(fileno, was_blocking)
+        if must_restore:
+            wire.setblocking(True)
         yield wire
     finally:
         wire.detach()

@@ -1,5 +1,6 @@
 """The network drops connections, and tells neither end."""
 
+import os
 import socket
 import sys
 from contextlib import closing
@@ -70,3 +71,21 @@ def test_the_kernel_is_told_to_watch_a_threads_connection(transactional_db):
             )
 
     assert race(read_options) == [(True, 10, 30_000)]
+
+
+@pytest.mark.parametrize("default_timeout", [None, 5])
+def test_watching_a_connection_leaves_its_socket_in_its_mode(transactional_db, default_timeout):
+    def read_modes():
+        connection.ensure_connection()
+        before = os.get_blocking(connection.connection.fileno())
+        ThreadConnections()
+        Note.objects.count()
+        return before, os.get_blocking(connection.connection.fileno())
+
+    socket.setdefaulttimeout(default_timeout)
+    try:
+        [(before, after)] = race(read_modes)
+    finally:
+        socket.setdefaulttimeout(None)
+
+    assert after == before

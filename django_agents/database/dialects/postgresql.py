@@ -1,6 +1,5 @@
 """PostgreSQL, through psycopg 3."""
 
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -88,7 +87,7 @@ class PostgreSQL(Dialect):
         in_transaction = self.connection.in_atomic_block
         raw.cancel()
         if in_transaction:
-            with socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
+            with socket.fromfd(raw.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate:
                 duplicate.shutdown(socket.SHUT_RDWR)
 
     def rows_from_json(self, table: str, columns: str) -> str | None:
