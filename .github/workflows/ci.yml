@@ -12,32 +12,86 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
+env:
+  PIP_COMPILE: "false"
+
 jobs:
-  ci:
+  lint:
     runs-on: ubuntu-24.04
-    # .ci/run expects Debian, where Chromium is an ordinary package.
-    container:
-      image: python:3.11-bookworm
-      options: --init --shm-size 1g
-    timeout-minutes: 40
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make lint
+
+  test:
+    name: Python ${{ matrix.versions.python }}, ${{ matrix.versions.django }}, ${{ matrix.database }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        versions:
+          - { python: "3.11", django: "Django>=5.2,<6" }
+          - { python: "3.13", django: "Django>=6,<7" }
+        database: [sqlite, postgresql, mysql]
+    env:
+      DJANGO: ${{ matrix.versions.django }}
+      TEST_DATABASE: ${{ matrix.database }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.versions.python }}
+      # The runner's own servers and not containers, as some tests start more from the same programs.
+      - name: Start PostgreSQL as tests/settings.py expects it
+        if: matrix.database == 'postgresql'
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -qq pgbouncer
+          sudo sh -c "sed --in-place 's/scram-sha-256$/trust/' /etc/postgresql/*/main/pg_hba.conf"
+          sudo systemctl restart postgresql
+          timeout 60 sh -c 'until pg_isready --host 127.0.0.1; do sleep 1; done'
+      - name: Start MariaDB as tests/settings.py expects it
+        if: matrix.database == 'mysql'
+        run: |
+          sudo apt-get update -qq
+          # The runner comes with MySQL, whose data MariaDB cannot open.
+          sudo apt-get purge -qq 'mysql-server*' 'mysql-client*'
+          sudo rm -rf /var/lib/mysql
+          sudo apt-get install -qq mariadb-server libmariadb-dev pkg-config
+          sudo systemctl start mariadb
+          sudo mariadb --execute "ALTER USER root@localhost IDENTIFIED BY ''"
+      - run: make test
+      - run: make test-slow
+        if: ${{ !cancelled() }}
+
+  browser:
+    name: ${{ matrix.target }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [integration, package]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with:
           node-version: 22
-      - name: Install the newest Python
-        uses: actions/setup-python@v6
+      # The package's tests look for both on PATH. The last is the default.
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
-      - name: Start PostgreSQL, MariaDB and Redis as tests/settings.py expects them
+          python-version: |
+            3.13
+            3.11
+      # The runner comes with Chromium and the programs of PostgreSQL.
+      - name: Start Redis
+        if: matrix.target == 'integration'
         run: |
-          apt-get update -qq
-          DEBIAN_FRONTEND=noninteractive apt-get install -qq postgresql mariadb-server redis-server
-          sed --in-place 's/scram-sha-256$/trust/' /etc/postgresql/*/main/pg_hba.conf
-          service postgresql restart
-          service mariadb start
-          service redis-server start
-          mariadb --execute "ALTER USER root@localhost IDENTIFIED BY ''"
-      - name: Let git read the checkout, which another user owns
-        run: git config --global --add safe.directory '*'
-      - run: bash .ci/run
+          sudo apt-get update -qq
+          sudo apt-get install -qq redis-server
+          sudo systemctl start redis-server
+      - run: make test-${{ matrix.target }}
