@@ -8,17 +8,22 @@ BIN := $(VENV)/bin
 NPM := tests/live/npm
 MANUAL := $(VENV)/.group-docs docs/tools/node_modules
 INTEGRATION := browser or redis or node
-# Markers of the tests to leave out: those with a command of their own, and any in SKIP.
-APART := package$(if $(SKIP), or $(SKIP))
+# ONLY and SKIP are expressions of markers, which narrow what a command runs.
+CHOSEN := $(if $(ONLY), and ($(ONLY)))$(if $(SKIP), and not ($(SKIP)))
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
 DATABASE := $(or $(TEST_DATABASE),sqlite)
+# The tests that run mypy do so on SQLite alone.
+FOR_SLOW := test $(patsubst sqlite,lint,$(DATABASE))
 NEEDS := test lint mysql integration docs package
+
+# Without bytecode, each of the hundreds of processes that tests start compiles all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 # $(call groups,a b) names the files that say "these groups of pyproject.toml are installed".
 groups = $(patsubst %,$(VENV)/.group-%,$(filter-out sqlite,$(1)))
 
-.PHONY: help demo test test-slow test-database test-integration test-package lint format docs bench
-.PHONY: chaos install ci
+.PHONY: help demo test test-slow test-both test-integration test-package test-all lint format docs
+.PHONY: bench chaos install ci
 .NOTPARALLEL:
 
 help: ## List these commands
@@ -28,19 +33,22 @@ demo: $(call groups,demo) ## Run the example shop on SQLite (PORT=8000)
 	@exec $(BIN)/python example_project/manage.py demo --port $(PORT)
 
 test: $(call groups,test $(DATABASE)) ## Run the tests on SQLite, or on TEST_DATABASE=postgresql or mysql
-	$(PYTEST) -m "not (slow or $(INTEGRATION) or $(APART))" $(ARGS)
+	$(PYTEST) -m "not (slow or $(INTEGRATION) or package)$(CHOSEN)" $(ARGS)
 
-test-slow: $(call groups,test lint $(DATABASE)) ## Run the tests that take seconds each, on the same choice of database
-	$(PYTEST) -m "slow and not ($(INTEGRATION) or $(APART))" $(ARGS)
+test-slow: $(call groups,$(FOR_SLOW)) ## Run the tests that take seconds each, on the same choice of database
+	$(PYTEST) -m "slow and not ($(INTEGRATION) or package)$(CHOSEN)" $(ARGS)
 
-test-database: $(call groups,test $(DATABASE)) ## Run those of both kinds that touch the database
-	$(PYTEST) -m "database and not ($(INTEGRATION) or $(APART))" $(ARGS)
+test-both: $(call groups,$(FOR_SLOW)) ## Run the quick tests and the slow ones together
+	$(PYTEST) -m "not ($(INTEGRATION) or package)$(CHOSEN)" $(ARGS)
 
 test-integration: $(call groups,test integration $(DATABASE)) $(NPM)/node_modules ## Run the tests that need Chromium, Redis or Node
-	$(PYTEST) -m "($(INTEGRATION)) and not ($(APART))" $(ARGS)
+	$(PYTEST) -m "($(INTEGRATION)) and not package$(CHOSEN)" $(ARGS)
 
 test-package: $(call groups,test integration package) $(MANUAL) ## Test the built package and manual, as a newcomer
-	$(PYTEST) -m package $(ARGS)
+	$(PYTEST) -m "package$(CHOSEN)" $(ARGS)
+
+test-all: ## Run every test on every database; needs what `make ci` needs
+	bash .ci/run --all
 
 lint: $(call groups,lint) ## Check style, the direction of imports, and types
 	$(BIN)/ruff check
@@ -64,7 +72,7 @@ chaos: $(call groups,test postgresql mysql) ## Check the guarantees under faults
 
 install: $(call groups,$(NEEDS)) ## Install now what the other commands install when they need it
 
-ci: ## Run all that CI runs; needs PostgreSQL, MariaDB and Redis on this machine
+ci: ## Run the checks for a change; needs PostgreSQL, MariaDB and Redis on this machine
 	bash .ci/run
 
 $(VENV)/.package: pyproject.toml

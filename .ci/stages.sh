@@ -14,9 +14,14 @@ stage() {
     printf '%-7s %4d s  %s\n' "$outcome" $((SECONDS - started)) "$name" >>"$records/summary"
 }
 
-# beside NAME COMMAND...: a stage that runs while the next ones do. `join` shows its output.
+# after NAME: waits until that stage has ended, or the script has.
+after() {
+    until grep --quiet " s  $1\$" "$records/summary" || ! kill -0 $$; do sleep 1; done
+}
+
+# beside COMMAND...: stages that run while the next ones do. `join` shows their output.
 beside() {
-    stage "$@" >"$records/${#background[@]}.log" 2>&1 &
+    "$@" >"$records/${#background[@]}.log" 2>&1 &
     background+=($!)
 }
 

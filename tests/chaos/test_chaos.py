@@ -20,6 +20,7 @@ def test_the_guarantees_hold_under_each_kind_of_fault(processes, tmp_path):
     assert int(re.search(r"\*\*Faults\*\* \| (\d+)", output)[1]) >= 11
 
 
+@pytest.mark.exhaustive
 def test_the_checker_fails_without_fencing(processes, tmp_path):
     arguments = ["--no-fencing", "--only=fiber frozen", "--faults=1", "--units=1", "--workers=2"]
     status, output = chaos(processes, tmp_path, *arguments)

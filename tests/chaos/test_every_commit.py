@@ -52,7 +52,7 @@ DURABLE = {"workflow": "steps", "schedule": "outside", "fiber": "effects"}
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("scenario", OUTCOMES)
-@pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.parametrize("side", [pytest.param("before", marks=pytest.mark.exhaustive), "after"])
 def test_a_crash_at_any_commit_has_the_same_outcome(
     transactional_db, processes, tmp_path, scenario, side
 ):

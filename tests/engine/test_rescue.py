@@ -99,6 +99,7 @@ def test_a_killed_workers_callback_resumes_on_another_without_using_an_attempt(w
 
 
 @pytest.mark.slow
+@pytest.mark.each_database
 def test_a_frozen_worker_that_comes_back_can_write_nothing(workers, gates):
     agent = EngineAgent("frozen")
     agent.queue(agent.held_then_writes, "gate")
@@ -156,6 +157,7 @@ def test_work_that_kills_its_process_fails_and_its_neighbours_finish(workers, ga
 
 
 @pytest.mark.slow
+@pytest.mark.each_database
 def test_a_claim_whose_commit_was_never_answered_is_found_again(workers):
     workers.start(modules=MODULES)
     with transaction.atomic():

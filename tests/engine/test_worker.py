@@ -30,6 +30,7 @@ def test_once_runs_what_is_due_logs_it_and_exits(workers):
 
 @pytest.mark.slow
 @pytest.mark.timeout(300)
+@pytest.mark.each_database
 def test_four_workers_run_a_hundred_schedules_exactly_once(crowd):
     crowd.start_all(4, "--threads=4", modules=MODULES)
     with transaction.atomic():
@@ -151,7 +152,7 @@ def test_a_worker_whose_own_thread_dies_exits_with_an_error(workers, thread):
 def test_a_worker_with_too_many_stuck_threads_starts_itself_afresh(workers):
     for _ in range(33):
         EngineUnlimited().queue("held", "for ever", timeout=0.05)
-    worker = workers.start(modules=MODULES)
+    worker = workers.start(modules=MODULES, fork=False)
 
     worker.wait_for_output("too many timed-out threads")
     worker.wait_for_output("started", times=2)

@@ -64,6 +64,7 @@ def test_a_refund_outlives_a_refresh_and_a_killed_worker(chat, demo, model, gate
     assert len(gates.arrivals("pay-out")) == 1
 
 
+@pytest.mark.exhaustive
 def test_trouble_is_shown_and_text_stays_text_on_a_phone(chat, model, gates, expect):
     page = chat.page
     page.set_viewport_size({"width": 360, "height": 740})

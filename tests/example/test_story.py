@@ -39,6 +39,7 @@ def test_a_refund_moves_live_through_approval_and_outlives_its_worker(shop, demo
     assert not shop.was_reloaded()
 
 
+@pytest.mark.exhaustive
 def test_a_rejection_shows_its_reason_as_text_and_voids_the_label(shop, gates, expect):
     gates.open_all()
     order = shop.request_refund(2, MARKUP)
@@ -72,6 +73,7 @@ def test_an_import_fills_its_bar_and_outlives_its_worker(shop, gates, expect):
     assert not shop.was_reloaded()
 
 
+@pytest.mark.exhaustive
 def test_an_import_can_be_cancelled_from_the_page(shop, gates, expect):
     card = shop.start_import()
     gates.wait_for(PAGES[0])
@@ -82,6 +84,7 @@ def test_an_import_can_be_cancelled_from_the_page(shop, gates, expect):
     expect(card.get_by_role("button", name="Start import")).to_be_visible()
 
 
+@pytest.mark.exhaustive
 def test_the_schedule_ticks_on_a_page_that_fits_a_phone(shop, expect):
     shop.page.set_viewport_size({"width": 360, "height": 740})
     ticks = shop.figure("ticks")

@@ -14,7 +14,7 @@ from tests.faults.work import ONCE, FaultFlow, hold, note, wait_until_all_is_don
 from tests.support import wait_until
 from tests.testapp.models import Note
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.each_database]
 
 KINDS = ["callback", "fiber", "do", "atomic"]
 BULK = 1_000_000

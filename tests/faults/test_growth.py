@@ -12,7 +12,7 @@ from tests.retention.rows import prune
 from tests.retention.subjects import PrunedShop
 from tests.testapp.models import Note
 
-pytestmark = [pytest.mark.slow, pytest.mark.portable]
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 
 def count_rows():

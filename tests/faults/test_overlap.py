@@ -9,7 +9,6 @@ from tests.support import wait_until
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_an_interval_never_overlaps_its_own_run_on_another_thread_or_worker(workers, gates):
     """The agent has no limit on concurrency, so only the schedule holds the ticks back."""
     period = timedelta(seconds=0.2)

@@ -44,6 +44,7 @@ def test_a_worker_replaces_connections_that_are_dropped_in_silence(workers, gate
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_worker_that_cannot_even_connect_in_silence_exits(workers, proxy):
     worker = workers.start(
         modules=MODULES, database={"PORT": proxy.port}, settings={"WORKER_TIMEOUT": 1}

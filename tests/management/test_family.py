@@ -27,7 +27,6 @@ def running_pids():
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_a_child_that_dies_is_replaced_and_none_outlives_a_killed_parent(workers):
     parent = start(workers, 2)
     victim, survivor = running_pids()
@@ -42,7 +41,6 @@ def test_a_child_that_dies_is_replaced_and_none_outlives_a_killed_parent(workers
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_a_signal_to_the_whole_group_counts_once_so_work_keeps_its_grace(workers, gates):
     shop.queue(shop.hold)
     parent = start(workers, 1)
@@ -61,7 +59,6 @@ def test_a_signal_to_the_whole_group_counts_once_so_work_keeps_its_grace(workers
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_a_second_signal_hands_the_work_back_at_once(workers, gates):
     schedule = shop.queue(shop.hold)
     parent = start(workers, 1)
@@ -76,7 +73,6 @@ def test_a_second_signal_hands_the_work_back_at_once(workers, gates):
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_with_once_the_children_share_the_work_and_all_exit(workers):
     shop.queue_many(shop.succeed, [None] * 20)
     parent = workers.run_once("--processes=2", modules=MODULES)

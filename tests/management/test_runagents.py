@@ -28,7 +28,6 @@ def test_a_bad_flag_is_refused_by_name(arguments, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 @pytest.mark.parametrize("root_level", [None, "WARNING", "INFO"])
 def test_an_outcome_is_one_line_with_or_without_a_root_handler(workers, root_level):
     config = {

@@ -58,7 +58,6 @@ def test_the_filter_names_the_work_on_a_projects_records(agents, caplog, monkeyp
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_the_documented_logging_setting_works_in_a_worker(workers):
     page = (REPOSITORY / "docs/observability.md").read_text()
     exec(re.search(r"```python\n(LOGGING.*?)```", page, re.DOTALL)[1], names := {})
@@ -72,7 +71,6 @@ def test_the_documented_logging_setting_works_in_a_worker(workers):
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_each_final_failure_reaches_sentry_once_and_no_retried_attempt_does(workers, exports):
     shop = FailingShop("berlin")
     shop.queue(shop.callback, "callback")

@@ -93,7 +93,6 @@ def test_a_tenant_reaches_all_work_and_no_other_tenants(agents, script):
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_a_tenant_reaches_all_work_on_real_workers(workers, script):
     script()
     options = {
@@ -182,6 +181,7 @@ def test_middleware_is_told_what_runs_and_sees_failures_but_not_waits(agents, sc
 
 
 @pytest.mark.parametrize("kind", ["callback", "hook", "workflow", "step", "fiber", "task"])
+@pytest.mark.portable
 def test_work_that_middleware_cannot_enter_is_put_off_and_loses_nothing(
     kind, agents, script, caplog
 ):

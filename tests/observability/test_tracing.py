@@ -24,7 +24,6 @@ def request(name="request"):
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_one_trace_runs_from_the_request_through_a_wait_and_a_second_process(
     workers, exports, spans
 ):

@@ -40,6 +40,7 @@ def test_the_readme_works_from_the_wheel_on_the_oldest_python(new_reader, built,
     assert reader.run("django-admin", "--version").startswith("5.2")
 
 
+@pytest.mark.exhaustive
 def test_the_readme_works_from_the_git_url_on_the_newest_python(new_reader, tab):
     """This installs what is committed, not what is in the working copy."""
     reader = new_reader(page="README.md", python="newest", package=f"git+{REPOSITORY.as_uri()}")

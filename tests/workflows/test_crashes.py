@@ -106,7 +106,14 @@ def live_through(agents, cls, program, name, lifetimes):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 20))]
+    "seed",
+    [
+        *range(4),
+        *(
+            pytest.param(seed, marks=[pytest.mark.slow, pytest.mark.exhaustive])
+            for seed in range(4, 20)
+        ),
+    ],
 )
 def test_crashes_change_neither_the_result_nor_the_atomic_effects(workflow, agents, seed):
     agents.declared_schedules = False

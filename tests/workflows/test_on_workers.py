@@ -20,6 +20,7 @@ MODULES = [flows.__name__]
 
 
 @pytest.mark.slow
+@pytest.mark.each_database
 def test_after_kill_9_in_step_three_another_worker_resumes_at_step_three(workers, gates):
     run = flows.FlowOfFourSteps.start()
     first = workers.start(modules=MODULES)
@@ -130,6 +131,7 @@ def test_items_run_side_by_side_and_only_one_that_hangs_is_repeated(workers):
 
 
 @pytest.mark.slow
+@pytest.mark.each_database
 def test_a_step_that_times_out_gives_up_its_locks_and_its_writes(workers, gates):
     order = Order.objects.create()
     worker = workers.start(modules=MODULES)
@@ -168,6 +170,7 @@ def test_a_thousand_events_that_race_the_parking_arrive_once_each(workers):
 
 
 @pytest.mark.slow
+@pytest.mark.each_database
 def test_two_workers_never_admit_more_runs_than_there_are_slots(workers):
     for worker in [workers.start(modules=MODULES, wait=False) for _ in range(2)]:
         worker.wait_for_output("started")
