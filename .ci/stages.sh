@@ -3,6 +3,7 @@
 
 records=$(mktemp -d)
 trap 'rm -r "$records"' EXIT
+touch "$records/summary"
 background=()
 
 # stage NAME COMMAND...

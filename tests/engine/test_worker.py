@@ -20,7 +20,7 @@ def test_once_runs_what_is_due_logs_it_and_exits(workers):
     later = agent.schedule("1 hour", agent.note, -1)
     EngineElsewhere("once").queue("note", -2)
 
-    worker = workers.run_once("--queues", "default", modules=MODULES)
+    worker = workers.run_once("--queues", "default", modules=MODULES, fork=False)
 
     assert Note.objects.numbers("once") == list(range(50))
     assert worker.output.count("EngineAgent/once.note done in") == 50

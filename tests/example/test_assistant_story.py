@@ -10,7 +10,7 @@ from tests.example.model_server import HANG_UP, LIST_ORDERS, calls, finish, refu
 from tests.example.pages import MARKUP, ChatPage, sign_in
 from tests.support.processes import free_port
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.sqlite, pytest.mark.timeout(300)]
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ from tests.support import wait_until
 from tests.support.processes import free_port
 from tests.support.servers import PostgreSQL, Redis
 
-pytestmark = [pytest.mark.redis, pytest.mark.timeout(300)]
+# Marked sqlite so that it runs once: it brings its own database.
+pytestmark = [pytest.mark.redis, pytest.mark.sqlite, pytest.mark.timeout(300)]
 
 PASSWORD = "only-for-this-test"
 SAMPLES = f"""

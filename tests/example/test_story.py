@@ -7,6 +7,8 @@ import pytest
 
 from tests.example.pages import MARKUP, ShopPage
 
+pytestmark = pytest.mark.sqlite
+
 PAGES = [f"delivery-page-{page}" for page in range(30)]
 
 
