@@ -52,13 +52,13 @@ DURABLE = {"workflow": "steps", "schedule": "outside", "fiber": "effects"}
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("scenario", OUTCOMES)
-@pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.parametrize("side", [pytest.param("before", marks=pytest.mark.exhaustive), "after"])
 def test_a_crash_at_any_commit_has_the_same_outcome(
     transactional_db, processes, tmp_path, scenario, side
 ):
     environment = child_environment(settings={"WORKER_TIMEOUT": "1 day", "POLL_INTERVAL": 0.1})
     command = [sys.executable, "-m", "tests.chaos.commits", scenario, tmp_path, side]
-    assert processes.start(*command, env=environment).wait(590) == 0
+    assert processes.start(*command, env=environment, fork=True).wait(590) == 0
 
     outcomes, wanted = json.loads((tmp_path / "outcomes.json").read_text()), OUTCOMES[scenario]
     for commit, outcome in outcomes.items():

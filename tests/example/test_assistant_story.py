@@ -10,7 +10,7 @@ from tests.example.model_server import HANG_UP, LIST_ORDERS, calls, finish, refu
 from tests.example.pages import MARKUP, ChatPage, sign_in
 from tests.support.processes import free_port
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.sqlite, pytest.mark.timeout(300)]
 
 
 @pytest.fixture
@@ -64,6 +64,7 @@ def test_a_refund_outlives_a_refresh_and_a_killed_worker(chat, demo, model, gate
     assert len(gates.arrivals("pay-out")) == 1
 
 
+@pytest.mark.exhaustive
 def test_trouble_is_shown_and_text_stays_text_on_a_phone(chat, model, gates, expect):
     page = chat.page
     page.set_viewport_size({"width": 360, "height": 740})
