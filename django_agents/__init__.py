@@ -41,25 +41,19 @@ if TYPE_CHECKING:
 
 # These need the models, which cannot be imported while Django is still loading the apps.
 _LAZY = {
-    "Agent": "agent",
-    "AgentsTestMixin": "testing.mixin",
-    "Approvers": "workflows.approvals.terms",
-    "Connection": "live.connection",
-    "Decision": "workflows.approvals.terms",
-    "Escalation": "workflows.approvals.terms",
-    "Event": "workflows.waits",
-    "LogFilter": "core.logs",
-    "Middleware": "core.work",
-    "Retry": "core.retry",
-    "SYSTEM": "workflows.approvals.terms",
-    "Step": "workflows.step",
-    "Work": "core.work",
-    "Workflow": "workflows.workflow",
-    "WorkflowEvent": "workflows.workflow",
-    "cron": "schedules.decorators",
-    "current": "execution.context",
-    "every": "schedules.decorators",
-    "rpc": "agent.decorators",
+    "agent": ["Agent"],
+    "agent.decorators": ["rpc"],
+    "execution.context": ["current"],
+    "live.connection": ["Connection"],
+    "schedules.decorators": ["cron", "every"],
+    "testing.mixin": ["AgentsTestMixin"],
+    "workflows.approvals.terms": ["SYSTEM", "Approvers", "Decision", "Escalation"],
+    "workflows.step": ["Step"],
+    "workflows.waits": ["Event"],
+    "workflows.workflow": ["Workflow", "WorkflowEvent"],
+    "core.logs": ["LogFilter"],
+    "core.retry": ["Retry"],
+    "core.work": ["Middleware", "Work"],
 }
 
 __all__ = [
@@ -105,6 +99,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

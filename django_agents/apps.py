@@ -1,13 +1,12 @@
 """What Django does for the app when it starts."""
 
-import logging
 from importlib import import_module
 
 from django.apps import AppConfig, apps
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.core.logs import LogFilter
+from django_agents.core.logs import LogFilter, logger
 
 
 class DjangoAgentsConfig(AppConfig):
@@ -16,7 +15,7 @@ class DjangoAgentsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        logging.getLogger("django_agents").addFilter(LogFilter())
+        logger.addFilter(LogFilter())
         import_module("django_agents.checks").register_all()
         if not apps.is_installed("django.contrib.auth"):
             return  # A check says so, which it could not if the imports below failed first.

@@ -53,7 +53,7 @@ class WorkerAdmin(PageAdmin):
         claims = _claims().filter(worker_id=row.pk).defer("encoded_payload", "encoded_record")
         links = self.links(request)
         lines = [_line(links, alarm) for alarm in claims.order_by("claimed_at")[:MOST_CLAIMS_SHOWN]]
-        note = gettext("It runs one piece of work apart, to see if that is what crashes workers.")
+        note = gettext("It runs one piece of work alone, to see if that is what crashes workers.")
         idle = [Line("", gettext("Nothing at the moment."), "")]
         return {
             "status_detail": note if row.is_isolated else self.in_brief(row),

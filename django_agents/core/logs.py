@@ -9,6 +9,8 @@ from typing import Any
 from django_agents.core.names import printable
 from django_agents.core.work import Work
 
+logger = logging.getLogger("django_agents")
+
 # What `current()` gives.
 execution: ContextVar[Any] = ContextVar("django_agents.execution", default=None)
 # For the lines that the app writes about work after it has run, often on another thread.

@@ -1,12 +1,12 @@
 """The fields and the index that behave alike on every database."""
 
-import logging
 import re
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from django_agents.core.logs import logger
 from django_agents.database.dialects import exact_text_type
 
 # Databases refuse NUL and lone surrogates. Each is stored as this mark, which Unicode reserves for
@@ -28,8 +28,6 @@ def escape(text: str) -> str:
 def unescape(text: str) -> str:
     return STAND_IN.sub(lambda found: ORIGINALS[found[0]], text)
 
-
-logger = logging.getLogger("django_agents")
 
 if TYPE_CHECKING:
     CharField = models.CharField[Any, Any]

@@ -1,6 +1,5 @@
 """The connections of a worker's threads, which outlive any request."""
 
-import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -11,13 +10,12 @@ from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_agents.core.conf import conf
+from django_agents.core.logs import logger
 from django_agents.database import watchdog
 from django_agents.database.compiled import plans
 from django_agents.database.dialects import DIALECTS, dialect_of
 from django_agents.database.routing import alias
 from django_agents.database.session import Session
-
-logger = logging.getLogger("django_agents")
 
 # A connection that has been idle this long is tried before it is trusted.
 TRUST_SECONDS = 0.5

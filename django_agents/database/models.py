@@ -93,6 +93,7 @@ class Table(models.Model):
     class Meta:
         abstract = True
         base_manager_name = "objects"
+        default_permissions: ClassVar[Sequence[str]] = ()
 
     @classmethod
     def unsaved(cls, **columns: Any) -> Self:

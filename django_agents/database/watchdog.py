@@ -5,7 +5,6 @@ accepts packets. So a thread that expects a quick reply registers here, and its 
 none comes.
 """
 
-import logging
 import os
 import socket
 import time
@@ -16,7 +15,7 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-logger = logging.getLogger("django_agents")
+from django_agents.core.logs import logger
 
 
 def keep_alive(raw: Any, timeout: float) -> None:

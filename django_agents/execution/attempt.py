@@ -1,6 +1,5 @@
 """One call of users' code, and the ways in which it can end."""
 
-import logging
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import KW_ONLY, dataclass
@@ -10,6 +9,7 @@ from typing import Any, Self, TypeAlias
 from django_agents.core import values
 from django_agents.core.errors import AgentsError, NonRetryableError
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.moments import after
 from django_agents.core.names import printable
 from django_agents.core.retry import Retry
@@ -18,8 +18,6 @@ from django_agents.database.clock import clock
 from django_agents.execution.deadline import Deadline
 from django_agents.live.streams import Stream
 from django_agents.queue import alarms
-
-logger = logging.getLogger("django_agents")
 
 
 @dataclass(frozen=True, slots=True)

@@ -143,16 +143,20 @@ class Execution:
             return True
         return is_outage(error) and claim.alarm.disconnect_count < FREE_DISCONNECTS
 
+    def _is_abandoned(self) -> bool:
+        return self.has_timed_out or (self.claim is not None and self.claim.is_lost)
+
     async def _until_abandoned(self, awaitable: Awaitable[Any]) -> Any:
         """Unlike a thread, a task can be cancelled once nobody wants its result."""
         task = asyncio.ensure_future(_without_exit(awaitable))
         while not task.done():
             await asyncio.wait([task], timeout=ABANDON_CHECK_SECONDS)
-            if not task.done() and (self.has_timed_out or (self.claim and self.claim.is_lost)):
+            if not task.done() and self._is_abandoned():
                 task.cancel()
                 with suppress(asyncio.CancelledError):
                     await task
                 self.check()
+                return None
         return task.result()
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from django_agents.core.work import Work
+from django_agents.core.work import Kind, Work
 from django_agents.execution.attempt import Attempt, Failed, Interrupted, Succeeded
+from django_agents.execution.middleware import read_headers
 from django_agents.queue import admission
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm
@@ -96,6 +97,18 @@ def all_handlers() -> list[type[Handler]]:
 
 def describe(alarm: Alarm) -> str:
     return handlers.get(alarm.type, Handler).describe(alarm)
+
+
+def work_of(alarm: Alarm, kind: Kind, name: str, **facts: Any) -> Work:
+    return Work(
+        kind=kind,
+        name=name,
+        agent_label=alarm.agent_label,
+        agent_name=alarm.agent_name,
+        attempt=alarm.failures + 1,
+        headers=read_headers(alarm.encoded_headers),
+        **facts,
+    )
 
 
 def subject_of(alarm: Alarm) -> Callable[[], Work] | None:

@@ -1,6 +1,5 @@
 """Takes a claim to its outcome: the handler begins, an executor runs, the handler finishes."""
 
-import logging
 from collections.abc import Callable
 from contextvars import Context
 from datetime import timedelta
@@ -15,6 +14,7 @@ from django_agents.core.errors import (
     WorkerCrashedError,
 )
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.database.transactions import is_transient
@@ -34,8 +34,6 @@ from django_agents.queue.claim import Claim
 from django_agents.queue.models import Signal
 from django_agents.queue.rescue import FREE_DISCONNECTS, ISOLATED_CRASHES, SHARED_CRASHES
 from django_agents.queue.writes import Outcome, PutOff, Release
-
-logger = logging.getLogger("django_agents")
 
 DISCONNECT_DELAY = timedelta(milliseconds=100)
 

@@ -1,7 +1,6 @@
 """Asks middleware for headers where work is started, and holds it open where work runs."""
 
 import json
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -16,9 +15,8 @@ from django_agents.core.errors import (
     NonRetryableError,
 )
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.work import Middleware, Work
-
-logger = logging.getLogger("django_agents")
 
 MAX_HEADER_BYTES = 16 * 1024
 

@@ -1,6 +1,5 @@
 """An agent instance's state: one JSON document, changed under the instance's lock."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
@@ -9,6 +8,7 @@ from django.db import transaction
 
 from django_agents.core import plain_json
 from django_agents.core.errors import InvalidType
+from django_agents.core.logs import logger
 from django_agents.core.methods import is_overridden
 from django_agents.core.names import type_name
 from django_agents.core.protocols import Agent
@@ -20,8 +20,6 @@ from django_agents.execution.models import AgentInstance
 from django_agents.live import frames
 from django_agents.live.publishing import publish_state
 from django_agents.queue.fence import write, writing
-
-logger = logging.getLogger("django_agents")
 
 SERVER = "server"
 

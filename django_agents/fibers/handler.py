@@ -1,11 +1,11 @@
 """Runs fibers."""
 
 import json
-import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
 from django_agents.core import methods
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
@@ -17,8 +17,7 @@ from django_agents.execution.attempt import (
     encode_result,
     took,
 )
-from django_agents.execution.handler import Handler, handles
-from django_agents.execution.middleware import read_headers
+from django_agents.execution.handler import Handler, handles, work_of
 from django_agents.execution.models import agent_for
 from django_agents.fibers import store
 from django_agents.fibers.checkpoints import Checkpoints
@@ -29,22 +28,14 @@ from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm, Signal, State
 from django_agents.queue.writes import Outcome
 
-logger = logging.getLogger("django_agents")
-
 
 def _describe(alarm: Alarm) -> str:
     return f"Fiber {alarm.address}.{printable(alarm.callback)} #{alarm.subject_id}"
 
 
 def _identify(alarm: Alarm) -> Work:
-    return Work(
-        kind="fiber",
-        name=f"{alarm.agent_label}.{alarm.callback}",
-        id=str(alarm.subject_id),
-        agent_label=alarm.agent_label,
-        agent_name=alarm.agent_name,
-        attempt=alarm.failures + 1,
-        headers=read_headers(alarm.encoded_headers),
+    return work_of(
+        alarm, "fiber", f"{alarm.agent_label}.{alarm.callback}", id=str(alarm.subject_id)
     )
 
 
@@ -69,7 +60,7 @@ class FiberOutcome(Outcome):
 
     @classmethod
     def lock(cls, writes: Sequence[Self]) -> None:
-        rows = Fiber.objects.filter(pk__in=[write.claim.alarm.subject_id for write in writes])
+        rows = Fiber.objects.filter(pk__in=[one.claim.alarm.subject_id or 0 for one in writes])
         fibers = rows.only("status", "callback", "agent_label", "agent_name", "encoded_headers")
         by_id = {fiber.pk: fiber for fiber in fibers.order_by("pk").locked()}
         for outcome in writes:

@@ -23,12 +23,8 @@ class Watch(Table):
     objects = WatchRows.as_manager()  # type: ignore[misc]
 
     class Meta(Table.Meta):
-        default_permissions = ()
         constraints = [models.UniqueConstraint(name="agents_watch", fields=["agent_id", "reader"])]
         indexes = [models.Index(name="agents_watch_of_reader", fields=["reader"])]
-
-    def __str__(self) -> str:
-        return f"watch {self.pk}"
 
 
 class Frame(Table):
@@ -42,11 +38,7 @@ class Frame(Table):
     text = models.TextField()
 
     class Meta(Table.Meta):
-        default_permissions = ()
         indexes = [models.Index(name="agents_frame_of_reader", fields=["reader", "id"])]
-
-    def __str__(self) -> str:
-        return f"frame {self.pk}"
 
 
 class EventCounter(Table):
@@ -57,11 +49,7 @@ class EventCounter(Table):
     used_at = models.DateTimeField()
 
     class Meta(Table.Meta):
-        default_permissions = ()
         indexes = [models.Index(name="agents_counter_by_use", fields=["used_at"])]
-
-    def __str__(self) -> str:
-        return f"event counter {self.pk}"
 
 
 class SentEvent(Table):
@@ -73,12 +61,8 @@ class SentEvent(Table):
     created_at = models.DateTimeField()
 
     class Meta(Table.Meta):
-        default_permissions = ()
         constraints = [models.UniqueConstraint(name="agents_sent_seq", fields=["agent_id", "seq"])]
         indexes = [models.Index(name="agents_sent_by_age", fields=["created_at"])]
-
-    def __str__(self) -> str:
-        return f"event {self.seq}"
 
 
 def is_held() -> Exists:
@@ -103,7 +87,6 @@ class StreamHead(Table):
     written_at = models.DateTimeField()
 
     class Meta(Table.Meta):
-        default_permissions = ()
         indexes = [
             models.Index(name="agents_stream_of_agent", fields=["agent_id", "has_ended"]),
             models.Index(name="agents_stream_by_age", fields=["written_at"]),
@@ -123,11 +106,7 @@ class StreamPart(Table):
     created_at = models.DateTimeField()
 
     class Meta(Table.Meta):
-        default_permissions = ()
         indexes = [
             models.Index(name="agents_part_of_stream", fields=["head_id", "generation", "start"]),
             models.Index(name="agents_part_by_age", fields=["created_at"]),
         ]
-
-    def __str__(self) -> str:
-        return f"stream part {self.pk}"

@@ -4,7 +4,6 @@ A notification can be lost, so it carries no data, and readers also poll.
 """
 
 import asyncio
-import logging
 import os
 import threading
 import time
@@ -20,12 +19,11 @@ from django.conf import settings
 from django.db import Error
 
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database.dialects import PostgreSQL, dialect_of
 from django_agents.database.routing import connection
 from django_agents.live.watchers import RECORDER
-
-logger = logging.getLogger("django_agents")
 
 SEND_SECONDS = 2
 BACKOFF_SECONDS = 0.5

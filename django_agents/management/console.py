@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-logger = logging.getLogger("django_agents")
+from django_agents.core.logs import logger
 
 LEVELS = [logging.WARNING, logging.INFO, logging.DEBUG, logging.DEBUG]  # By --verbosity.
 

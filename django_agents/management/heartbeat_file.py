@@ -1,6 +1,5 @@
 """`runagents --heartbeat-file`: a file for liveness probes, which needs no database."""
 
-import logging
 import math
 import os
 import time
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from django.core.management import CommandError
 
-logger = logging.getLogger("django_agents")
+from django_agents.core.logs import logger
 
 TOUCH_SECONDS = 1.0
 

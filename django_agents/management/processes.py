@@ -4,16 +4,14 @@ It sends commands through a pipe and not by signal. So a signal to the whole pro
 from Ctrl-C or systemd, counts once; and a child sees that the parent died when the pipe closes.
 """
 
-import logging
 import math
 import subprocess
 import time
 from contextlib import suppress
 
+from django_agents.core.logs import logger
 from django_agents.management.heartbeat_file import HeartbeatFile
 from django_agents.worker.isolation import spawn_runagents
-
-logger = logging.getLogger("django_agents")
 
 STOP, STOP_NOW = b"s", b"h"
 RELOAD_STATUS = 3  # The one that Django's reloader uses.

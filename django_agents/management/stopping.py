@@ -1,6 +1,5 @@
 """Stops a worker on a signal, a command from its parent process, or a change to the code."""
 
-import logging
 import os
 import signal
 import threading
@@ -9,10 +8,9 @@ from contextlib import contextmanager
 
 from django.utils import autoreload
 
+from django_agents.core.logs import logger
 from django_agents.management.processes import STOP_NOW
 from django_agents.worker.worker import Worker
-
-logger = logging.getLogger("django_agents")
 
 
 @contextmanager

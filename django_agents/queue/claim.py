@@ -2,8 +2,9 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from django_agents.core.errors import ClaimLost
 from django_agents.queue.models import Alarm, Signal
@@ -14,25 +15,28 @@ if TYPE_CHECKING:
 LONG_WAIT_SECONDS = 1.0
 
 
-class Host(Protocol):
+class Host(ABC):
     """What running work needs of a worker, or of the test kit that stands in for one."""
 
-    stopping: bool
+    stopping = False
     executor: Any  # An `Executor`.
 
+    @abstractmethod
     def submit(self, write: "Write") -> None:
         """Queue `write` for the next group commit."""
 
+    @abstractmethod
     def conclude(self, outcome: "Outcome") -> None:
         """End a claim with `outcome`, unless it has ended already."""
 
     def commit_here(self, write: "Write") -> bool:
         """Commit on the caller's thread, if there is nothing to batch it with. Say if it did."""
+        return False
 
-    def give_way(self) -> None:
+    def give_way(self) -> None:  # noqa: B027
         """Called now and then by a thread that has waited long for a commit."""
 
-    def passed(self, claim: "Claim", checkpoint: str) -> None:
+    def passed(self, claim: "Claim", checkpoint: str) -> None:  # noqa: B027
         """Hear that a step or a stash was recorded. The test kit crashes here."""
 
 
@@ -78,7 +82,7 @@ class Claim:
     def commit(self, write: "Write") -> None:
         """Have `write` committed, together with whatever other threads are waiting for."""
         self.check()
-        is_next = self._last_write is None or self._last_write.settled.is_set
+        is_next = self._last_write is None or self._last_write.settled.is_set()
         if is_next and self.host.commit_here(write):
             write.settled.set()
         else:

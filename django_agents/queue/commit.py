@@ -61,8 +61,7 @@ def _fence(writes: Sequence[Write]) -> list[Write]:
 def end_claims(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> None:
     """End the claims on locked alarms. Each comes with its signal, and its changes or None."""
     lanes.wake_after([alarm for alarm, _, _ in endings])
-    finished = []
-    alike = defaultdict(list)
+    finished, kept = [], []
     for alarm, signal, changes in endings:
         if changes is None or signal >= Signal.CANCEL:
             finished.append(alarm.pk)
@@ -70,9 +69,8 @@ def end_claims(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> N
         changes = UNCLAIMED | changes
         if signal == Signal.PAUSE and changes["state"] != State.FAILED:
             changes["state"] = State.PAUSED
-        alike[tuple(changes.items())].append(alarm.pk)
+        kept.append((alarm.pk, changes))
     statements.delete(Alarm, finished)
-    for items, ids in alike.items():
-        statements.update(Alarm, ids, dict(items))
-    if alike:
+    statements.update_each(Alarm, kept)
+    if kept:
         notify.wake_after_commit()

@@ -69,7 +69,6 @@ class Alarm(AgentsWork):
     created_at = models.DateTimeField()
 
     class Meta(AgentsWork.Meta):
-        default_permissions = ()
         # Each is as narrow as its query. A change of state then writes few entries, and a planner
         # whose statistics are out of date, as a queue's always are, has no wrong one to choose.
         indexes = [
@@ -134,12 +133,6 @@ class LaneLock(Table):
     """One of a fixed number of rows that workers lock to change a lane. It holds no data."""
 
     id = models.SmallIntegerField(primary_key=True)
-
-    class Meta(Table.Meta):
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"lane lock {self.pk}"
 
 
 class WorkerRows(Rows["Worker"]):

@@ -1,15 +1,13 @@
 """Returns the claims of dead workers to the ready queue."""
 
-import logging
 from collections.abc import Callable, Collection
 
+from django_agents.core.logs import logger
 from django_agents.database.querysets import CHUNK
 from django_agents.database.transactions import worker_transaction
 from django_agents.queue import store
 from django_agents.queue.commit import end_claims
 from django_agents.queue.models import Alarm, State, Worker
-
-logger = logging.getLogger("django_agents")
 
 # After this many workers have died under it, work is suspected of crashing them, and is isolated.
 SHARED_CRASHES = 2

@@ -1,42 +1,17 @@
 """What running work asks its worker to commit. Writes of one class are applied together."""
 
-import logging
 import threading
 from collections.abc import Hashable, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
 from django_agents.core.failures import storable
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Signal, State
-
-
-class Latch:
-    """A `threading.Event` that is set only once, at a fraction of the cost."""
-
-    __slots__ = ("_lock", "is_set")
-
-    def __init__(self) -> None:
-        self.is_set = False
-        self._lock = threading.Lock()
-        self._lock.acquire()
-
-    def set(self) -> None:
-        if not self.is_set:
-            self.is_set = True
-            self._lock.release()
-
-    def wait(self, seconds: float) -> bool:
-        if not self._lock.acquire(timeout=seconds):
-            return False
-        self._lock.release()
-        return True
-
-
-logger = logging.getLogger("django_agents")
 
 
 class Write:
@@ -48,7 +23,7 @@ class Write:
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.settled = Latch()
+        self.settled = threading.Event()
         # The alarm's signal as read under its lock. `claim.signal` may be stale.
         self.signal: int = Signal.NONE
         self.was_applied = False

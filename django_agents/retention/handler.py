@@ -5,7 +5,6 @@ time, and only then sets an alarm. Whoever claims it sweeps for a moment, and re
 """
 
 import json
-import logging
 import math
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from datetime import timedelta
 from django.utils import translation
 
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.database.clock import clock
 from django_agents.database.transactions import worker_transaction
 from django_agents.execution.handler import Handler, handles
@@ -26,8 +26,6 @@ from django_agents.retention import policy, store
 from django_agents.retention.cleanup import Cleanup
 from django_agents.retention.rule import Rule
 from django_agents.retention.sweep import Sweep, summary
-
-logger = logging.getLogger("django_agents")
 
 LOOK_SECONDS = 60
 # If any period is shorter than this, workers look at every heartbeat.

@@ -112,7 +112,7 @@ def synchronise(*, is_starting: bool) -> None:
         for declares in Worker.objects.alive(since).values_list("declares", flat=True)
         for item in declares
     }
-    schedules = Schedule.objects.filter(pk__in=[row.schedule_id for row in stored.values()])
+    schedules = Schedule.objects.filter(pk__in=[row.schedule_id or 0 for row in stored.values()])
     existing = schedules.only("state", "lane_width").in_bulk()
     by_method = defaultdict(list)
     for one in wanted.values():

@@ -12,16 +12,10 @@ from django_agents.core.retry import Retry
 from django_agents.core.work import Work
 from django_agents.database.clock import clock
 from django_agents.execution import hooks
-from django_agents.execution.attempt import (
-    Attempt,
-    Failed,
-    Succeeded,
-    TimedOut,
-)
+from django_agents.execution.attempt import Attempt, Failed, Succeeded, TimedOut
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import Ending, Handler, WithHook, handles
+from django_agents.execution.handler import Ending, Handler, WithHook, handles, work_of
 from django_agents.execution.hooks import HOOK_TYPE
-from django_agents.execution.middleware import read_headers
 from django_agents.execution.models import agent_for
 from django_agents.live.streams import Stream
 from django_agents.queue.models import Alarm
@@ -40,17 +34,12 @@ def _read(text: str) -> dict[str, Any]:
 
 
 def _identify(alarm: Alarm) -> Work:
-    is_hook = alarm.type == HOOK_TYPE
-    return Work(
-        kind="hook" if is_hook else "callback",
-        name=f"{alarm.agent_label}.{alarm.callback}",
-        id="" if is_hook else str(alarm.pk),
-        agent_label=alarm.agent_label,
-        agent_name=alarm.agent_name,
-        workflow_id=_read(alarm.encoded_options).get("workflow_id", "") if is_hook else "",
-        attempt=alarm.failures + 1,
-        recurring=alarm.type in RECURRING_TYPES,
-        headers=read_headers(alarm.encoded_headers),
+    name = f"{alarm.agent_label}.{alarm.callback}"
+    if alarm.type == HOOK_TYPE:
+        workflow_id = _read(alarm.encoded_options).get("workflow_id", "")
+        return work_of(alarm, "hook", name, workflow_id=workflow_id)
+    return work_of(
+        alarm, "callback", name, id=str(alarm.pk), recurring=alarm.type in RECURRING_TYPES
     )
 
 

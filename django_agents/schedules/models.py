@@ -126,9 +126,3 @@ class Declaration(Table):
     version = models.CharField(max_length=32, default="")
     # Earlier versions. A worker that still declares one of these runs old code.
     superseded = NamesField(default=list)
-
-    class Meta(Table.Meta):
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"declaration of schedule {self.schedule_id}"

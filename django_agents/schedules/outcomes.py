@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from django_agents.core.errors import WorkerCrashedError, WorkTimeoutError
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.execution import hooks
@@ -17,8 +18,6 @@ from django_agents.queue.rescue import SHARED_CRASHES
 from django_agents.queue.writes import Outcome
 from django_agents.schedules.ticks import Move, record_after
 from django_agents.schedules.timing import recurrence_of
-
-logger = logging.getLogger("django_agents")
 
 
 def describe(alarm: Alarm) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future, wait
 from contextlib import aclosing, closing
@@ -15,6 +14,7 @@ from django_agents.agent.decorators import is_rpc
 from django_agents.core import logs, plain_json
 from django_agents.core.errors import RpcError
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.names import quoted, suggest
 from django_agents.core.work import Work
 from django_agents.execution import defaults
@@ -26,11 +26,11 @@ from django_agents.sockets import threads
 from django_agents.sockets.incoming import Call
 from django_agents.sockets.outbox import Outbox
 
-logger = logging.getLogger("django_agents")
-
 
 class ClientExecution(Execution):
     """`current()` in code that a client set off."""
+
+    ends_with_socket = False
 
     def __init__(
         self,
@@ -58,6 +58,9 @@ class ClientExecution(Execution):
     @property
     def stopping(self) -> bool:
         return self._connection._outbox.is_closed
+
+    def _is_abandoned(self) -> bool:
+        return self.ends_with_socket and self.stopping
 
 
 def failure(call: Call, error: str) -> str:
@@ -109,7 +112,7 @@ class Answering:
         result = self._method(*self._call.args)
         if isinstance(result, Generator):
             return self._pump(result)
-        return self._apump_while_open(result) if isinstance(result, AsyncGenerator) else result
+        return self._apump(result) if isinstance(result, AsyncGenerator) else result
 
     def _pump(self, chunks: Generator[Any, None, Any]) -> Any:
         with closing(chunks):
@@ -126,22 +129,11 @@ class Answering:
         while not sending.done() and not self._outbox.is_closed:
             wait([sending], ABANDON_CHECK_SECONDS)
 
-    async def _apump_while_open(self, chunks: AsyncGenerator[Any, None]) -> None:
-        pumping = asyncio.ensure_future(self._apump(chunks))
-        while not pumping.done() and not self._outbox.is_closed:
-            await asyncio.wait([pumping], timeout=ABANDON_CHECK_SECONDS)
-        pumping.cancel()
-        await asyncio.wait([pumping])
-        if not pumping.cancelled():
-            pumping.result()
-
     async def _apump(self, chunks: AsyncGenerator[Any, None]) -> None:
-        try:
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    await asyncio.wrap_future(self._send(chunk))
-        except (SystemExit, KeyboardInterrupt) as error:  # These would stop the task's loop.
-            raise RuntimeError(f"Async code raised {error!r}.") from error
+        self._execution.ends_with_socket = True
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                await asyncio.wrap_future(self._send(chunk))
 
     def _send(self, chunk: Any) -> Future[None]:
         text = self._frame(chunk, done=False)

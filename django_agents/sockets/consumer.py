@@ -5,7 +5,6 @@ shared thread for every message.
 """
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -16,6 +15,7 @@ from django.http import Http404
 from django_agents.agent import Agent
 from django_agents.core import registry
 from django_agents.core.errors import InvalidArgument
+from django_agents.core.logs import logger
 from django_agents.core.methods import is_overridden
 from django_agents.core.names import MAX_NAME_LENGTH, kebab, printable
 from django_agents.execution.context import call_hook
@@ -27,8 +27,6 @@ from django_agents.sockets.reader import Reader
 from django_agents.sockets.receiver import Receiver
 from django_agents.sockets.snapshots import Resume, Snapshot
 from django_agents.sockets.transport import Send, Transport
-
-logger = logging.getLogger("django_agents")
 
 Receive = Callable[[], Awaitable[Any]]
 

@@ -1,17 +1,15 @@
 """Sends one client its snapshot and then live frames, in order, with no gap or duplicate."""
 
 import asyncio
-import logging
 from collections.abc import Iterable
 
 from django_agents.agent import Agent
+from django_agents.core.logs import logger
 from django_agents.core.names import kebab
 from django_agents.live.frames import RESET_INDEX, STATE, Message, encode
 from django_agents.sockets import codes
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.snapshots import Snapshot
-
-logger = logging.getLogger("django_agents")
 
 MOST_ENDED_STREAMS = 1000
 

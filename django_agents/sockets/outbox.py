@@ -1,16 +1,14 @@
 """One client's send buffer, with backpressure. Use it only on the event loop."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from django_agents.core.logs import logger
 from django_agents.live.frames import encode
 from django_agents.sockets import codes
 from django_agents.sockets.transport import Transport
-
-logger = logging.getLogger("django_agents")
 
 MOST_BYTES = 8 * 1024 * 1024
 # A streaming call waits above this, and so never gets its own client closed.

@@ -1,7 +1,6 @@
 """The thread that reads the outbox for all sockets of a web process, while it has any."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections import defaultdict
@@ -14,6 +13,7 @@ from django.db import Error
 
 from django_agents.agent import Agent
 from django_agents.core.conf import conf
+from django_agents.core.logs import logger
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.live import notifier, outbox, watchers
@@ -23,8 +23,6 @@ from django_agents.sockets.feed import Feed
 from django_agents.sockets.subscription import WATCH_TTL, Subscription
 from django_agents.worker.listener import Listener
 from django_agents.worker.service import Service
-
-logger = logging.getLogger("django_agents")
 
 # Without notifications, this is the delay that a client sees.
 POLL_SECONDS = 0.1

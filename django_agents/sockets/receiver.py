@@ -1,7 +1,6 @@
 """Handles the frames that a connected client sends, in order."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 
 from django_agents.core import logs
 from django_agents.core.errors import RpcError
+from django_agents.core.logs import logger
 from django_agents.core.methods import is_overridden
 from django_agents.execution import state
 from django_agents.execution.context import call_hook
@@ -20,8 +20,6 @@ from django_agents.sockets.feed import Feed
 from django_agents.sockets.incoming import Call, Message, Refusal, StateWrite
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.reader import Reader
-
-logger = logging.getLogger("django_agents")
 
 MOST_CALLS = 32
 MOST_WAITING_BYTES = 8 * 1024 * 1024

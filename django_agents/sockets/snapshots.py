@@ -1,6 +1,5 @@
 """Builds the frames that bring a new or reconnecting client up to date."""
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from django.db.models import Q
 from django_agents.agent import Agent
 from django_agents.core import plain_json
 from django_agents.core.errors import InvalidArgument
+from django_agents.core.logs import logger
 from django_agents.core.names import check_name, quoted
 from django_agents.execution import state
 from django_agents.live import frames
@@ -27,8 +27,6 @@ from django_agents.models import (
     StreamPart,
     WorkflowRun,
 )
-
-logger = logging.getLogger("django_agents")
 
 MOST_JOBS = 1000
 MOST_OF_A_KIND = 100

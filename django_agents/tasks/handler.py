@@ -12,6 +12,7 @@ from typing import Any
 
 from django_agents.core import logs
 from django_agents.core.errors import AgentsError, WorkerCrashedError, WorkTimeoutError
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.core.work import Work
 from django_agents.execution import defaults
@@ -24,7 +25,7 @@ from django_agents.execution.attempt import (
     took,
 )
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import Ending, Handler, WithHook, handles
+from django_agents.execution.handler import Ending, Handler, WithHook, handles, work_of
 from django_agents.execution.middleware import read_headers
 from django_agents.live.streams import Stream
 from django_agents.queue import alarms
@@ -37,8 +38,6 @@ from django_agents.tasks.framework import signals
 from django_agents.tasks.models import TaskRecord
 from django_agents.tasks.store import Begin, Concluded, End, GivenUp, NotBegun
 
-logger = logging.getLogger("django_agents")
-
 REBUILT = {path_of(cls): cls for cls in (WorkerCrashedError, WorkTimeoutError)}
 TIMEOUT_ADVICE = "Raise it with @django_agents.tasks.options(timeout=...)."
 
@@ -50,8 +49,7 @@ def _describe(alarm: Alarm) -> str:
 
 
 def _identify(alarm: Alarm) -> Work:
-    id = json.loads(alarm.encoded_options)["id"]
-    return Work(kind="task", name=alarm.callback, id=id, attempt=alarm.failures + 1)
+    return work_of(alarm, "task", alarm.callback, id=json.loads(alarm.encoded_options)["id"])
 
 
 def _encode(returned: Any) -> str:

@@ -1,6 +1,5 @@
 """The table of enqueued tasks."""
 
-import logging
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -10,11 +9,10 @@ from django.utils.translation import gettext_lazy as _
 from django_agents.core import plain_json
 from django_agents.core.address import lane_for
 from django_agents.core.errors import UnreadableValue
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database.fields import ExactTextField
 from django_agents.database.models import Table
-
-logger = logging.getLogger("django_agents")
 
 T = TypeVar("T")
 

@@ -1,7 +1,6 @@
 """The queries of tasks, and what a task's claim commits at its beginning and its end."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Self
@@ -57,8 +56,7 @@ class TaskWrite(Write):
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
-        now = clock.now()
-        alike = defaultdict(list)
+        now, changes = clock.now(), []
         tasks = {task.pk: task for task in writes[0]._locked.get()}
         for write in writes:
             task = write.task = tasks.get(write.claim.alarm.subject_id or 0)
@@ -68,9 +66,8 @@ class TaskWrite(Write):
                 if write.columns is None:
                     write.columns = write.columns_for(task, now)
                 vars(task).update(write.columns)
-                alike[tuple(write.columns.items())].append(task.pk)
-        for items, ids in alike.items():
-            statements.update(TaskRecord, ids, dict(items))
+                changes.append((task.pk, write.columns))
+        statements.update_each(TaskRecord, changes)
 
 
 class Begin(TaskWrite):

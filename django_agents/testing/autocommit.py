@@ -4,7 +4,6 @@ Otherwise a callback that meets an `IntegrityError` would break the test's trans
 the failure could not be recorded, and `on_commit` would wait for a commit that never comes.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,7 +11,7 @@ from unittest import mock
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-logger = logging.getLogger("django_agents")
+from django_agents.core.logs import logger
 
 SAVEPOINT_STATEMENTS = ("SAVEPOINT", "RELEASE", "ROLLBACK")
 

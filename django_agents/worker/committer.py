@@ -1,6 +1,5 @@
 """The group commit. It flushes at once when idle, and batches what arrives meanwhile."""
 
-import logging
 import threading
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
@@ -8,6 +7,7 @@ from typing import Protocol
 
 from django.db import Error
 
+from django_agents.core.logs import logger
 from django_agents.database.dialects import dialect_of
 from django_agents.database.querysets import chunks
 from django_agents.database.routing import connection
@@ -18,8 +18,6 @@ from django_agents.queue.claim import Claim
 from django_agents.queue.commit import commit_batch
 from django_agents.queue.writes import Outcome, PutOff, Write
 from django_agents.worker.service import Service
-
-logger = logging.getLogger("django_agents")
 
 # A write that breaks its connection this often, with the database up, is itself the cause.
 MOST_BREAKS = 5

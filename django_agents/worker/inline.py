@@ -8,7 +8,7 @@ from django.db import connections
 from django_agents.execution import defaults, kernel
 from django_agents.execution.executors.inline import InlineExecutor
 from django_agents.queue import rescue
-from django_agents.queue.claim import Claim
+from django_agents.queue.claim import Claim, Host
 from django_agents.queue.commit import commit_batch
 from django_agents.queue.ready import Capacity, ReadyQueue, new_id
 from django_agents.queue.writes import Outcome, Write
@@ -21,8 +21,7 @@ def _with_connections(context: contextvars.Context) -> contextvars.Context:
     return context
 
 
-class InlineWorker:
-    stopping = False
+class InlineWorker(Host):
     executor = InlineExecutor()
 
     def __init__(self) -> None:
@@ -30,7 +29,7 @@ class InlineWorker:
         self.ready = ReadyQueue()
         self._thread = threading.current_thread()
         self._waiting: list[Write] = []
-        self._outcome: Outcome | None = None
+        self._outcomes: dict[Claim, Outcome] = {}
 
     def submit(self, write: Write) -> None:
         self._waiting.append(write)
@@ -43,16 +42,7 @@ class InlineWorker:
 
     def conclude(self, outcome: Outcome) -> None:
         if outcome.claim.conclude():
-            self._outcome = outcome
-
-    def commit_here(self, write: Write) -> bool:
-        return False
-
-    def give_way(self) -> None:
-        pass
-
-    def passed(self, claim: Claim, checkpoint: str) -> None:
-        pass
+            self._outcomes[outcome.claim] = outcome
 
     def rescue_the_dead(self) -> None:
         for worker_id in rescue.silent_among(rescue.holders()):
@@ -73,12 +63,8 @@ class InlineWorker:
 
     def run(self, claim: Claim) -> Outcome | None:
         """Returns the outcome, if it was committed."""
-        self._outcome = None
         kernel.process(claim, _with_connections(defaults.new_context(defaults.script_prefix())))
-        return self._commit_outcome()
-
-    def _commit_outcome(self) -> Outcome | None:
-        if (outcome := self._outcome) is None:
+        if (outcome := self._outcomes.pop(claim, None)) is None:
             return None
         self.submit(outcome)
         if not outcome.was_applied:

@@ -1,6 +1,5 @@
 """Runs work that is suspected of crashing workers in a process of its own, to confirm it."""
 
-import logging
 import os
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from django.db import Error, connections
 from django.db.models import Q
 
+from django_agents.core.logs import logger
 from django_agents.database.transactions import (
     PATIENCE_SECONDS,
     is_transient,
@@ -24,8 +24,6 @@ from django_agents.queue.ready import new_id
 from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome, PutOff, Release
 from django_agents.worker.heartbeat import RETRY_SECONDS, Heartbeat, mark_stopped
-
-logger = logging.getLogger("django_agents")
 
 
 class Handover(NamedTuple):

@@ -1,6 +1,5 @@
 """Listens for PostgreSQL's NOTIFY, so that new work need not wait for a poll."""
 
-import logging
 import math
 import secrets
 import time
@@ -8,12 +7,11 @@ from collections.abc import Callable
 from contextlib import closing
 
 from django_agents.core.conf import conf
+from django_agents.core.logs import logger
 from django_agents.database import watchdog
 from django_agents.database.dialects import PostgreSQL
 from django_agents.database.routing import connection
 from django_agents.worker.service import Service
-
-logger = logging.getLogger("django_agents")
 
 # A connection that died in silence shows it only when something is sent.
 PING_SECONDS = 30

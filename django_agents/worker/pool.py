@@ -1,11 +1,11 @@
 """The threads that run claims, and how many claims a worker prefetches for them."""
 
-import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from django_agents.core.logs import logger
 from django_agents.queue.claim import Claim
 from django_agents.worker.service import Service
 
@@ -43,8 +43,6 @@ class Prefetch:
         fitting = int(CHAIN_SECONDS * len(durations) / (sum(durations) or CHAIN_SECONDS))
         return len(durations), max(1, min(fitting, 2 * len(durations), LONGEST_CHAIN))
 
-
-logger = logging.getLogger("django_agents")
 
 Chain = deque[Claim]
 

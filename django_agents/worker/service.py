@@ -1,19 +1,17 @@
 """The base of a worker's long-lived threads: waiting, backing off and reconnecting."""
 
-import logging
 import threading
 import time
 from abc import ABC, abstractmethod
 
 from django_agents.core.conf import conf
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database import watchdog
 from django_agents.database.lifecycle import ThreadConnections
 from django_agents.database.routing import connection
 from django_agents.database.transactions import is_transient
-
-logger = logging.getLogger("django_agents")
 
 
 class Service(threading.Thread, ABC):

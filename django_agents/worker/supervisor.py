@@ -5,7 +5,6 @@ what is blocking the database.
 """
 
 import enum
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from contextlib import suppress
 
 from django.db import Error
 
+from django_agents.core.logs import logger
 from django_agents.database import watchdog
 from django_agents.database.lifecycle import ThreadConnections
 from django_agents.execution.executors.threads import abandon, stuck_count
@@ -24,8 +24,6 @@ from django_agents.worker.heartbeat import mark_stopped
 from django_agents.worker.isolation import Handover
 from django_agents.worker.pool import Pool, Runner
 from django_agents.worker.worker import Worker
-
-logger = logging.getLogger("django_agents")
 
 BUSY_TICK_SECONDS = 0.025
 IDLE_TICK_SECONDS = 0.1
@@ -123,7 +121,7 @@ class Supervisor:
 
     def _interrupt(self, runner: Runner, claim: Claim) -> None:
         if claim.conclude():
-            logger.warning("%s outlasted the grace and is handed back", describe(claim.alarm))
+            logger.warning("%s outlasted the grace and is released", describe(claim.alarm))
             abandon(runner)
             handler = handlers.get(claim.alarm.type)
             self.worker.submit(handler(claim).release() if handler else Release(claim))

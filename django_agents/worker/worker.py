@@ -1,12 +1,12 @@
 """One worker process: its threads, and the claims that they hold."""
 
 import contextvars
-import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
+from django_agents.core.logs import logger
 from django_agents.database import watchdog
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
@@ -14,7 +14,7 @@ from django_agents.database.transactions import in_transaction
 from django_agents.execution import defaults, kernel
 from django_agents.execution.executors.threads import ThreadExecutor
 from django_agents.queue import notify, rescue
-from django_agents.queue.claim import Claim
+from django_agents.queue.claim import Claim, Host
 from django_agents.queue.commit import commit_batch
 from django_agents.queue.models import Alarm
 from django_agents.queue.ready import Capacity, ReadyQueue, new_id
@@ -27,15 +27,13 @@ from django_agents.worker.listener import Listener
 from django_agents.worker.pool import Pool, Runner
 from django_agents.worker.service import Service
 
-logger = logging.getLogger("django_agents")
-
 DEFAULT_THREADS = 8
 DEFAULT_GRACE_SECONDS = 25.0
 TINY_WORK_CHAIN = 10
 LEAST_REPLY_TIMEOUT_SECONDS = 1.0
 
 
-class Worker:
+class Worker(Host):
     """The parts, and what they ask of each other. A `Supervisor` runs it."""
 
     def __init__(
@@ -145,9 +143,6 @@ class Worker:
         has_one_to_spare = connection().connection is not None and not in_transaction()
         if has_one_to_spare and any(each.cannot_connect for each in committers):
             connection().close()  # It may be the very one that the server has no room for.
-
-    def passed(self, claim: Claim, checkpoint: str) -> None:
-        pass
 
     def expect_work(self) -> None:
         self.dispatcher.expect_work()

@@ -1,6 +1,5 @@
 """Steps that call a user's function, and their undoing: each call is an attempt."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +10,7 @@ from django.db import transaction
 from django_agents.core import logs
 from django_agents.core.errors import ClaimLost, InvalidType, StepError
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.names import quoted, type_name
 from django_agents.core.options import INHERIT, Timeout, check_retry, check_timeout
 from django_agents.core.retry import Retry
@@ -36,8 +36,6 @@ from django_agents.queue.writes import Outcome
 from django_agents.workflows import records, waits, writes
 from django_agents.workflows.models import WHOLE, StepRecord
 from django_agents.workflows.replay import Replay, StorageFailed
-
-logger = logging.getLogger("django_agents")
 
 
 @dataclass(frozen=True)

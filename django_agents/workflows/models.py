@@ -227,7 +227,6 @@ class StepRecord(Table):
     finished_at = models.DateTimeField(null=True)
 
     class Meta(Table.Meta):
-        default_permissions = ()
         constraints = [
             models.UniqueConstraint(name="agents_step_key", fields=["run", *StepKey._fields])
         ]
@@ -267,14 +266,10 @@ class RunEvent(Table):
     created_at = models.DateTimeField()
 
     class Meta(Table.Meta):
-        default_permissions = ()
         indexes = [
             models.Index(name="agents_event_unread", fields=["run", "consumed", "type", "id"]),
             models.Index(name="agents_event_by_key", fields=["run", "key"]),
         ]
-
-    def __str__(self) -> str:
-        return f"event {self.pk}"
 
 
 class RunTag(Table):
@@ -284,11 +279,7 @@ class RunTag(Table):
     digest = models.CharField(max_length=32)
 
     class Meta(Table.Meta):
-        default_permissions = ()
         indexes = [
             models.Index(name="agents_tag_by_digest", fields=["digest", "run"]),
             models.Index(name="agents_tag_of_run", fields=["run"]),
         ]
-
-    def __str__(self) -> str:
-        return self.digest

@@ -1,6 +1,5 @@
 """The queries of runs, steps and events. Every change of a run's status goes through here."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -107,15 +106,10 @@ def lock_for(run: WorkflowRun, control: str) -> WorkflowRun:
 
 def move_all(moves: Sequence[tuple[WorkflowRun, dict[str, Any]]]) -> None:
     """Change the columns of locked runs, and tell their clients of each new status."""
-    alike = defaultdict(list)
-    moved = []
+    moved = [run for run, columns in moves if columns.get("status", run.status) != run.status]
     for run, columns in moves:
-        alike[tuple(columns.items())].append(run.pk)
-        if columns.get("status", run.status) != run.status:
-            moved.append(run)
         vars(run).update(columns)
-    for items, ids in alike.items():
-        statements.update(WorkflowRun, ids, dict(items))
+    statements.update_each(WorkflowRun, [(run.pk, columns) for run, columns in moves])
     publish_all((run.address, frames.status(run)) for run in moved)
 
 

@@ -1,6 +1,5 @@
 """With DEBUG on, warns of a database write in `run` outside any step."""
 
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -11,9 +10,8 @@ from typing import Any
 from django.conf import settings
 from django.db import connections
 
+from django_agents.core.logs import logger
 from django_agents.workflows.replay import Replay
-
-logger = logging.getLogger("django_agents")
 
 WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)
 

@@ -1,6 +1,5 @@
 """What a run's claim commits: its beginning, its steps and its outcome."""
 
-import logging
 import threading
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -8,11 +7,13 @@ from typing import Any, Self
 
 from django_agents.core.errors import WorkflowRejectedError
 from django_agents.core.failures import Failure
+from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.core.work import Work
 from django_agents.database.clock import clock
 from django_agents.database.pipeline import Future
 from django_agents.execution import hooks
+from django_agents.execution.handler import work_of
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import insert_in_one_statement
@@ -42,21 +43,12 @@ class RecordStep(Write):
         store.save_steps([write.record for write in writes])
 
 
-logger = logging.getLogger("django_agents")
-
-
 def describe(alarm: Alarm) -> str:
     return printable(f"{alarm.callback} {alarm.key}")
 
 
 def identify(alarm: Alarm) -> Work:
-    return Work(
-        kind="workflow",
-        name=alarm.callback,
-        agent_label=alarm.agent_label,
-        agent_name=alarm.agent_name,
-        workflow_id=alarm.key or "",
-    )
+    return work_of(alarm, "workflow", alarm.callback, workflow_id=alarm.key or "")
 
 
 def _may_go_on(run: WorkflowRun) -> bool:

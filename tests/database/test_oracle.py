@@ -4,16 +4,16 @@ import sys
 
 import pytest
 from django.db import connection
-from django_agents.live.watchers import RECORDER
-from django_agents.sockets.subscription import Subscription
 
 from django_agents import Agent, Retry, Workflow, current
 from django_agents.database.compiled import statements
 from django_agents.database.compiled.queries import Prepared
 from django_agents.live import store as live_store
+from django_agents.live.watchers import RECORDER
 from django_agents.models import Alarm, Watch
 from django_agents.queue import alarms, lanes, rescue, store
 from django_agents.queue.ready import Capacity, ReadyQueue
+from django_agents.sockets.subscription import Subscription
 from tests.database.oracle import PLAIN, Oracle
 from tests.database.test_compiled import TEXTS
 from tests.tasks import jobs

@@ -113,7 +113,7 @@ def test_the_engines_session_limits_never_reach_users_code(workers):
 
     worker = workers.run_once("--threads", "1", modules=MODULES, timeout=60)
 
-    assert "runs apart" in worker.output
+    assert "is isolated" in worker.output
     [(usual,)] = execute("SELECT @@innodb_lock_wait_timeout")
     assert Note.objects.numbers("lock timeouts") == [usual]
 

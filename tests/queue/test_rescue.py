@@ -17,14 +17,14 @@ from tests.support.waiting import wait_until
 from tests.testapp.models import Note
 
 
-def registered_claimer(*, apart=False):
+def registered_claimer(*, isolated=False):
     claimer = Claimer()
-    Heartbeat(claimer.host.id, 1, (), apart).beat()
+    Heartbeat(claimer.host.id, 1, (), isolated).beat()
     return claimer
 
 
-def die_holding_the_next_claim(agents, *, apart):
-    claimer = registered_claimer(apart=apart)
+def die_holding_the_next_claim(agents, *, isolated):
+    claimer = registered_claimer(isolated=isolated)
     claimer.claim()
     agents.travel_to(clock.now() + timedelta(seconds=31))
     assert rescue.rescue(claimer.host.id, lambda: True) == 1
@@ -64,17 +64,17 @@ def test_the_outcome_of_a_claim_that_was_rescued_is_refused(agents):
 def test_sharing_any_number_of_dead_workers_never_fails_work(agents):
     EngineAgent("innocent").queue("note", 1)
     for _ in range(8):
-        die_holding_the_next_claim(agents, apart=False)
+        die_holding_the_next_claim(agents, isolated=False)
 
     agents.drain()
     assert Note.objects.numbers("innocent") == [1]
 
 
-def test_three_deaths_apart_fail_work_and_two_do_not(agents):
+def test_three_isolated_deaths_fail_work_and_two_do_not(agents):
     for name, deaths in (("twice", 2), ("thrice", 3)):
         EngineAgent(name).queue("note", 1)
-        for apart in [False, False] + [True] * deaths:
-            die_holding_the_next_claim(agents, apart=apart)
+        for isolated in [False, False] + [True] * deaths:
+            die_holding_the_next_claim(agents, isolated=isolated)
         agents.drain(raise_errors=False)
 
     assert Note.objects.numbers("twice") == [1]

@@ -24,7 +24,7 @@ def test_a_write_that_replaces_another_does_not_overtake_those_between(monkeypat
         service.submit(write)
 
     service.start()
-    wait_until(lambda: last.settled.is_set)
+    wait_until(last.settled.is_set)
     service.stop()
     service.join()
 

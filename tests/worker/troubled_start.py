@@ -1,4 +1,4 @@
-"""Imported by workers. The first process that is started apart meets the trouble in TROUBLE."""
+"""Imported by workers. The first process that is started isolated meets the trouble in TROUBLE."""
 
 import os
 import sys
@@ -30,7 +30,7 @@ def lose_the_answer(writes):
             connection.connection.cursor().execute(sql[connection.vendor])
 
 
-if any(argument.startswith("--apart") for argument in sys.argv):
+if any(argument.startswith("--isolated") for argument in sys.argv):
     if os.environ["TROUBLE"] == "lost answer":
         watch_new_connections(lose_the_answer)
     elif is_first_time():

@@ -1,7 +1,8 @@
 """INSERT, UPDATE and DELETE by primary key, without the cost of compiling a query for each."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -165,6 +166,15 @@ def update(model: type[Model], ids: Collection[Any], columns: Mapping[str, Any])
     changes = target.assignments(columns, params)
     sql = f"UPDATE {target.name} SET {changes} WHERE {target.pk} IN ({params.of(ids)})"
     pipeline.send(current, sql, params.bound)
+
+
+def update_each(model: type[Model], changes: Iterable[tuple[Any, Mapping[str, Any]]]) -> None:
+    """Give each primary key its columns. Rows that change alike share a statement."""
+    alike = defaultdict(list)
+    for pk, columns in changes:
+        alike[tuple(columns.items())].append(pk)
+    for items, ids in alike.items():
+        update(model, ids, dict(items))
 
 
 def update_unless(

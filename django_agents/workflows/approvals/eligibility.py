@@ -1,18 +1,16 @@
 """Who may decide an approval."""
 
-import logging
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.db.models import Q
 
+from django_agents.core.logs import logger
 from django_agents.core.names import quoted
 from django_agents.database.routing import fresh
 from django_agents.workflows.approvals.models import Approval, Approver
 from django_agents.workflows.approvals.terms import Approvers, user_key
-
-logger = logging.getLogger("django_agents")
 
 DEFAULT_PERMISSION = "django_agents.decide_approval"
 Kind = Approver.Kind

@@ -14,14 +14,9 @@ from django_agents.core.conf import conf
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
 from django_agents.database.routing import fresh
-from django_agents.execution.attempt import (
-    Attempt,
-    Failed,
-    Succeeded,
-)
+from django_agents.execution.attempt import Attempt, Failed, Succeeded
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import Handler, handles
-from django_agents.execution.middleware import read_headers
+from django_agents.execution.handler import Handler, handles, work_of
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm
@@ -105,13 +100,8 @@ def _describe(alarm: Alarm) -> str:
 
 
 def _identify(alarm: Alarm) -> Work:
-    return Work(
-        kind="email",
-        name="approval",
-        workflow_id=json.loads(alarm.encoded_options).get("workflow_id", ""),
-        attempt=alarm.failures + 1,
-        headers=read_headers(alarm.encoded_headers),
-    )
+    workflow_id = json.loads(alarm.encoded_options).get("workflow_id", "")
+    return work_of(alarm, "email", "approval", workflow_id=workflow_id)
 
 
 @handles(EMAIL_TYPE)

@@ -193,7 +193,6 @@ class ApprovalEntry(Table):
     created_at = models.DateTimeField()
 
     class Meta(Table.Meta):
-        default_permissions = ()
         ordering = ["id"]
         indexes = [models.Index(name="agents_entry_of_approval", fields=["approval", "id"])]
 
@@ -223,11 +222,7 @@ class Approver(Table):
     value = ExactTextField(max_length=255)
 
     class Meta(Table.Meta):
-        default_permissions = ()
         indexes = [
             models.Index(name="agents_approver_of_approval", fields=["approval"]),
             models.Index(name="agents_approver_by_value", fields=["kind", "value", "approval"]),
         ]
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.value}"

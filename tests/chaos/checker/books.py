@@ -88,7 +88,7 @@ class Books:
                 "Approvals within the runs": sum(map(len, self.approvals.values())),
                 "Callbacks, hooks and ticks run again": len(self.starts) - methods.total(),
                 "Fibers recovered": sum(fiber.recoveries for fiber in self.fibers),
-                "Suspects run apart": sum(worker.is_isolated for worker in self.workers),
+                "Work run isolated": sum(worker.is_isolated for worker in self.workers),
                 "Failed as crashed 3 times": len(self.verdicts()),
             },
         )
