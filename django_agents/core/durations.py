@@ -154,3 +154,7 @@ def describe(duration: timedelta) -> str:
     ]
     words = [phrase % {"num": count} for count, phrase in parts if count]
     return " ".join(words) or in_seconds % {"num": 0}
+
+
+def took(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

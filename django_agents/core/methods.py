@@ -11,7 +11,7 @@ from django.utils.functional import SimpleLazyObject
 
 from django_agents.core.errors import InvalidArgument, InvalidType, UnknownWork
 from django_agents.core.names import check_name, quoted, suggest, type_name
-from django_agents.core.protocols import Agent
+from django_agents.core.registry import Agent
 
 Owner = TypeVar("Owner")
 P = ParamSpec("P")

@@ -1,15 +1,40 @@
 """Finds agent and workflow classes by the label that their work is stored under."""
 
-from collections.abc import Iterator
-from typing import Generic, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from django_agents.core.address import Address
+from django_agents.core.durations import Duration
 from django_agents.core.errors import LimitExceeded, UnknownWork
 from django_agents.core.names import check_name, printable
-from django_agents.core.protocols import Agent
+from django_agents.core.retry import Retry
 
 T = TypeVar("T")
 
 MAX_LABEL_LENGTH = 100
+
+
+class Agent(Protocol):
+    """What the lower packages need of `django_agents.Agent`, which documents these members."""
+
+    initial_state: ClassVar[Any]
+    concurrency: ClassVar[int | None]
+    retry: ClassVar[Retry]
+    timeout: ClassVar[Duration | None]
+    hung_timeout: ClassVar[Duration | None]
+    queue_name: ClassVar[str]
+    priority: ClassVar[int]
+    _label: ClassVar[str]
+    _declarations: ClassVar[Mapping[str, tuple[Any, ...]]]
+    _address: Address
+
+    def __init__(self, name: str) -> None: ...
+
+    def validate_state(self, state: Any, source: Any) -> Any: ...
+
+    def on_state_changed(self, state: Any, source: Any) -> Any: ...
+
+    def on_error(self, error: BaseException) -> Any: ...
 
 
 class Registry(Generic[T]):

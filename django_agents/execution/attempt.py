@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Self, TypeAlias
 
 from django_agents.core import values
+from django_agents.core.durations import took
 from django_agents.core.errors import AgentsError, NonRetryableError
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
@@ -118,7 +119,3 @@ def encode_result(result: Any) -> str:
         return values.encode(result, "result")
     except AgentsError as error:
         raise UnstorableResult(str(error)) from error
-
-
-def took(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

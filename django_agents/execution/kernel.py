@@ -5,14 +5,7 @@ from contextvars import Context
 from datetime import timedelta
 from functools import partial
 
-from django_agents.core import logs
-from django_agents.core.errors import (
-    AgentsError,
-    ClaimLost,
-    MiddlewareFailed,
-    UnknownWork,
-    WorkerCrashedError,
-)
+from django_agents.core import errors, logs
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
@@ -51,7 +44,7 @@ def advance(claim: Claim, decide: Callable[[], Ending | None]) -> None:
         if isinstance(following, WithHook):
             _submit(claim, following.hook, partial(_after_hook, following))
             return
-    except ClaimLost as error:
+    except errors.ClaimLost as error:
         following = _after_loss(claim, error)
     except Exception as error:
         following = after_error(claim, error)
@@ -80,11 +73,11 @@ def _begin(claim: Claim) -> Ending | None:
     if claim.signal != Signal.NONE or claim.is_lost:
         return Release(claim)
     if alarm.type not in handlers:
-        raise UnknownWork(f'This worker has no handler for "{alarm.type}".')
+        raise errors.UnknownWork(f'This worker has no handler for "{alarm.type}".')
     handler = handlers[alarm.type](claim)
     if alarm.crash_count >= SHARED_CRASHES + ISOLATED_CRASHES:
         cause = f"It crashed {ISOLATED_CRASHES} times: the process died while running only this."
-        return handler.give_up(WorkerCrashedError(cause))
+        return handler.give_up(errors.WorkerCrashedError(cause))
     following = handler.begin()
     if not isinstance(following, Attempt):
         return following
@@ -115,9 +108,11 @@ def _after_hook(following: WithHook, result: Result) -> Outcome:
     return following.outcome
 
 
-def _after_loss(claim: Claim, error: ClaimLost) -> Outcome:
+def _after_loss(claim: Claim, error: errors.ClaimLost) -> Outcome:
     if not claim.is_void:
-        return after_error(claim, AgentsError(f"It was told of another's lost claim: {error}"))
+        return after_error(
+            claim, errors.AgentsError(f"It was told of another's lost claim: {error}")
+        )
     with logs.about(subject_of(claim.alarm)):
         logger.info("%s stopped: it no longer has its claim", describe(claim.alarm))
     return Release(claim)
@@ -126,14 +121,14 @@ def _after_loss(claim: Claim, error: ClaimLost) -> Outcome:
 def after_error(claim: Claim, error: Exception) -> Outcome:
     """The outcome when something other than the user's code has failed."""
     with logs.about(subject_of(claim.alarm)):
-        if claim.alarm.type not in handlers or isinstance(error, UnknownWork):
+        if claim.alarm.type not in handlers or isinstance(error, errors.UnknownWork):
             return PutOff(claim, describe(claim.alarm), str(error))
         return _after_error(handlers[claim.alarm.type](claim), error)
 
 
 def _after_error(handler: Handler, error: Exception) -> Outcome:
     alarm = handler.alarm
-    if isinstance(error, MiddlewareFailed):
+    if isinstance(error, errors.MiddlewareFailed):
         outcome = _put_off(handler, str(error), error.__cause__)
         outcome.failure = error  # For the test kit to raise.
         return outcome

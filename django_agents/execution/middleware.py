@@ -7,13 +7,8 @@ from typing import Any
 
 from django.db import Error
 
+from django_agents.core import errors
 from django_agents.core.conf import conf
-from django_agents.core.errors import (
-    InvalidType,
-    LimitExceeded,
-    MiddlewareFailed,
-    NonRetryableError,
-)
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.work import Middleware, Work
@@ -31,11 +26,13 @@ def capture_headers() -> str:
         if not isinstance(own, Mapping) or not all(
             isinstance(part, str) for item in own.items() for part in item
         ):
-            raise InvalidType(f"{_name(one)}.headers() must return a dict of text, not {own!r}.")
+            raise errors.InvalidType(
+                f"{_name(one)}.headers() must return a dict of text, not {own!r}."
+            )
         headers.update(own)
     encoded = json.dumps(headers) if headers else ""
     if len(encoded) > MAX_HEADER_BYTES:
-        raise LimitExceeded(
+        raise errors.LimitExceeded(
             f"Headers can take {MAX_HEADER_BYTES:,} bytes, and these take {len(encoded):,}."
         )
     return encoded
@@ -53,10 +50,10 @@ def run_inside(chain: Sequence[Middleware], work: Work, body: Callable[[], Any])
     try:
         manager = one.around(work)
         manager.__enter__()
-    except NonRetryableError:
+    except errors.NonRetryableError:
         raise
     except (Exception, SystemExit) as error:
-        raise MiddlewareFailed(f"{_name(one)} raised {Failure.of(error).text}") from error
+        raise errors.MiddlewareFailed(f"{_name(one)} raised {Failure.of(error).text}") from error
     try:
         result = run_inside(chain[1:], work, body)
     except BaseException as error:

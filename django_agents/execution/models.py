@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import registry
 from django_agents.core.address import Address
-from django_agents.core.protocols import Agent
+from django_agents.core.registry import Agent
 from django_agents.database.clock import clock
 from django_agents.database.fields import ExactTextField
 from django_agents.database.models import AgentsWork, Rows, Table

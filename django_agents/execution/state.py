@@ -11,7 +11,7 @@ from django_agents.core.errors import InvalidType
 from django_agents.core.logs import logger
 from django_agents.core.methods import is_overridden
 from django_agents.core.names import type_name
-from django_agents.core.protocols import Agent
+from django_agents.core.registry import Agent
 from django_agents.database import pipeline
 from django_agents.database.routing import alias, connection
 from django_agents.database.transactions import in_transaction

@@ -7,14 +7,14 @@ from typing import Any
 from django.db import transaction
 
 from django_agents.core import methods, values
-from django_agents.core.errors import AgentsError, InvalidTransition
+from django_agents.core.errors import AgentsError, FiberStopped, InvalidTransition
 from django_agents.core.names import check_name
 from django_agents.core.options import check_retry
-from django_agents.core.protocols import Agent
+from django_agents.core.registry import Agent
 from django_agents.core.retry import Retry
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows, lock_ids, owned_by
-from django_agents.database.routing import alias
+from django_agents.database.routing import alias, connection
 from django_agents.execution import progress
 from django_agents.execution.middleware import capture_headers
 from django_agents.execution.models import AgentInstance
@@ -23,6 +23,7 @@ from django_agents.fibers.models import Fiber
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm, Signal
 
@@ -151,3 +152,47 @@ def _holder_of_key(fiber: Fiber) -> Fiber | None:
         Fiber.objects.of(fiber.address).unfinished().filter(key=fiber.key).first()
     )
     return holder
+
+
+STASH = "stash"
+
+
+class Checkpoints:
+    """Given to the `Fiber` that the fiber's own code holds."""
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self._outer_depth = len(connection().atomic_blocks)
+        self._was_asked_to_stop = False
+
+    def passed(self) -> None:
+        """After a stash: raise `FiberStopped` if the fiber is to stop."""
+        self.claim.host.passed(self.claim, STASH)
+        if not self.claim.stopping:
+            return
+        if self._was_asked_to_stop or len(connection().atomic_blocks) <= self._outer_depth:
+            raise FiberStopped
+        self._was_asked_to_stop = True
+        _stop_after_commit()
+
+    def is_a_stop(self, error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup):  # It stashed inside an `asyncio.TaskGroup`.
+            return self.claim.stopping and error.subgroup(FiberStopped) is not None
+        return self.claim.stopping and isinstance(error, FiberStopped)
+
+
+def _stop_after_commit() -> None:
+    """Raising inside the fiber's own transaction would roll back the stash and its rows."""
+    current = connection()
+    callbacks = current.run_on_commit
+
+    def stop() -> None:
+        # An exception drops the callbacks that follow it, so this one goes last. If Django has
+        # moved on to another list, its place is unknown, and the next stash stops the fiber.
+        if not callbacks:
+            raise FiberStopped
+        if entry not in callbacks:
+            callbacks.append(entry)
+
+    transaction.on_commit(stop, using=current.alias)
+    entry = callbacks[-1]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from django_agents.core import methods
+from django_agents.core.durations import took
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.core.retry import Retry
@@ -15,12 +16,11 @@ from django_agents.execution.attempt import (
     Interrupted,
     Succeeded,
     encode_result,
-    took,
 )
 from django_agents.execution.handler import Handler, handles, work_of
 from django_agents.execution.models import agent_for
 from django_agents.fibers import store
-from django_agents.fibers.checkpoints import Checkpoints
+from django_agents.fibers.api import Checkpoints
 from django_agents.fibers.models import Fiber
 from django_agents.live.streams import Stream
 from django_agents.queue.claim import Claim

@@ -14,7 +14,6 @@ from django_agents.database.models import Job, WorkRows, control
 
 if TYPE_CHECKING:
     from django_agents.fibers import api
-    from django_agents.fibers.checkpoints import Checkpoints
 else:
     api = lazy_module("django_agents.fibers.api")
 
@@ -61,7 +60,7 @@ class Fiber(Job):
     recoveries = models.IntegerField(_("recoveries"), default=0)
 
     # Set on the object that the fiber's own code is given.
-    checkpoints: "Checkpoints | None" = None
+    checkpoints: "api.Checkpoints | None" = None
     has_uncommitted_stash = False
 
     objects = FiberRows.as_manager()  # type: ignore[misc]

@@ -14,7 +14,7 @@ from django_agents.database.clock import clock
 from django_agents.database.models import Rows
 from django_agents.database.routing import connection
 from django_agents.database.transactions import retry_on_contention
-from django_agents.live import frames, notifier, outbox, watchers
+from django_agents.live import frames, notifier, store, watchers
 from django_agents.live.frames import FrameData, Message, Update
 from django_agents.live.models import EventCounter, SentEvent, StreamHead, StreamPart
 
@@ -49,7 +49,7 @@ def publish_all(addressed: Iterable[tuple[Address | None, Any]]) -> None:
         # A reader that gets the first frames after the commit must not get later ones before.
         if readers[to] and (first := _first_recipients.get((current, to))):
             readers[to] &= first[to] | {watchers.RECORDER}
-    outbox.add({to: [_pack(item) for item in unsent[to]] for to in unsent if readers[to]}, readers)
+    store.add({to: [_pack(item) for item in unsent[to]] for to in unsent if readers[to]}, readers)
     # An update sent after the commit may be stale, so send its topic and let the reader load it.
     kept = {
         to: [Message("", item.topic) if isinstance(item, Update) else item for item in items]
@@ -107,5 +107,5 @@ def _after_commit(messages: dict[Address, list[Message]], recipients: Recipients
     notifier.notify(frozenset().union(*recipients.values()))
     readers = watchers.readers_of(messages, within=watchers.SETTLE_SECONDS)
     if new := {to: readers[to] - recipients[to] for to in messages if readers[to] - recipients[to]}:
-        retry_on_contention(lambda: outbox.add({to: messages[to] for to in new}, new))
+        retry_on_contention(lambda: store.add({to: messages[to] for to in new}, new))
         notifier.notify(frozenset().union(*new.values()))

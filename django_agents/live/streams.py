@@ -13,7 +13,7 @@ from django_agents.core.errors import ClaimLost, LimitExceeded
 from django_agents.core.names import digest
 from django_agents.database.clock import clock
 from django_agents.database.transactions import in_transaction
-from django_agents.live import frames, outbox, watchers
+from django_agents.live import frames, store, watchers
 from django_agents.live.frames import Message, StreamFrames
 from django_agents.live.models import StreamHead, StreamPart
 from django_agents.live.publishing import publish_all
@@ -150,7 +150,7 @@ class StoreChunks(Write):
         index, chunks, has_ended = self.backlog.take_from(head.length)
         make = StreamFrames(head)
         messages = [make.chunk(number, chunk) for number, chunk in enumerate(chunks, index)]
-        for lines in outbox.batches(chunks):
+        for lines in store.batches(chunks):
             where = {"head_id": head.pk, "generation": head.generation, "start": index}
             parts.append(StreamPart(**where, text="\n".join(lines), created_at=now))
             index += len(lines)

@@ -8,12 +8,8 @@ from typing import TypeVar
 from django.db.models import Model
 
 from django_agents.core import logs
+from django_agents.database import transactions
 from django_agents.database.compiled import statements
-from django_agents.database.transactions import (
-    in_transaction,
-    retry_on_contention,
-    write_transaction,
-)
 from django_agents.queue import store
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, Signal
@@ -57,16 +53,16 @@ _fence: ContextVar[Fence | None] = ContextVar("django_agents.fence", default=Non
 
 @contextmanager
 def _fenced(claim: Claim | None, *, is_shared: bool = False) -> Iterator[None]:
-    if _fence.get() is not None and in_transaction():
-        with write_transaction():
+    if _fence.get() is not None and transactions.in_transaction():
+        with transactions.write_transaction():
             yield
         return
     if (claim := claim or current_claim()) is not None:
         _check_in_memory(claim)
-        if not in_transaction():
+        if not transactions.in_transaction():
             claim.flush()
     fence = Fence(claim)
-    with write_transaction(is_shared=is_shared):
+    with transactions.write_transaction(is_shared=is_shared):
         token = _fence.set(fence)
         try:
             yield
@@ -83,7 +79,7 @@ def write(action: Callable[[], T], claim: Claim | None = None) -> T:
         with _fenced(claim):
             return action()
 
-    return retry_on_contention(once)
+    return transactions.retry_on_contention(once)
 
 
 @contextmanager
@@ -99,14 +95,14 @@ def writing(
             result = first()
             return stack.pop_all(), result
 
-    transaction, result = retry_on_contention(begin)
+    transaction, result = transactions.retry_on_contention(begin)
     with transaction:
         yield result
 
 
 def write_one_statement(action: Callable[[], T]) -> T:
     """Like `write`. With no claim to check, one statement needs no transaction around it."""
-    return retry_on_contention(action) if current_claim() is None else write(action)
+    return transactions.retry_on_contention(action) if current_claim() is None else write(action)
 
 
 def check_claim_early() -> None:

@@ -20,6 +20,8 @@ class Write:
     # Among the classes in one commit, lower ones lock and apply first.
     order = 0
     is_progress = False
+    # Whether the work goes on without waiting for it. If it fails, nothing later may be stored.
+    is_optimistic = False
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim

@@ -9,7 +9,7 @@ from django_agents.core.address import Address
 from django_agents.core.conf import conf
 from django_agents.core.errors import InvalidArgument, InvalidTransition, InvalidType, LimitExceeded
 from django_agents.core.names import type_name
-from django_agents.core.protocols import Agent
+from django_agents.core.registry import Agent
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows
 from django_agents.database.querysets import chunks

@@ -13,7 +13,7 @@ from django_agents.core.address import Address
 from django_agents.core.conf import conf
 from django_agents.core.errors import UnknownWork
 from django_agents.core.names import digest
-from django_agents.core.protocols import Agent
+from django_agents.core.registry import Agent
 from django_agents.database.clock import clock
 from django_agents.execution import hooks
 from django_agents.execution.models import AgentInstance

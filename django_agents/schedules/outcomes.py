@@ -5,12 +5,13 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
+from django_agents.core.durations import took
 from django_agents.core.errors import WorkerCrashedError, WorkTimeoutError
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.execution import hooks
-from django_agents.execution.attempt import Failed, took
+from django_agents.execution.attempt import Failed
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, Signal, State

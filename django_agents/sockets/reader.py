@@ -16,7 +16,7 @@ from django_agents.core.conf import conf
 from django_agents.core.logs import logger
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.live import notifier, outbox, watchers
+from django_agents.live import notifier, store, watchers
 from django_agents.live.frames import Message
 from django_agents.sockets import snapshots
 from django_agents.sockets.feed import Feed
@@ -201,7 +201,7 @@ class Reader(Service):
 def _open(agent: Agent, texts: list[str]) -> list[Message] | None:
     """None if anything is damaged, which must not stop the frames of other instances."""
     try:
-        return _fill_in(agent, [message for text in texts for message in outbox.unpack(text)])
+        return _fill_in(agent, [message for text in texts for message in store.unpack(text)])
     except (ValueError, LookupError):
         logger.exception("Frames of %s cannot be read. Its clients will resume.", agent._address)
         return None

@@ -9,6 +9,7 @@ from urllib.parse import parse_qs
 
 from django.db.models import Q
 
+from django_agents import models
 from django_agents.agent import Agent
 from django_agents.core import plain_json
 from django_agents.core.errors import InvalidArgument
@@ -18,15 +19,6 @@ from django_agents.execution import state
 from django_agents.live import frames
 from django_agents.live.frames import Message, StreamFrames, Update, encode
 from django_agents.live.models import is_held
-from django_agents.models import (
-    Approval,
-    EventCounter,
-    Fiber,
-    SentEvent,
-    StreamHead,
-    StreamPart,
-    WorkflowRun,
-)
 
 MOST_JOBS = 1000
 MOST_OF_A_KIND = 100
@@ -34,7 +26,11 @@ MOST_OF_A_KIND = 100
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _POSITION = re.compile(r"([0-9a-f]{32})-([0-9]{1,18}):([0-9]{1,18})")
 
-TABLES: dict[str, Any] = {"workflow": WorkflowRun, "fiber": Fiber, "approval": Approval}
+TABLES: dict[str, Any] = {
+    "workflow": models.WorkflowRun,
+    "fiber": models.Fiber,
+    "approval": models.Approval,
+}
 COLUMNS = {
     "workflow": ("workflow_id", "status", "encoded_progress"),
     "fiber": ("status", "encoded_progress"),
@@ -131,18 +127,18 @@ class Snapshot:
         return list(jobs)
 
     def _add_approvals(self, run_ids: list[int]) -> None:
-        pending = Approval.objects.pending().filter(run_id__in=run_ids)
+        pending = models.Approval.objects.pending().filter(run_id__in=run_ids)
         for approval in pending.only(*COLUMNS["approval"]).order_by("id"):
             self._add(approval.status_frame())
 
     def _add_events(self, resume: Resume) -> None:
-        counter = EventCounter.objects.filter(pk=self._address.id)
+        counter = models.EventCounter.objects.filter(pk=self._address.id)
         self.seq = counter.values_list("seq", flat=True).first() or 0
         if resume.wants_position:
             self.missed.append(encode({"type": "position", "seq": self.seq}))
         if (seen := resume.after) is None or seen == self.seq:
             return
-        events = SentEvent.objects.filter(agent_id=self._address.id, seq__lte=self.seq)
+        events = models.SentEvent.objects.filter(agent_id=self._address.id, seq__lte=self.seq)
         for seq, text in events.filter(seq__gt=seen).order_by("seq").values_list("seq", "text"):
             with self._skip_if_corrupt(f"event {seq}"):
                 plain_json.decode(text)
@@ -154,7 +150,7 @@ class Snapshot:
             self._add_gap(after=seen, seq=self.seq)
 
     def _add_streams(self, seen: dict[str, tuple[int, int]]) -> None:
-        own = StreamHead.objects.filter(agent_id=self._address.id)
+        own = models.StreamHead.objects.filter(agent_id=self._address.id)
         running = own.filter(is_held(), has_ended=False).in_bulk()
         heads = own.in_bulk(seen.keys() - running.keys()) | running
         for id in seen.keys() - heads.keys():
@@ -168,7 +164,7 @@ class Snapshot:
             self.positions[head.pk] = head.generation, head.length + (not is_open)
 
     def _catch_up(
-        self, head: StreamHead, seen: tuple[int, int] | None, is_open: bool
+        self, head: models.StreamHead, seen: tuple[int, int] | None, is_open: bool
     ) -> Iterator[str]:
         make = StreamFrames(head)
         index = 0
@@ -176,7 +172,7 @@ class Snapshot:
             index = seen[1]
         elif seen is not None or head.is_repeat:
             yield make.reset().text
-        parts = StreamPart.objects.filter(
+        parts = models.StreamPart.objects.filter(
             head_id=head.pk, generation=head.generation, start__lt=head.length
         )
         first = parts.filter(start__lte=index).order_by("-start").values_list("start").first()
@@ -204,5 +200,5 @@ def look_up(agent: Agent, topic: str) -> Message | None:
     if row is None:
         return None
     if kind == "approval":
-        return cast(Approval, row).status_frame().pack()
+        return cast(models.Approval, row).status_frame().pack()
     return (frames.status(row) if aspect == "status" else frames.progress(row, row.progress)).pack()

@@ -51,10 +51,10 @@ class Backend(BaseTaskBackend):
         self, task: "Task[P, R]", args: Sequence[Any], kwargs: dict[str, Any]
     ) -> "TaskResult[P, R]":
         """Store a call of `task`, in the caller's transaction."""
-        from django_agents.tasks import enqueue
+        from django_agents.tasks import results
 
         self.validate_task(task)
-        return cast("TaskResult[P, R]", enqueue.enqueue(self, task, args, kwargs))
+        return cast("TaskResult[P, R]", results.enqueue(self, task, args, kwargs))
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
         """The result as it is now, or `TaskResultDoesNotExist`."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from django_agents.core import logs
+from django_agents.core.durations import took
 from django_agents.core.errors import AgentsError, WorkerCrashedError, WorkTimeoutError
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
@@ -22,7 +23,6 @@ from django_agents.execution.attempt import (
     Succeeded,
     TimedOut,
     encode_result,
-    took,
 )
 from django_agents.execution.deadline import Deadline
 from django_agents.execution.handler import Ending, Handler, WithHook, handles, work_of

@@ -1,6 +1,8 @@
-"""Shows a stored task as Django's `TaskResult`."""
+"""Stores a call of a task as a row, and shows a row as Django's `TaskResult`."""
 
 import re
+import secrets
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, TypeAlias
 
@@ -8,26 +10,26 @@ from django.utils.crypto import constant_time_compare
 
 from django_agents.core import values
 from django_agents.core.errors import UnknownWork
+from django_agents.core.moments import to_utc
 from django_agents.core.names import quoted
-from django_agents.tasks import discovery, signatures
+from django_agents.database.clock import clock
+from django_agents.execution.middleware import capture_headers
+from django_agents.queue.fence import write
+from django_agents.tasks import api, discovery, framework, signatures
+from django_agents.tasks.backend import Backend
 from django_agents.tasks.discovery import AnyTask
-from django_agents.tasks.framework import (
-    TaskError,
-    TaskResult,
-    TaskResultDoesNotExist,
-    TaskResultStatus,
-)
+from django_agents.tasks.framework import normalize_json, signals
 from django_agents.tasks.models import TaskRecord
 from django_agents.tasks.store import by_pk
 
-AnyResult: TypeAlias = "TaskResult[..., Any]"
+AnyResult: TypeAlias = "framework.TaskResult[..., Any]"
 
 STATUSES = {
-    "queued": TaskResultStatus.READY,
-    "running": TaskResultStatus.RUNNING,
-    "complete": TaskResultStatus.SUCCESSFUL,
-    "errored": TaskResultStatus.FAILED,
-    "cancelled": TaskResultStatus.FAILED,
+    "queued": framework.TaskResultStatus.READY,
+    "running": framework.TaskResultStatus.RUNNING,
+    "complete": framework.TaskResultStatus.SUCCESSFUL,
+    "errored": framework.TaskResultStatus.FAILED,
+    "cancelled": framework.TaskResultStatus.FAILED,
 }
 RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
 
@@ -40,13 +42,17 @@ def get(alias: str, result_id: object) -> AnyResult:
                 try:
                     return of(row, discovery.find(row.path, row.signature))
                 except UnknownWork as error:
-                    raise TaskResultDoesNotExist(f"{row} cannot be shown. {error}") from error
-    raise TaskResultDoesNotExist(f"No task has the id {quoted(text)}, or retention has deleted it.")
+                    raise framework.TaskResultDoesNotExist(
+                        f"{row} cannot be shown. {error}"
+                    ) from error
+    raise framework.TaskResultDoesNotExist(
+        f"No task has the id {quoted(text)}, or retention has deleted it."
+    )
 
 
 def of(row: TaskRecord, task: AnyTask) -> AnyResult:
     arguments = values.decode(row.encoded_payload)
-    result: AnyResult = TaskResult(
+    result: AnyResult = framework.TaskResult(
         task=_as_enqueued(task, row),
         id=row.result_id,
         status=STATUSES[row.status],
@@ -81,10 +87,38 @@ def _as_enqueued(task: AnyTask, row: TaskRecord) -> AnyTask:
     return copy
 
 
-def _error(path: str, seal: str, traceback: str, **_: object) -> TaskError:
+def _error(path: str, seal: str, traceback: str, **_: object) -> framework.TaskError:
     # Its `exception_class` imports the path.
     if discovery.loaded(path) is None and not signatures.is_signed(
         signatures.EXCEPTION, path, seal
     ):
         path = "builtins.Exception"
-    return TaskError(exception_class_path=path, traceback=traceback)
+    return framework.TaskError(exception_class_path=path, traceback=traceback)
+
+
+def enqueue(
+    backend: Backend, task: AnyTask, args: Sequence[Any], kwargs: dict[str, Any]
+) -> AnyResult:
+    row = build(backend, task, args, kwargs)
+    row.encoded_headers = capture_headers()
+    write(lambda: api.add(row))
+    result = of(row, task)
+    signals.task_enqueued.send(type(backend), task_result=result)
+    return result
+
+
+def build(
+    backend: Backend, task: AnyTask, args: Sequence[Any], kwargs: dict[str, Any]
+) -> TaskRecord:
+    arguments = {"args": normalize_json(args), "kwargs": normalize_json(kwargs)}
+    return TaskRecord.unsaved(
+        path=task.module_path,
+        signature=signatures.sign(signatures.TASK, task.module_path),
+        salt=secrets.token_hex(16),
+        backend=backend.alias,
+        queue=str(task.queue_name),
+        priority=int(task.priority),
+        run_after=None if task.run_after is None else to_utc(task.run_after),
+        encoded_payload=values.encode(arguments, "arguments"),
+        created_at=clock.now(),
+    )

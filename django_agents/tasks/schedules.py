@@ -16,7 +16,7 @@ from django_agents.schedules import declarations, decorators
 from django_agents.schedules.outcomes import NextTick, last_outcome
 from django_agents.schedules.ticks import Tick
 from django_agents.schedules.timing import recurrence_of
-from django_agents.tasks import api, discovery, enqueue, results
+from django_agents.tasks import api, discovery, results
 from django_agents.tasks.backend import backend_named
 from django_agents.tasks.discovery import AnyTask
 from django_agents.tasks.framework import signals
@@ -67,7 +67,7 @@ def _enqueue(claim: Claim, task: AnyTask, tick: Tick) -> None:
     alarm = claim.alarm
     options, record = json.loads(alarm.encoded_options), json.loads(alarm.encoded_record)
     backend = backend_named(task.backend)
-    row = enqueue.build(backend, task, (), {})
+    row = results.build(backend, task, (), {})
     row.schedule_id, row.priority, row.run_after = alarm.pk, alarm.priority, tick.scheduled_for
     row.encoded_options = json.dumps({k: options[k] for k in ("retry", "timeout") if k in options})
     # Marked in the same commit, so that a crash before the tick's outcome enqueues no second one.

@@ -17,7 +17,7 @@ from django_agents.core.moments import after, to_utc
 from django_agents.core.names import check_name, quoted, suggest
 from django_agents.database.clock import clock
 from django_agents.database.routing import connection
-from django_agents.live import outbox, watchers
+from django_agents.live import store, watchers
 from django_agents.models import Frame
 from django_agents.queue import notify
 from django_agents.queue.claim import Claim
@@ -97,7 +97,7 @@ class Kit:
     def frames(self, agent: "Agent") -> list[Any]:
         """What the clients of `agent` would have received, in order."""
         rows = Frame.objects.filter(reader=watchers.RECORDER, agent_id=agent._address.id)
-        sent = (message for row in rows.order_by("id") for message in outbox.unpack(row.text))
+        sent = (message for row in rows.order_by("id") for message in store.unpack(row.text))
         return [plain_json.decode(message.text) for message in sent]
 
     def _check_crashes_came(self) -> None:

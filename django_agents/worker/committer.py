@@ -168,6 +168,11 @@ class RetryCommitter(CommitService):
                 self._replace(write, error)
                 return True
             write.error = error
+            if write.is_optimistic:  # An outcome takes its place, so the fence refuses the rest.
+                write.claim.is_lost = True
+                self._queues[write.claim][0] = after_error(write.claim, error)
+                write.settled.set()
+                return False
         self.recovered()
         self.settle([write])
         return True

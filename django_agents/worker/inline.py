@@ -6,7 +6,7 @@ import threading
 from django.db import connections
 
 from django_agents.execution import defaults, kernel
-from django_agents.execution.executors.inline import InlineExecutor
+from django_agents.execution.executors import InlineExecutor
 from django_agents.queue import rescue
 from django_agents.queue.claim import Claim, Host
 from django_agents.queue.commit import commit_batch

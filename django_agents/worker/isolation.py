@@ -11,12 +11,7 @@ from django.db import Error, connections
 from django.db.models import Q
 
 from django_agents.core.logs import logger
-from django_agents.database.transactions import (
-    PATIENCE_SECONDS,
-    is_transient,
-    retry_on_contention,
-    worker_transaction,
-)
+from django_agents.database import transactions
 from django_agents.execution.handler import describe
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm
@@ -42,19 +37,19 @@ class Handover(NamedTuple):
 
     def accept(self, heartbeat: Heartbeat) -> Alarm | None:
         """Wait out trouble with the database: to exit with the claim would count as a crash."""
-        give_up_at = time.monotonic() + PATIENCE_SECONDS
+        give_up_at = time.monotonic() + transactions.PATIENCE_SECONDS
         while True:
             try:
                 heartbeat.beat()
                 return self._take_claim()
             except Error as error:
-                if not is_transient(error) or time.monotonic() > give_up_at:
+                if not transactions.is_transient(error) or time.monotonic() > give_up_at:
                     raise
             connections.close_all()
             time.sleep(RETRY_SECONDS / 5)
 
     def _take_claim(self) -> Alarm | None:
-        with worker_transaction():
+        with transactions.worker_transaction():
             alarm = Alarm.objects.filter(pk=self.alarm_id)
             # It is ours already if a COMMIT went through whose answer never came.
             offered = alarm.filter(Q(token=self.token) | Q(worker_id=self.worker_id))
@@ -80,7 +75,7 @@ def run_isolated(claim: Claim, grace: float) -> Outcome:
             was_told_to_stop = True
             process.terminate()
     with suppress(Error):  # Then its heartbeat runs out instead.
-        retry_on_contention(lambda: mark_stopped(handover.worker_id))
+        transactions.retry_on_contention(lambda: mark_stopped(handover.worker_id))
     connections.close_all()  # On MySQL, a worker's lock timeouts would stay on for users' code.
     if was_told_to_stop:
         return Release(claim)

@@ -52,6 +52,7 @@ class RunHandler(Handler):
         if (run := begin.run) is None:
             return Outcome(claim)
         replay = self.replay = workflow._replay = Replay(claim, run, workflow, begin.history(run))
+        replay.events_at_hand = begin.oldest_event.get() if begin.oldest_event else []
         return Attempt(
             _play,
             (replay, WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)),

@@ -22,7 +22,7 @@ from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
 from django_agents.queue.models import Signal
 from django_agents.workflows import store, writes
-from django_agents.workflows.models import WHOLE, StepKey, StepRecord, WorkflowRun
+from django_agents.workflows.models import WHOLE, RunEvent, StepKey, StepRecord, WorkflowRun
 
 if TYPE_CHECKING:
     from django_agents.workflows.attempts import Undo
@@ -84,6 +84,7 @@ class Replay:
         # Once set, this is how the pass ends, whatever the run's code does about it.
         self.ending: Unwind | ReplayError | None = None
         self.step_under_way: StepRecord | None = None
+        self.events_at_hand: list[RunEvent] = []  # The oldest unread one, read as the pass began.
 
         self._own_writes: list[None] = []  # A list, since a map's threads share it.
         self._occurrences: Counter[str] = Counter()
@@ -197,6 +198,7 @@ class Replay:
             self.save_in_transaction(*changed)
             return changed
 
+        self.events_at_hand = []
         with self.bookkeeping():
             changed = write(apply, self.claim)
         self.saved(*changed)

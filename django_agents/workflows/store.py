@@ -123,6 +123,11 @@ def _unread(run_id: int, types: Sequence[str]) -> QuerySet[RunEvent]:
     return unread.order_by("id")
 
 
+@Prepared
+def all_unread(run_id: int) -> QuerySet[RunEvent]:
+    return RunEvent.objects.filter(run_id=run_id, consumed__in=[False]).order_by("id")
+
+
 def consume(run: WorkflowRun, types: Sequence[str], sent_by: datetime | None) -> RunEvent | None:
     """Take the oldest unread event of one of these types. `run` was read under its lock."""
     oldest = _unread(run.pk, types, limit=1) if run.unread_events else []

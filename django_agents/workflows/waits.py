@@ -5,18 +5,12 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+from django_agents.core import errors
 from django_agents.core.durations import Duration, to_timedelta
-from django_agents.core.errors import (
-    InvalidArgument,
-    InvalidType,
-    StepError,
-    WorkflowNotFound,
-    WorkflowTimeoutError,
-)
 from django_agents.core.moments import LATEST, after, parse_moment, to_utc
 from django_agents.core.names import check_name, quoted, type_name
 from django_agents.database.clock import clock
-from django_agents.workflows import records, store
+from django_agents.workflows import records, store, writes
 from django_agents.workflows.models import StepRecord, WorkflowRun
 from django_agents.workflows.replay import Park, Replay
 
@@ -47,9 +41,11 @@ def check_types(types: str | Sequence[str], what: str) -> list[str]:
     if isinstance(types, str):
         types = [types]
     if not isinstance(types, list | tuple | set | frozenset):
-        raise InvalidType(f"{what} must be a name or a list of names, not {type_name(types)}.")
+        raise errors.InvalidType(
+            f"{what} must be a name or a list of names, not {type_name(types)}."
+        )
     if not types:
-        raise InvalidArgument(f"{what} must name at least one type of event.")
+        raise errors.InvalidArgument(f"{what} must name at least one type of event.")
     return sorted(check_name(one, what) for one in types)
 
 
@@ -68,7 +64,7 @@ def end_of(record: StepRecord, given: Limit) -> datetime | None:
 
 def timed_out(record: StepRecord, waiting_for: str) -> StepRecord:
     message = f"The step {quoted(record.name)} timed out waiting for {waiting_for}."
-    return records.failed(record, WorkflowTimeoutError.__name__, message, timed_out=True)
+    return records.failed(record, errors.WorkflowTimeoutError.__name__, message, timed_out=True)
 
 
 class Wait(ABC):
@@ -188,9 +184,11 @@ class Arrival(Wait):
         wait(replay, [self])
         record = self.record
         if record.facts.get("timed_out"):
-            replay.fail(record, WorkflowTimeoutError(record.error_message))
+            replay.fail(record, errors.WorkflowTimeoutError(record.error_message))
         if record.status == "failed":
-            replay.fail(record, StepError(record.name, record.error_type, record.error_message))
+            replay.fail(
+                record, errors.StepError(record.name, record.error_type, record.error_message)
+            )
         return replay.result_of(record)
 
 
@@ -203,6 +201,18 @@ class EventWait(Arrival):
             return None
         return records.complete(self.record, event.encoded_payload, type=event.type)
 
+    def result(self, replay: Replay) -> Any:
+        """With the event that it woke for, a run goes on while the group commit records that."""
+        for event in () if self.is_over else replay.events_at_hand:
+            if event.type in self.facts["types"] and event.created_at <= (self.end or LATEST):
+                replay.go_live(self.record)
+                replay.events_at_hand = []
+                self.record = records.complete(self.record, event.encoded_payload, type=event.type)
+                with replay.bookkeeping():
+                    replay.claim.submit(writes.TakeEvent(replay.claim, self.record, event.pk))
+                replay.saved(self.record)
+        return super().result(replay)
+
 
 class ChildWait(Arrival):
     def __init__(self, record: StepRecord, child_id: str, limit: Limit) -> None:
@@ -214,7 +224,7 @@ class ChildWait(Arrival):
         child = WorkflowRun.objects.filter(workflow_id=child_id, parent_id=run.pk).locked().first()
         if child is None:
             message = f"{quoted(child_id)} is not a child of this run."
-            return records.failed(record, WorkflowNotFound.__name__, message)
+            return records.failed(record, errors.WorkflowNotFound.__name__, message)
         if child.finished_at is None or (self.end is not None and child.finished_at > self.end):
             return None
         if child.status == "complete":

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Self
 
+from django.db.models import F
+
 from django_agents.core.errors import WorkflowRejectedError
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
@@ -21,7 +23,7 @@ from django_agents.queue.models import Alarm, Signal, State
 from django_agents.queue.writes import Outcome, Write
 from django_agents.workflows import reports, slots, store, wakeups
 from django_agents.workflows.approvals import store as approvals
-from django_agents.workflows.models import StepRecord, WorkflowRun
+from django_agents.workflows.models import RunEvent, StepRecord, WorkflowRun
 
 
 class RecordStep(Write):
@@ -41,6 +43,32 @@ class RecordStep(Write):
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
         store.save_steps([write.record for write in writes])
+
+
+class TakeEvent(RecordStep):
+    """Also consumes the run's oldest unread event. After a crash, the wait takes the same one."""
+
+    order = 5
+    is_optimistic = True
+
+    def __init__(self, claim: Claim, record: StepRecord, event_id: int) -> None:
+        super().__init__(claim, record)
+        self.event_id = event_id
+
+    def commit_alone(self) -> bool:
+        return False
+
+    @classmethod
+    def lock(cls, writes: Sequence[Self]) -> None:
+        store.ask_to_lock(write.record.run_id for write in writes)
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        for write in writes:
+            if RunEvent.objects.filter(pk=write.event_id, consumed=False).update(consumed=True):
+                run = WorkflowRun.objects.filter(pk=write.record.run_id)
+                run.update(unread_events=F("unread_events") - 1)
+        super().apply(writes)
 
 
 def describe(alarm: Alarm) -> str:
@@ -213,6 +241,7 @@ class Begin(RunWrite):
     """Loads the run and marks it as running. `run` stays None if there is nothing to do."""
 
     needs_whole_row = True
+    oldest_event: Future[list[RunEvent]] | None = None
 
     def __init__(self, claim: Claim) -> None:
         super().__init__(claim)
@@ -241,6 +270,8 @@ class Begin(RunWrite):
             # It saves a round trip, but a long history must not hold up the group commit.
             is_early = write._thread is threading.current_thread() and not write._is_new
             write._steps = store.steps_of.ask(write.run.pk) if write.run and is_early else None
+            if write.run and write.run.unread_events:
+                write.oldest_event = store.all_unread.ask(write.run.pk, limit=1)
 
     def history(self, run: WorkflowRun) -> list[StepRecord]:
         if self._steps is not None:

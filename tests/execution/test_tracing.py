@@ -44,7 +44,7 @@ def test_one_trace_runs_from_the_request_through_a_wait_and_a_second_process(
         ("request", "task tests.execution.subjects.observed_task", first.pid),
         ("request", "workflow ObservedOrder", first.pid),
         ("workflow ObservedOrder", "step ObservedOrder.first", first.pid),
-        ("request", "step ObservedOrder.items", first.pid),
+        ("workflow ObservedOrder", "step ObservedOrder.items", first.pid),
         ("request", "workflow ObservedOrder", second.pid),
         ("workflow ObservedOrder", "step ObservedOrder.resumed", second.pid),
         ("workflow ObservedOrder", "step ObservedOrder.atomic", second.pid),

@@ -100,7 +100,7 @@ def test_connections_and_the_query_log_level_off(workers, debug, options):
     for _ in range(5):  # Items have threads of their own, which come and go.
         FaultMap.start()
     wait_until_all_is_done()
-    own_threads = ["heartbeat", "dispatcher", "committer", "stragglers", "listener"]
+    own_threads = ["heartbeat", "dispatcher", "committer", "retry-committer", "listener"]
     wait_until(lambda: len(other_connections() - others) <= threads + len(own_threads))
 
 

@@ -30,7 +30,7 @@ def test_a_worker_exits_on_a_database_error_that_will_not_pass(workers, model):
     assert table in worker.output.partition("has died")[2]
 
 
-@pytest.mark.parametrize("thread", ["agents-committer", "agents-stragglers"])
+@pytest.mark.parametrize("thread", ["agents-committer", "agents-retry-committer"])
 def test_a_worker_that_can_commit_no_more_exits(workers, thread):
     EngineAgent().queue("break_thread", thread)
     worker = workers.start(modules=bookkeeping.MODULES, wait=False)

@@ -7,8 +7,7 @@ from unittest import mock
 from django.db import transaction
 
 from django_agents import Agent, Retry, Workflow, current
-from django_agents.models import WorkflowRun
-from django_agents.workflows import store
+from django_agents.workflows.writes import TakeEvent
 from tests.support import stop_at_gate, wait_until
 from tests.testapp.models import Order
 from tests.workflows.scripting import note, undo
@@ -133,8 +132,7 @@ class FlowOfTwoEvents(Workflow):
 
 class FlowWhoseWaitCannotBeRecorded(Workflow):
     def run(self, event, step):
-        if WorkflowRun.objects.get().unread_events:
-            mock.patch.object(store, "save_steps", side_effect=ValueError("No record.")).start()
+        mock.patch.object(TakeEvent, "apply", side_effect=ValueError("No record.")).start()
         step.wait_for_event("go", "go")
         step.atomic("book", note, "booked")
 

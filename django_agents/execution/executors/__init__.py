@@ -1,10 +1,11 @@
 """Where attempts run, and who times them out."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, TypeAlias
 
 from django_agents.execution.attempt import Attempt, Result
+from django_agents.execution.context import Execution
 from django_agents.queue.claim import Claim
 
 Done: TypeAlias = Callable[[Result], None]
@@ -23,3 +24,16 @@ class Executor(Protocol):
 
     def parallel(self, most: int) -> AbstractContextManager["Executor"]:
         """An executor that runs up to `most` attempts side by side, while the caller goes on."""
+
+
+class InlineExecutor:
+    """The test kit's: one attempt at a time, on the caller's connection, with no timeouts."""
+
+    def capacity(self) -> int:
+        return 1
+
+    def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
+        done(Execution(attempt, claim).run())
+
+    def parallel(self, most: int) -> AbstractContextManager[Executor]:
+        return nullcontext(self)

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from django_agents.database import lifecycle
@@ -128,10 +128,16 @@ class ParallelThreads:
     def _serve(self) -> None:
         connections = lifecycle.ThreadConnections(runs_users_code=True)
         try:
-            while (call := self._calls.get()) is not None and call():
+            while (call := self._next_call(connections)) is not None and call():
                 connections.tidy()
         finally:
             connections.close()
+
+    def _next_call(self, connections: lifecycle.ThreadConnections) -> Callable[[], bool] | None:
+        with suppress(Empty):
+            return self._calls.get(timeout=1)
+        connections.close()  # The committer may be waiting for one.
+        return self._calls.get()
 
 
 def abandon(thread: threading.Thread) -> None:

@@ -15,14 +15,9 @@ from django_agents.core.names import check_name
 from django_agents.core.options import check_count
 from django_agents.database.lifecycle import leave_pools
 from django_agents.execution.executors.threads import stuck_count
+from django_agents.management import preflight
 from django_agents.management.console import logging_to
 from django_agents.management.heartbeat_file import HeartbeatFile
-from django_agents.management.preflight import (
-    comma_separated,
-    plain_errors,
-    require_fit_server,
-    require_tables,
-)
 from django_agents.management.processes import RELOAD_STATUS, ProcessSupervisor
 from django_agents.management.stopping import Stopper, on_signals
 from django_agents.worker.isolation import Handover
@@ -72,11 +67,11 @@ class Command(BaseCommand):
         parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        with plain_errors():
+        with preflight.plain_errors():
             _tidy(options)
         leave_pools()
-        require_tables()
-        require_fit_server()
+        preflight.require_tables()
+        preflight.require_fit_server()
         is_parent = not options["child"] and (options["processes"] or options["reload"])
         with logging_to(self.stdout, options["verbosity"], names_process=options["child"]):
             if is_parent:
@@ -86,7 +81,7 @@ class Command(BaseCommand):
 
     def _work(self, options: dict[str, Any]) -> None:
         handover = options["isolated"]
-        with plain_errors():
+        with preflight.plain_errors():
             worker = Worker(
                 threads=options["threads"],
                 queues=options["queues"],
@@ -131,7 +126,7 @@ def _tidy(options: dict[str, Any]) -> None:
     if options["processes"] is not None:
         check_count(options["processes"], "--processes", most=1_000)
     options["grace"] = to_timedelta(options["grace"], "--grace").total_seconds()
-    names = comma_separated(options["queues"])
+    names = preflight.comma_separated(options["queues"])
     options["queues"] = sorted({check_name(name, "--queues") for name in names})
     if options["once"] and options["reload"]:
         raise CommandError("--once exits, while --reload waits for changes. Choose one of them.")

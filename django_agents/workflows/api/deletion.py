@@ -9,48 +9,40 @@ from django_agents.core.errors import InvalidTransition
 from django_agents.database.models import Rows, lock_ids
 from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm, Signal
-from django_agents.workflows import reports, wakeups
+from django_agents.workflows import models, reports, wakeups
 from django_agents.workflows import store as run_store
 from django_agents.workflows.api import controls
 from django_agents.workflows.approvals import store as approvals
 from django_agents.workflows.approvals.models import Approval
-from django_agents.workflows.models import (
-    FINISHED,
-    UNFINISHED,
-    RunEvent,
-    RunTag,
-    StepRecord,
-    WorkflowRun,
-)
 
 # An errored parent may be retried, and then ask for its child's result.
-NEEDS_CHILDREN = [*UNFINISHED, "errored"]
+NEEDS_CHILDREN = [*models.UNFINISHED, "errored"]
 
 
-def deletable(runs: Rows[WorkflowRun]) -> Rows[WorkflowRun]:
+def deletable(runs: Rows[models.WorkflowRun]) -> Rows[models.WorkflowRun]:
     """Those of `runs` that have finished, and whose parent has no more use for them."""
     is_needed = Q(parent__status__in=NEEDS_CHILDREN)
-    return runs.filter(status__in=FINISHED, undoing=False).exclude(is_needed)
+    return runs.filter(status__in=models.FINISHED, undoing=False).exclude(is_needed)
 
 
-def delete(run: WorkflowRun) -> int:
+def delete(run: models.WorkflowRun) -> int:
     def apply() -> int:
         row = run_store.lock_for(run, "delete")
-        if not deletable(WorkflowRun.objects.filter(pk=row.pk)).exists():
+        if not deletable(models.WorkflowRun.objects.filter(pk=row.pk)).exists():
             raise InvalidTransition(f"The run {row} is still needed by its parent, {row.parent}.")
         return _erase([row.pk])
 
     return write(apply)
 
 
-def delete_finished(runs: Rows[WorkflowRun]) -> int:
+def delete_finished(runs: Rows[models.WorkflowRun]) -> int:
     """Delete what can be, in small transactions."""
     return sum(write(partial(delete_page, ids)) for ids in deletable(runs).id_pages())
 
 
 def delete_page(ids: Collection[int], *, await_hooks: bool = False) -> int:
     """Delete those that are still deletable once they are locked."""
-    page = WorkflowRun.objects.filter(pk__in=ids)
+    page = models.WorkflowRun.objects.filter(pk__in=ids)
     lock_ids(page)
     unwanted = set(deletable(page).values_list("pk", flat=True))
     if await_hooks:
@@ -60,7 +52,7 @@ def delete_page(ids: Collection[int], *, await_hooks: bool = False) -> int:
     return _erase(unwanted)
 
 
-def destroy(runs: Rows[WorkflowRun]) -> None:
+def destroy(runs: Rows[models.WorkflowRun]) -> None:
     """End and delete `runs`, in the caller's transaction."""
     for ids in runs.id_pages():
         page = list(run_store.lock_all(ids).values())
@@ -74,11 +66,11 @@ def destroy(runs: Rows[WorkflowRun]) -> None:
 def _erase(ids: Collection[int]) -> int:
     if not ids:
         return 0
-    runs = WorkflowRun.objects.filter(pk__in=ids)
+    runs = models.WorkflowRun.objects.filter(pk__in=ids)
     approvals.cancel_pending(runs.only("pk"), "The run was deleted.")
     Approval.objects.filter(run_id__in=ids).update(run=None)
-    WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
-    for model in (StepRecord, RunEvent, RunTag):
+    models.WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
+    for model in (models.StepRecord, models.RunEvent, models.RunTag):
         model.objects.filter(run_id__in=ids).erase()
-    WorkflowRun.objects.erase_ids(ids)
+    models.WorkflowRun.objects.erase_ids(ids)
     return len(ids)

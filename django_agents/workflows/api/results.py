@@ -7,13 +7,8 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
+from django_agents.core import errors
 from django_agents.core.durations import Duration, to_timedelta
-from django_agents.core.errors import (
-    AgentsError,
-    WorkflowFailedError,
-    WorkflowNotFound,
-    WorkflowTimeoutError,
-)
 from django_agents.database.transactions import in_transaction
 from django_agents.workflows.models import FINISHED, WorkflowRun
 
@@ -44,7 +39,7 @@ def _pauses(run: WorkflowRun, timeout: Duration | None) -> Iterator[float]:
     while not stand_in and (waited := time.monotonic() - started) < seconds:
         yield min(max(waited / 10, 0.002), 0.25, seconds - waited)
     doing = f" for {run.waiting_for}" if run.status == "waiting" else ""
-    raise WorkflowTimeoutError(f"The run {run} has not finished: it is {run.status}{doing}.")
+    raise errors.WorkflowTimeoutError(f"The run {run} has not finished: it is {run.status}{doing}.")
 
 
 def _has_ended(run: WorkflowRun) -> bool:
@@ -56,10 +51,10 @@ def _has_ended(run: WorkflowRun) -> bool:
     if latest is not None and latest["status"] in FINISHED:
         latest = rows.values().first()
     if latest is None:
-        raise WorkflowNotFound(f"The run {run} has been deleted.")
+        raise errors.WorkflowNotFound(f"The run {run} has been deleted.")
     vars(run).update(latest)
     if run.status not in FINISHED and in_transaction() and not stand_in:
-        raise AgentsError(
+        raise errors.AgentsError(
             "wait() cannot be used inside a transaction: no worker sees the run until it commits."
         )
     return run.status in FINISHED
@@ -67,7 +62,7 @@ def _has_ended(run: WorkflowRun) -> bool:
 
 def _result(run: WorkflowRun) -> Any:
     if run.status == "errored":
-        raise WorkflowFailedError(f"The run {run} ended with {run.error}")
+        raise errors.WorkflowFailedError(f"The run {run} ended with {run.error}")
     if run.status == "terminated":
-        raise WorkflowFailedError(f"The run {run} was terminated.")
+        raise errors.WorkflowFailedError(f"The run {run} was terminated.")
     return run.result

@@ -8,15 +8,7 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import AnonymousUser
 from django.utils.functional import Promise
 
-from django_agents.core import values
-from django_agents.core.errors import (
-    ApprovalNotPending,
-    InvalidArgument,
-    InvalidTransition,
-    InvalidType,
-    LimitExceeded,
-    NotAnApprover,
-)
+from django_agents.core import errors, values
 from django_agents.core.failures import storable
 from django_agents.core.names import quoted, type_name
 from django_agents.core.options import check_id
@@ -39,12 +31,12 @@ def approval_of(run: WorkflowRun, approval: Approval | int | str | None) -> Appr
     if approval is None:
         found: Approval | None = approvals.first()
         if found is None:
-            raise ApprovalNotPending(f"The run {run} has not asked for an approval.")
+            raise errors.ApprovalNotPending(f"The run {run} has not asked for an approval.")
         return found
     pk = approval.pk if isinstance(approval, Approval) else check_id(approval, "approval")
     found = approvals.filter(pk=pk).first()
     if found is None:
-        raise InvalidArgument(f"The run {run} has no approval with the id {pk}.")
+        raise errors.InvalidArgument(f"The run {run} has no approval with the id {pk}.")
     return found
 
 
@@ -99,16 +91,16 @@ def why_not_pending(approval: Approval) -> str | None:
 def _decide(approval: Approval, by: Any, decide: Callable[[Approval, Any], None]) -> None:
     is_user = isinstance(by, get_user_model() | AnonymousUser)
     if not is_user and by is not None and by is not SYSTEM:
-        raise InvalidType(f"by must be a user or SYSTEM, not {type_name(by)}.")
+        raise errors.InvalidType(f"by must be a user or SYSTEM, not {type_name(by)}.")
 
     def apply() -> Approval:
         run = run_store.lock_all([approval.run_id]).get(approval.run_id or 0)
         row = Approval.objects.filter(pk=approval.pk).locked().first()
         if row is None:
-            raise ApprovalNotPending(f"{quoted(str(approval))} has been deleted.")
+            raise errors.ApprovalNotPending(f"{quoted(str(approval))} has been deleted.")
         _check_right(row, by)
         if (refusal := why_not_pending(row)) is not None:
-            raise ApprovalNotPending(refusal)
+            raise errors.ApprovalNotPending(refusal)
         decide(row, by if is_user else None)
         if run is not None and row.status != "pending":
             wakeups.nudge(run)
@@ -121,20 +113,20 @@ def _check_right(approval: Approval, by: Any) -> None:
     name = quoted(str(approval))
     if by is None:
         if approval.names_approvers or approval.quorum > 1:
-            raise NotAnApprover(
+            raise errors.NotAnApprover(
                 f"{name} names its approvers or a quorum, so say who decides: by=user, "
                 "or by=SYSTEM for the program's own decision."
             )
     elif by is not SYSTEM and not eligibility.may_decide(approval, by):
-        raise NotAnApprover(f"{quoted(str(by))} may not decide {name}.")
+        raise errors.NotAnApprover(f"{quoted(str(by))} may not decide {name}.")
 
 
 def _check_reason(reason: object) -> str:
     if not isinstance(reason, str | Promise):
-        raise InvalidType(f"reason must be text, not {type_name(reason)}.")
+        raise errors.InvalidType(f"reason must be text, not {type_name(reason)}.")
     text = str(reason)
     if len(text) > store.MAX_REASON_LENGTH:
-        raise LimitExceeded(
+        raise errors.LimitExceeded(
             f"A reason can have {store.MAX_REASON_LENGTH:,} characters, not {len(text):,}."
         )
     return storable(text, 6 * store.MAX_REASON_LENGTH)
@@ -143,7 +135,9 @@ def _check_reason(reason: object) -> str:
 def delete(approval: Approval) -> int:
     row = Approval.objects.filter(pk=approval.pk)
     if row.exclude(run=None).exists():
-        raise InvalidTransition(f"{quoted(str(approval))} is needed by its run. Delete that first.")
+        raise errors.InvalidTransition(
+            f"{quoted(str(approval))} is needed by its run. Delete that first."
+        )
     return delete_unneeded(row)
 
 
