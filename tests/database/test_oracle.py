@@ -34,6 +34,7 @@ class OracleOrder(Workflow):
     def run(self, event, step):
         step.map("items", str, TEXTS, retry=Retry(1))
         step.wait_for_event("paid", ["paid", "nul\0"], timeout="1 day")
+        step.wait_for_event("paid again", "paid")
         step.wait_for_approval(cancel_on="cancelled")
 
 
@@ -65,6 +66,7 @@ def play_everything(agents):
     assert held
     agents.advance(2)
     run.deliver_event("nul\0")
+    run.deliver_event("paid")
     agents.drain()
     run.deliver_event("cancelled")
     agents.drain(raise_errors=False)
