@@ -63,6 +63,7 @@ class Agent(AgentHooks):
         hung_timeout: How old an interval's run must be for the next tick to declare it hung.
         queue_name: Which workers take its work.
         priority: From -100 to 100. Of what is due, higher goes first.
+        isolate: Whether its work runs in child processes, where it can be killed.
     """
 
     initial_state: ClassVar[Any] = None
@@ -72,6 +73,7 @@ class Agent(AgentHooks):
     hung_timeout: ClassVar[Duration | None] = 30
     queue_name: ClassVar[str] = "default"
     priority: ClassVar[int] = 0
+    isolate: ClassVar[bool] = False
 
     _label: ClassVar[str]
     _declarations: ClassVar[Mapping[str, tuple[Any, ...]]]

@@ -50,6 +50,12 @@ def check_count(value: object, what: str, least: int = 1, most: int = 1_000_000)
     return int(value)
 
 
+def check_flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidType(f"{what} must be True or False, not {shown(value)}.")
+    return value
+
+
 def check_priority(value: object, what: str = "priority") -> int:
     return check_count(value, what, -100, 100)
 
@@ -77,6 +83,7 @@ def check_work_defaults(cls: Any) -> None:
     check_timeout(cls.timeout, f"{cls.__name__}.timeout")
     check_name(cls.queue_name, f"{cls.__name__}.queue_name")
     check_priority(cls.priority, f"{cls.__name__}.priority")
+    check_flag(cls.isolate, f"{cls.__name__}.isolate")
     if cls.concurrency is not None:
         check_count(cls.concurrency, f"{cls.__name__}.concurrency")
 

@@ -24,6 +24,7 @@ class Agent(Protocol):
     hung_timeout: ClassVar[Duration | None]
     queue_name: ClassVar[str]
     priority: ClassVar[int]
+    isolate: ClassVar[bool]
     _label: ClassVar[str]
     _declarations: ClassVar[Mapping[str, tuple[Any, ...]]]
     _address: Address

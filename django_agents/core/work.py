@@ -49,5 +49,5 @@ class Middleware:
         return {}
 
     def around(self, work: Work) -> AbstractContextManager[object]:
-        """A context manager that is held, on the work's own thread, while `work` runs."""
+        """A context manager that is held while `work` runs. It never runs on the event loop."""
         return nullcontext()

@@ -1,28 +1,23 @@
 """The connections of a worker's threads, which outlive any request."""
 
+import os
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-from django.db import Error, connections
+from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from django_agents.core.conf import conf
-from django_agents.core.logs import logger
-from django_agents.database import watchdog
-from django_agents.database.compiled import plans
-from django_agents.database.dialects import DIALECTS, dialect_of
-from django_agents.database.routing import alias
-from django_agents.database.session import Session
+from django_agents.database.kept import Kept, Pooled
+from django_agents.database.pool import ConnectionPool
 
-# A connection that has been idle this long is tried before it is trusted.
-TRUST_SECONDS = 0.5
+_pools: dict[str, ConnectionPool] = {}
+_inherited: list[Any] = []
 
 
 def leave_pools() -> None:
-    """Connect directly in this process. Threads that keep their connections would drain a pool."""
+    """Do without Django's pool in this process. Threads that keep connections would drain it."""
     for current in connections.all():
         if current.settings_dict["OPTIONS"].get("pool"):
             current.close()
@@ -30,100 +25,62 @@ def leave_pools() -> None:
             del current.settings_dict["OPTIONS"]["pool"]
 
 
-class Kept:
-    """One of Django's connections, which a thread keeps from one piece of work to the next."""
+def limit(size: int) -> None:
+    """From now on, users' code gets this many connections to each database."""
+    _pools.update({name: ConnectionPool(size) for name in connections})
 
-    def __init__(self, current: BaseDatabaseWrapper, *, runs_users_code: bool) -> None:
-        self.current = current
-        self.set_up_wrappers: list[Any] = []  # Those that `connection_created` has installed.
-        self._runs_users_code = runs_users_code
-        self._session: Session | None = None
-        self._used_at: float | None = None  # None while Django sets a connection up.
-        self._connect = current.connect
-        vars(current).update(connect=self._connect_anew, close_if_health_check_failed=self._check)
 
-    @property
-    def is_in_transaction(self) -> bool:
-        current = self.current
-        return current.in_atomic_block or current.autocommit != current.settings_dict["AUTOCOMMIT"]
+def cover_all_threads() -> None:
+    """Extend the limit to the threads that users' code starts. For a process that only works."""
+    create = connections.create_connection
 
-    def is_changed(self) -> bool:
-        """Whether it may differ from a new connection in a way that later work could notice."""
-        if self.current.connection is None:
-            return False
-        return self.is_in_transaction or (self._session is not None and self._session.is_changed())
+    def create_pooled(name: str) -> BaseDatabaseWrapper:
+        current: BaseDatabaseWrapper = create(name)
+        if not vars(threading.current_thread()).get("agents_sets_up") and name in _pools:
+            Pooled(current, _pools[name])
+        return current
 
-    def answers(self) -> bool:
-        current = self.current
-        if current.alias != alias():
-            return current.is_usable()
-        with watchdog.expecting_answers(current, conf.worker_timeout.total_seconds()):
-            return current.is_usable()
+    vars(connections)["create_connection"] = create_pooled
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_forget_inherited)
 
-    def drop(self) -> None:
-        # Or Django would keep the closed connection.
-        self.current.in_atomic_block = self.current.closed_in_transaction = False
-        self.current.atomic_blocks.clear()
-        with suppress(Error):
-            self.current.close()
 
-    def _connect_anew(self) -> None:
-        current, before = self.current, self.current.execute_wrappers.copy()
-        self._used_at = self._session = None
-        self._connect()
-        self._used_at = time.monotonic()
-        self.set_up_wrappers += [one for one in current.execute_wrappers if one not in before]
-        if current.vendor in DIALECTS:
-            dialect_of(current).prepare_for_cut_off()
-            if self._runs_users_code:
-                self._session = Session(dialect_of(current))
-        if current.alias == alias():
-            watchdog.note_connected(current, conf.worker_timeout.total_seconds())
-            plans.start(current)
+def _forget_inherited() -> None:
+    """A forked process must neither use nor close its parent's connections."""
+    _pools.clear()
+    for current in connections.all(initialized_only=True):
+        _inherited.append(current)
+        del connections[current.alias]
 
-    def _check(self) -> None:
-        """Widen Django's health check from once a request to any statement after a pause."""
-        current, now = self.current, time.monotonic()
-        watchdog.note_statement(current, now)
-        if self._used_at is None or current.connection is None:
-            return
-        idle, self._used_at = now - self._used_at, now
-        if idle > TRUST_SECONDS and current.autocommit and not self.answers():
-            self.drop()
+
+def close_idle() -> None:
+    for pool in _pools.values():
+        pool.close_idle()
 
 
 class ThreadConnections:
-    """The connections of the thread that makes this object."""
+    """The connections of the new thread that makes this object."""
 
     def __init__(self, *, runs_users_code: bool = False) -> None:
-        self.all = [Kept(one, runs_users_code=runs_users_code) for one in connections.all()]
-        vars(threading.current_thread())["agents_connections"] = self
+        own = vars(threading.current_thread())
+        own["agents_sets_up"] = True
+        self.all = [
+            Pooled(one, _pools[one.alias]) if runs_users_code else Kept(one)
+            for one in connections.all()
+        ]
+        own["agents_connections"] = self
 
     def tidy(self) -> None:
-        """Between two pieces of work: let nothing of the first reach the second."""
         for kept in self.all:
-            current = kept.current
-            if current.connection is None:
-                continue
-            current.queries_log.clear()
-            if (current.errors_occurred and not kept.answers()) or kept.is_changed():
-                kept.drop()
-            elif current.errors_occurred:
-                plans.start(current)
-            current.errors_occurred = False
+            kept.tidy()
 
     def close(self) -> None:
         for kept in self.all:
             kept.drop()
 
     def cut_off(self) -> None:
-        """From another thread: make this one give up its locks."""
-        for current in (kept.current for kept in self.all):
-            if current.connection is not None and current.vendor in DIALECTS:
-                try:
-                    dialect_of(current).cut_off()
-                except Exception as error:
-                    logger.warning("Could not cut off a timed-out connection: %r", error)
+        for kept in self.all:
+            kept.cut_off()
 
 
 def connections_of(thread: threading.Thread) -> ThreadConnections | None:
@@ -131,27 +88,33 @@ def connections_of(thread: threading.Thread) -> ThreadConnections | None:
     return vars(thread).get("agents_connections")
 
 
+def pooled() -> list[Pooled]:
+    """Those of the calling thread, if it is a worker's and runs users' code."""
+    own = connections_of(threading.current_thread())
+    return [kept for kept in own.all if isinstance(kept, Pooled)] if own else []
+
+
+def open_transactions() -> int:
+    opened = [kept for kept in pooled() if kept.current.connection and kept.is_in_transaction]
+    return sum(len(kept.current.atomic_blocks) or 1 for kept in opened)
+
+
 @contextmanager
 def clean_sessions() -> Iterator[None]:
     """Undo what the block does to a worker's connections.
 
-    One that was changed before the block is left alone, since a step must see what its run has set.
+    One that was in use before the block stays open, since a step must see what its run has set.
     """
-    own = connections_of(threading.current_thread())
-    before = (
-        [(k, k.is_changed(), k.current.execute_wrappers.copy()) for k in own.all] if own else []
-    )
+    before = [(kept, kept.is_tied_down, kept.wrappers(), kept.attributes()) for kept in pooled()]
     try:
         yield
     finally:
-        for kept, was_changed, wrappers in before:
-            current = kept.current
-            if current.execute_wrappers != wrappers:
-                new = [one for one in current.execute_wrappers if one not in wrappers]
-                current.execute_wrappers[:] = wrappers + [
-                    w for w in new if w in kept.set_up_wrappers
-                ]
-            if not was_changed and kept.is_changed():
-                if kept.is_in_transaction and current.connection is not None:
-                    logger.warning("A transaction was left open, and is rolled back")
+        for kept, was_in_use, wrappers, attributes in before:
+            for wrapper in kept.wrappers():
+                if wrapper not in wrappers:
+                    kept.current.execute_wrappers.remove(wrapper)
+            for name in kept.attributes():
+                del vars(kept.current)[name]
+            vars(kept.current).update(attributes)
+            if not was_in_use and kept.is_changed():
                 kept.drop()

@@ -15,8 +15,9 @@ from django_agents.database.dialects.base import Dialect
 from django_agents.database.pipeline import OwnSql
 
 PLAIN = "SELECT|INSERT|UPDATE|DELETE|WITH|SAVEPOINT|RELEASE|ROLLBACK TO"
+LASTING = r"\bINTO\s+(?:TEMP\w*\s|pg_temp\b|@)|:=|\bUPDATE\s+(?:\w+\.)?pg_settings\b"
 COMMENT = re.compile(r"/\*(?!M?!).*?\*/", re.DOTALL)  # MySQL runs those with a "!".
-NOT_PLAIN = re.compile(rf"(?:^|;)[\s(]*+(?!{PLAIN}|$)|\bINTO\s+(?:TEMP\w*\s|@)|:=", re.IGNORECASE)
+NOT_PLAIN = re.compile(rf"(?:^|;)[\s(]*+(?!{PLAIN}|$)|{LASTING}", re.IGNORECASE)
 CALL = re.compile(r"""\b(\w++)["`]?\s*\(""")
 LONGEST_REMEMBERED = 10_000
 
@@ -28,28 +29,33 @@ class Session:
     """That of one driver connection, from the end of the project's own set-up on."""
 
     def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
+        self.dialect = dialect
         self._is_changed = False
         self._called: set[str] = set()
         dialect.extend_cursors(self._watching)
 
     def is_changed(self) -> bool:
-        harmless = _harmless[self._dialect.connection.alias]
+        harmless = _harmless[self.dialect.connection.alias]
         if not self._is_changed and (unknown := self._called - harmless):
             try:
-                self._is_changed = self._dialect.can_change_session(unknown)
+                self._is_changed = self.dialect.can_change_session(unknown)
             except Error:
                 self._is_changed = True
             if not self._is_changed:
                 harmless |= unknown
         self._called.clear()
-        return self._is_changed or self._dialect.has_begun()
+        return self._is_changed or self.dialect.has_begun()
+
+    def watch(self, cursor: Any) -> None:
+        """For a server-side cursor, which Django makes from a class of its own."""
+        cursor.__class__ = self._watching(type(cursor))
 
     def _note(self, sql: object) -> None:
         if not isinstance(sql, str):
             self._is_changed = True
-        elif type(sql) is not OwnSql and sql not in self._dialect.begin_statements:
-            calls = (_calls if len(sql) < LONGEST_REMEMBERED else _calls.__wrapped__)(sql)
+        elif type(sql) is not OwnSql and sql not in self.dialect.begin_statements:
+            read = _calls if len(sql) < LONGEST_REMEMBERED else _calls.__wrapped__
+            calls = read(sql, self.dialect.local_settings)
             self._is_changed |= calls is None
             self._called.update(calls or ())
 
@@ -65,11 +71,13 @@ class Session:
 
         names = {"execute", "executemany", "executescript", "callproc"} & set(dir(cursor_class))
         methods = {name: noting(getattr(cursor_class, name)) for name in names}
-        return type(cursor_class.__name__, (cursor_class,), methods)
+        return type(cursor_class.__name__, (cursor_class,), methods | {"__slots__": ()})
 
 
 @lru_cache(maxsize=1024)
-def _calls(sql: str) -> frozenset[str] | None:
+def _calls(sql: str, local_settings: re.Pattern[str] | None) -> frozenset[str] | None:
     """What may be the functions of a plain query. None if it is no plain query."""
     sql = COMMENT.sub(" ", sql)
+    if local_settings is not None:
+        sql = local_settings.sub("SELECT ", sql)
     return None if NOT_PLAIN.search(sql) else frozenset(map(str.lower, CALL.findall(sql)))

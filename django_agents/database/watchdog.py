@@ -115,6 +115,11 @@ def expecting_answers(current: BaseDatabaseWrapper, timeout: float) -> Iterator[
         expect_nothing(current)
 
 
+def sever(current: BaseDatabaseWrapper) -> None:
+    if (wire := vars(current).get("agents_wire")) is not None:
+        wire.sever()
+
+
 def sever_overdue() -> float:
     """Returns the longest time for which a thread has stood still, in spite of this."""
     now, longest = time.monotonic(), 0.0
@@ -123,7 +128,6 @@ def sever_overdue() -> float:
             wait.since = now
             wait.unanswered += wait.timeout
             logger.warning("The database gave no answer for %g s, so reconnecting", wait.unanswered)
-            if (wire := vars(current).get("agents_wire")) is not None:
-                wire.sever()
+            sever(current)
         longest = max(longest, wait.unanswered)
     return longest

@@ -12,7 +12,7 @@ from django_agents.core.errors import AgentsError, NonRetryableError
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.moments import after
-from django_agents.core.names import printable
+from django_agents.core.names import digest, printable
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
 from django_agents.database.clock import clock
@@ -42,6 +42,12 @@ class Attempt:
     is_interruption: Callable[[BaseException], bool] | None = None
     # That of an earlier attempt, to go on in. Otherwise it gets its own.
     context: Context | None = None
+    is_item: bool = False  # Of a map, whose other items must not fail for it.
+
+    @property
+    def key(self) -> str:
+        """The same in every process. The name tells a hook from the attempt that it follows."""
+        return digest(*self.identity, self.number, getattr(self.function, "__name__", ""))
 
 
 @dataclass(slots=True)
@@ -97,6 +103,8 @@ class Failed:
 
 class TimedOut(Failed):
     """The code may still be running. Whoever is told this must not block, or call users' code."""
+
+    took_the_thread = False  # Whether it was on the claim's own, which is now lost.
 
 
 @dataclass(slots=True)

@@ -5,8 +5,9 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -15,8 +16,9 @@ from django_agents.core import logs
 from django_agents.core.conf import conf
 from django_agents.core.errors import AgentsError, ClaimLost, MiddlewareFailed
 from django_agents.core.names import digest
+from django_agents.database import lifecycle
 from django_agents.database.transactions import is_out_of_space, is_outage
-from django_agents.execution import defaults
+from django_agents.execution import defaults, loop, verdicts
 from django_agents.execution.attempt import (
     Attempt,
     Failed,
@@ -26,7 +28,8 @@ from django_agents.execution.attempt import (
     TimedOut,
 )
 from django_agents.execution.deadline import KeepAlive
-from django_agents.execution.middleware import run_inside
+from django_agents.execution.middleware import Entered
+from django_agents.execution.scoreboard import Scoreboard
 from django_agents.queue.claim import Claim
 from django_agents.queue.rescue import FREE_DISCONNECTS
 
@@ -51,9 +54,16 @@ class Execution:
         self.claim = claim
         self.deadline = attempt.deadline
         self.work = attempt.work
-        self.has_timed_out = False
+        self.has_timed_out = self.was_cancelled = self.has_left_transaction = False
+        if claim is not None and claim.alarm.encoded_verdict:
+            attempt = verdicts.applied(claim.alarm.encoded_verdict, attempt)
         self._attempt = attempt
-        self._context = defaults.fork() if attempt.context is None else attempt.context
+        self._middleware = Entered()
+        self._posted: list[Callable[[], None]] = []
+        self._returned: Any = None
+        self._error: BaseException | None = None
+        self._has_moved = False
+        self.context = defaults.fork() if attempt.context is None else attempt.context
 
     @property
     def idempotency_key(self) -> str:
@@ -80,58 +90,118 @@ class Execution:
 
     def run(self) -> Result:
         """Make the attempt on this thread, and say how it ended."""
-        attempt, context = self._attempt, self._context
-        started, may_retry = time.monotonic(), True
-        try:
-            returned = self.call()
-            may_retry = False  # If the result cannot be stored, a retry only repeats side effects.
-            encoded = "null" if attempt.encode is None else context.run(attempt.encode, returned)
-        except BaseException as error:
-            return self.raised(error, may_retry=may_retry)
-        return Succeeded(encoded, time.monotonic() - started, context)
+        if (awaitable := self.start()) is not None:
+            self.wait_here(awaitable)
+        return self.end()
 
     def call(self) -> Any:
-        """Call the function, plain or async, inside the middleware, with this as `current()`."""
-        return self._context.run(self._call_as_current)
+        """As `run`, but return or raise what the function does."""
+        if (awaitable := self.start()) is not None:
+            self.wait_here(awaitable)
+        return self.context.run(self._leave)
+
+    def start(self) -> Awaitable[Any] | None:
+        """Enter the middleware, and call the function. What this returns is still to be awaited."""
+        self._started = time.monotonic()
+        self.context.run(self._enter)
+        return self._returned if inspect.isawaitable(self._returned) else None
+
+    def wait_here(self, awaitable: Awaitable[Any]) -> None:
+        """Await on the loop, while this thread runs the `sync_to_async` calls."""
+        try:
+            self._returned = self.context.run(_wait_for, awaitable)
+        except BaseException as error:
+            self._error = error
+
+    async def settle(self, awaitable: Awaitable[Any]) -> None:
+        """Await in a task of `context`, which has left its thread. `end` may be on any."""
+        self._has_moved = True
+        defaults.arrive()
+        defaults.return_clients()
+        try:
+            self._returned = await _without_exit(awaitable)
+        except BaseException as error:
+            self._error = error
+
+    def end(self) -> Result:
+        """Leave the middleware, and say how the attempt ended."""
+        encode, context, may_retry = self._attempt.encode, self.context, True
+        try:
+            returned = context.run(self._leave)
+            may_retry = False  # If the result cannot be stored, a retry only repeats side effects.
+            encoded = "null" if encode is None else context.run(encode, returned)
+        except BaseException as error:
+            return self.raised(error, may_retry=may_retry)
+        return Succeeded(encoded, time.monotonic() - self._started, context)
 
     def raised(self, error: BaseException, *, may_retry: bool = True) -> Failed | Interrupted:
-        if self._is_interrupted_by(error):
-            return Interrupted(error, self._context)
+        if self.is_interrupted_by(error):
+            return Interrupted(error, self.context)
         retry = self._attempt.retry if may_retry else None
-        return Failed.of(error, self.attempt, retry, self._context)
+        return Failed.of(error, self.attempt, retry, self.context)
 
     def timed_out(self) -> TimedOut:
         """The result of an attempt whose deadline has passed."""
         assert self.deadline is not None
+        self.unpost()
         retry = self._attempt.retry if self.deadline.may_retry else None
-        return TimedOut.of(self.deadline.error(), self.attempt, retry, self._context.copy())
+        return TimedOut.of(self.deadline.error(), self.attempt, retry, self.context.copy())
 
-    def _call_as_current(self) -> Any:
-        token = _execution.set(self)
+    def post(self, scoreboard: Scoreboard | None) -> None:
+        """Show the parent process that this is under way, until it ends or times out."""
+        if scoreboard is None or self.claim is None:
+            return
+        if (index := scoreboard.post(self.claim, self._attempt)) is not None:
+            self._posted.append(partial(scoreboard.remove, index, self._attempt))
+
+    def unpost(self) -> None:
+        with suppress(IndexError):
+            self._posted.pop()()
+
+    def _enter(self) -> None:
+        self._token = _execution.set(self)
         try:
             if conf.middleware:
-                return run_inside(conf.middleware, self.work(), self._call_function)
-            return self._call_function()
+                self._middleware.enter(conf.middleware, self.work())
+            self._outer_transactions = lifecycle.open_transactions()
+            self._returned = self._attempt.function(*self._attempt.arguments)
+        except BaseException as error:
+            self._error = error
+
+    def _leave(self) -> Any:
+        if self._has_moved:
+            defaults.arrive()
+        try:
+            if (error := self._middleware.leave(self._what_went_wrong())) is not None:
+                raise error
+            return self._returned
         finally:
-            _execution.reset(token)
+            self._returned = self._error = error = None  # They may be large, and form a cycle.
+            self.unpost()
+            _execution.reset(self._token)
             if self._attempt.stream is not None and self.claim is not None:
                 self._attempt.stream.close(self.claim, is_abandoned=self.has_timed_out)
 
-    def _call_function(self) -> Any:
-        try:
-            result = call_hook(self._attempt.function, *self._attempt.arguments)
-        finally:
-            # Middleware sees what is on record, however the code went on to end.
-            if self.has_timed_out and self.deadline is not None:
-                raise self.deadline.error()
-        if inspect.isgenerator(result) or inspect.isasyncgen(result):
-            raise AgentsError(
-                f"{result.__name__}() is a generator, so calling it did nothing. "
+    def _what_went_wrong(self) -> BaseException | None:
+        """Middleware sees what is on record, however the code went on to end."""
+        error, returned = self._error, self._returned
+        if self.has_timed_out and self.deadline is not None:
+            return self.deadline.error()
+        if error is not None and self.was_cancelled and self.claim is not None:
+            self.claim.is_lost = True
+            return ClaimLost("This work was cancelled.")
+        if not self._has_moved and error is None:
+            self.has_left_transaction = lifecycle.open_transactions() > self._outer_transactions
+        if error is None and self.has_left_transaction:
+            return AgentsError("It left a transaction open, so its writes were rolled back.")
+        if error is None and (inspect.isgenerator(returned) or inspect.isasyncgen(returned)):
+            return AgentsError(
+                f"{returned.__name__}() is a generator, so calling it did nothing. "
                 "Return a value, and send pieces with current().stream()."
             )
-        return result
+        return error
 
-    def _is_interrupted_by(self, error: BaseException) -> bool:
+    def is_interrupted_by(self, error: BaseException) -> bool:
         claim, is_interruption = self.claim, self._attempt.is_interruption
         if claim is None or (is_interruption is not None and is_interruption(error)):
             return True
@@ -143,20 +213,22 @@ class Execution:
             return True
         return is_outage(error) and claim.alarm.disconnect_count < FREE_DISCONNECTS
 
-    def _is_abandoned(self) -> bool:
-        return self.has_timed_out or (self.claim is not None and self.claim.is_lost)
+    def is_abandoned(self) -> bool:
+        return self.has_timed_out or (self.claim is not None and self.claim.must_be_interrupted())
 
     async def _until_abandoned(self, awaitable: Awaitable[Any]) -> Any:
         """Unlike a thread, a task can be cancelled once nobody wants its result."""
         task = asyncio.ensure_future(_without_exit(awaitable))
         while not task.done():
             await asyncio.wait([task], timeout=ABANDON_CHECK_SECONDS)
-            if not task.done() and self._is_abandoned():
+            if not task.done() and self.is_abandoned():
+                self.was_cancelled = True
                 task.cancel()
-                with suppress(asyncio.CancelledError):
-                    await task
-                self.check()
-                return None
+                await asyncio.wait([task])
+                if task.cancelled():
+                    self.check()
+                    if self.claim is None:
+                        return None
         return task.result()
 
 
@@ -187,7 +259,11 @@ def keep_alive() -> KeepAlive:
 def call_hook(function: Callable[..., Any], /, *args: Any) -> Any:
     """Call a plain or async function as part of whatever is running."""
     result = function(*args)
-    if not inspect.isawaitable(result):
-        return result
-    execution = _execution.get()
-    return async_to_sync(execution._until_abandoned if execution else _without_exit)(result)
+    return _wait_for(result) if inspect.isawaitable(result) else result
+
+
+def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    if (execution := _execution.get()) is None:
+        return async_to_sync(_without_exit)(awaitable)
+    with loop.for_async_to_sync() if execution.claim else nullcontext():
+        return async_to_sync(execution._until_abandoned)(awaitable)

@@ -34,6 +34,7 @@ class Deadline:
     """
 
     may_retry = True
+    on_change: Callable[[], None] | None = None
 
     def __init__(
         self,
@@ -51,9 +52,13 @@ class Deadline:
         self.start_over()
 
     @property
-    def has_passed(self) -> bool:
+    def expires_at(self) -> float:
         is_held = self._holds or (self._within is not None and self._within._holds)
-        return not is_held and not self._is_paused and time.monotonic() >= self._at
+        return math.inf if is_held or self._is_paused else self._at
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self.expires_at
 
     def error(self) -> WorkTimeoutError:
         return WorkTimeoutError(f"It ran past its timeout of {self.seconds:g} s. {self._advice}")
@@ -65,20 +70,24 @@ class Deadline:
     def start_over(self) -> None:
         seconds = self.allowance()
         self._at = math.inf if seconds is None else time.monotonic() + seconds
+        self._changed()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Unlike a hold, this leaves the deadlines within it running."""
         was_paused, self._is_paused = self._is_paused, True
+        self._changed()
         try:
             yield
         finally:
             self.start_over()
             self._is_paused = was_paused
+            self._changed()
 
     def hold(self) -> KeepAlive:
         hold = KeepAlive(self._release)
         self._holds.add(hold)
+        self._changed()
         return hold
 
     def _release(self, hold: KeepAlive) -> None:
@@ -86,3 +95,8 @@ class Deadline:
             if hold in self._holds:
                 self.start_over()
                 self._holds.remove(hold)
+                self._changed()
+
+    def _changed(self) -> None:
+        if (on_change := self.on_change) is not None:
+            on_change()

@@ -9,11 +9,11 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any
 
+from asgiref.sync import _restore_context
 from django.conf import settings
 from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured
-from django.urls import get_script_prefix, get_urlconf, set_script_prefix, set_urlconf
-from django.utils import timezone, translation
+from django.urls import get_script_prefix, set_script_prefix
 from django.utils.connection import BaseConnectionHandler
 
 # These keep their clients by context too. Making new ones would cost each attempt a connection.
@@ -44,23 +44,28 @@ def fork() -> Context:
 
 
 def inheriting(function: Callable[[], None]) -> Callable[[], None]:
-    """Wrap a new thread's `function`, so that it sees what the caller has set."""
+    """Wrap what another thread is to call, so that it sees what the caller has set."""
     context = fork()
-    # Django's own state shows only on the thread that set it.
-    prefix, urlconf = get_script_prefix(), get_urlconf()
-    language, zone = translation.get_language(), timezone.get_current_timezone()
-
-    def with_state() -> None:
-        set_script_prefix(prefix)
-        set_urlconf(urlconf)
-        with translation.override(language), timezone.override(zone):
-            function()
 
     def run() -> None:
+        context.run(arrive)
         _lend_clients(context)
-        context.run(with_state)
+        context.run(function)
 
     return run
+
+
+def arrive() -> None:
+    """Call in a context that has come from another thread. Django's state shows on only one."""
+    _restore_context(copy_context())
+
+
+def return_clients() -> None:
+    """Call in a context that is leaving its thread. Like an ASGI request, it makes its own."""
+    for registry in client_registries:
+        for alias in registry:
+            with suppress(AttributeError):
+                del registry[alias]
 
 
 def _lend_clients(context: Context) -> None:

@@ -5,12 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from asgiref.sync import iscoroutinefunction
+
+from django_agents.core import registry
 from django_agents.core.work import Kind, Work
 from django_agents.execution.attempt import Attempt, Failed, Interrupted, Succeeded
 from django_agents.execution.middleware import read_headers
-from django_agents.queue import admission
+from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
-from django_agents.queue.models import Alarm
+from django_agents.queue.models import Alarm, RunsOn, Signal
+from django_agents.queue.rescue import is_suspected
 from django_agents.queue.writes import Outcome, Release
 
 
@@ -30,23 +34,31 @@ class Handler(ABC):
 
     # Whether the due alarms of one lane are all the same wake-up, which one claim serves.
     merges = False
+    # Whether it begins with plain code, even when it has been waiting for room on the event loop.
+    needs_runner = False
+    # The weakest signal that cancels its coroutine, or kills its isolated process.
+    interrupted_by = Signal.CANCEL
     # What an alarm's work is called on log records, if it runs users' code.
     identify: Callable[[Alarm], Work] | None = None
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.alarm = claim.alarm
+        claim.interrupted_by = self.interrupted_by
         self.number = claim.alarm.failures + 1  # Of the attempt.
 
     @abstractmethod
     def begin(self) -> Attempt | Ending:
         """Load the work. Return the attempt to make, or the outcome if there is none to make."""
 
-    def finish(self, result: Succeeded | Failed) -> Ending:
-        """Say what follows from the attempt. After `TimedOut`, that cannot be a hook."""
+    def finish(self, result: Succeeded | Failed) -> Ending | None:
+        """Say what follows from the attempt, or None if the handler will `resume` the claim.
+
+        After `TimedOut`, that cannot be a hook.
+        """
         raise NotImplementedError
 
-    def interrupted(self, result: Interrupted) -> Ending:
+    def interrupted(self, result: Interrupted) -> Ending | None:
         """By default, it is treated as if `begin` had raised the error."""
         raise result.error
 
@@ -57,6 +69,16 @@ class Handler(ABC):
     def release(self, **changes: Any) -> Outcome:
         """Return work that has begun to the queue. `begin` may not have been called."""
         return Release(self.claim, **changes)
+
+    def move(self) -> Outcome | None:
+        """The outcome that sends the work to another executor, if it needs one."""
+        runs_on = RunsOn.PROCESS if is_suspected(self.alarm) else self.runs_on(self.alarm)
+        return self.claim.host.move(self.claim, int(runs_on))
+
+    @staticmethod
+    def runs_on(alarm: Alarm) -> int:
+        """By the code that is loaded. If that does not know the work, what the alarm says."""
+        return RunsOn.THREAD
 
     @staticmethod
     def may_follow(alarm: Alarm) -> bool:
@@ -85,7 +107,7 @@ handlers: dict[str, type[Handler]] = {}
 def handles(*alarm_types: str) -> Callable[[H], H]:
     def register(cls: H) -> H:
         for alarm_type in alarm_types:
-            handlers[alarm_type] = admission.rules[alarm_type] = cls
+            handlers[alarm_type] = alarms.rules[alarm_type] = cls
         return cls
 
     return register
@@ -97,6 +119,19 @@ def all_handlers() -> list[type[Handler]]:
 
 def describe(alarm: Alarm) -> str:
     return handlers.get(alarm.type, Handler).describe(alarm)
+
+
+def where_to_run(function: object, isolate: bool) -> RunsOn:
+    if isolate:
+        return RunsOn.PROCESS
+    return RunsOn.LOOP if iscoroutinefunction(function) else RunsOn.THREAD
+
+
+def where_method_runs(alarm: Alarm) -> int:
+    """For an alarm that names a method of an agent."""
+    if (cls := registry.agents.find(alarm.agent_label)) is None:
+        return alarm.runs_on
+    return where_to_run(getattr(cls, alarm.callback, None), cls.isolate)
 
 
 def work_of(alarm: Alarm, kind: Kind, name: str, **facts: Any) -> Work:

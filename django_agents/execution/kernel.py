@@ -25,7 +25,7 @@ from django_agents.execution.handler import (
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Signal
-from django_agents.queue.rescue import FREE_DISCONNECTS, ISOLATED_CRASHES, SHARED_CRASHES
+from django_agents.queue.rescue import CRASHED_TOO_OFTEN, FREE_DISCONNECTS, MOST_CRASHES
 from django_agents.queue.writes import Outcome, PutOff, Release
 
 DISCONNECT_DELAY = timedelta(milliseconds=100)
@@ -50,6 +50,12 @@ def advance(claim: Claim, decide: Callable[[], Ending | None]) -> None:
         following = after_error(claim, error)
     if isinstance(following, Outcome):
         claim.host.conclude(following)
+        claim.handler = None  # It refers to the claim, and may hold a large payload.
+
+
+def unbegun(claim: Claim) -> Outcome:
+    """The outcome for a claim that was waiting for a thread, to begin or to go on."""
+    return Release(claim) if claim.handler is None else claim.handler.release()
 
 
 def executor_of(claim: Claim) -> Executor:
@@ -68,16 +74,26 @@ def log(outcome: Outcome) -> None:
     (Context() if context is None else context.copy()).run(tell)
 
 
-def _begin(claim: Claim) -> Ending | None:
+def admit(claim: Claim) -> Outcome | None:
+    """Give a claim its handler, or else return its outcome: it is not to run here."""
     alarm = claim.alarm
     if claim.signal != Signal.NONE or claim.is_lost:
-        return Release(claim)
+        return unbegun(claim)
     if alarm.type not in handlers:
         raise errors.UnknownWork(f'This worker has no handler for "{alarm.type}".')
-    handler = handlers[alarm.type](claim)
-    if alarm.crash_count >= SHARED_CRASHES + ISOLATED_CRASHES:
-        cause = f"It crashed {ISOLATED_CRASHES} times: the process died while running only this."
-        return handler.give_up(errors.WorkerCrashedError(cause))
+    handler = claim.handler or handlers[alarm.type](claim)
+    if alarm.crash_count >= MOST_CRASHES:
+        return handler.give_up(errors.WorkerCrashedError(CRASHED_TOO_OFTEN))
+    if claim.handler is None and (moved := handler.move()) is not None:
+        return moved
+    claim.handler = handler
+    return None
+
+
+def _begin(claim: Claim) -> Ending | None:
+    if (outcome := admit(claim)) is not None:
+        return outcome
+    handler: Handler = claim.handler
     following = handler.begin()
     if not isinstance(following, Attempt):
         return following
@@ -85,14 +101,14 @@ def _begin(claim: Claim) -> Ending | None:
     return None
 
 
-def _submit(claim: Claim, attempt: Attempt, finish: Callable[[Result], Ending]) -> None:
+def _submit(claim: Claim, attempt: Attempt, finish: Callable[[Result], Ending | None]) -> None:
     def done(result: Result) -> None:
         advance(claim, partial(finish, result))
 
     executor_of(claim).submit(claim, attempt, done)
 
 
-def _finish(handler: Handler, result: Result) -> Ending:
+def _finish(handler: Handler, result: Result) -> Ending | None:
     handler.claim.context = result.context
     return (
         handler.interrupted(result) if isinstance(result, Interrupted) else handler.finish(result)

@@ -1,9 +1,8 @@
 """Asks middleware for headers where work is started, and holds it open where work runs."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 from django.db import Error
 
@@ -42,45 +41,43 @@ def read_headers(encoded: str) -> dict[str, str]:
     return dict(json.loads(encoded)) if encoded else {}
 
 
-def run_inside(chain: Sequence[Middleware], work: Work, body: Callable[[], Any]) -> Any:
-    """As nested `with` blocks, except that none can hide or replace what `body` raises."""
-    if not chain:
-        return body()
-    one = chain[0]
-    try:
-        manager = one.around(work)
-        manager.__enter__()
-    except errors.NonRetryableError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise errors.MiddlewareFailed(f"{_name(one)} raised {Failure.of(error).text}") from error
-    try:
-        result = run_inside(chain[1:], work, body)
-    except BaseException as error:
-        # A run that waits and a fiber that stops unwind by other exceptions, and have not failed.
-        _leave(one, manager, error if isinstance(error, Exception | SystemExit) else None)
-        raise
-    _leave(one, manager, None, may_fail=True)
-    return result
+class Entered:
+    """Nested `with` blocks that can end on another thread. None can hide or replace an error."""
 
+    def __init__(self) -> None:
+        self._open: list[tuple[Middleware, AbstractContextManager[object]]] = []
 
-def _leave(
-    one: Middleware,
-    manager: AbstractContextManager[object],
-    error: BaseException | None,
-    *,
-    may_fail: bool = False,
-) -> None:
-    try:
-        if error is None:
-            manager.__exit__(None, None, None)
-        else:
-            manager.__exit__(type(error), error, error.__traceback__)
-    except (Exception, SystemExit) as trouble:
-        if may_fail and isinstance(trouble, Error):
-            raise  # It may be the COMMIT of the work's own writes.
-        if trouble is not error:
-            logger.exception("%s raised after the work had run, which changes nothing", _name(one))
+    def enter(self, chain: Sequence[Middleware], work: Work) -> None:
+        for one in chain:
+            try:
+                manager = one.around(work)
+                manager.__enter__()
+            except errors.NonRetryableError:
+                raise
+            except (Exception, SystemExit) as error:
+                cause = Failure.of(error).text
+                raise errors.MiddlewareFailed(f"{_name(one)} raised {cause}") from error
+            self._open.append((one, manager))
+
+    def leave(self, error: BaseException | None) -> BaseException | None:
+        """Returns what the work counts as having raised."""
+        while self._open:
+            one, manager = self._open.pop()
+            try:
+                # A run that waits and a fiber that stops unwind by others, and have not failed.
+                if isinstance(error, Exception | SystemExit):
+                    manager.__exit__(type(error), error, error.__traceback__)
+                else:
+                    manager.__exit__(None, None, None)
+            except (Exception, SystemExit) as trouble:
+                if error is None and isinstance(trouble, Error):
+                    error = trouble  # It may be the COMMIT of the work's own writes.
+                elif trouble is not error:
+                    message = "%s raised after the work had run, which changes nothing"
+                    logger.exception(message, _name(one))
+            except BaseException as trouble:
+                error = trouble
+        return error
 
 
 def _name(one: Middleware) -> str:

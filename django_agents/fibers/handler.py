@@ -17,7 +17,7 @@ from django_agents.execution.attempt import (
     Succeeded,
     encode_result,
 )
-from django_agents.execution.handler import Handler, handles, work_of
+from django_agents.execution.handler import Handler, handles, where_method_runs, work_of
 from django_agents.execution.models import agent_for
 from django_agents.fibers import store
 from django_agents.fibers.api import Checkpoints
@@ -89,6 +89,7 @@ class FiberOutcome(Outcome):
 class FiberHandler(Handler):
     identify = staticmethod(_identify)
     describe = staticmethod(_describe)
+    runs_on = staticmethod(where_method_runs)
 
     def begin(self) -> Attempt | Outcome:
         alarm = self.alarm
@@ -142,7 +143,7 @@ def _begin(alarm: Alarm) -> Fiber | None:
     if fiber is None or fiber.is_finished:
         return None
     # Every orderly end of an attempt changes the status, so this one was cut short.
-    is_recovery = fiber.status == "running"
+    is_recovery = fiber.status == "running" and not alarm.encoded_verdict
     store.move(fiber, "running", recoveries=fiber.recoveries + is_recovery)
     if is_recovery:
         store.call_hook_later(fiber, "on_fiber_recovered")

@@ -1,5 +1,6 @@
 """`current().stream(chunk)`. Chunks gather here, and the group commit stores and sends them."""
 
+import asyncio
 import secrets
 import threading
 from collections.abc import Hashable, Sequence
@@ -24,7 +25,7 @@ from django_agents.queue.writes import Write
 MAX_CHUNK_BYTES = plain_json.MAX_FRAME_BYTES - 8 * 1024
 # Code that is this far ahead of the database waits for it.
 BACKLOG_BYTES = 2 * 1024 * 1024
-# In a transaction it cannot: the commit that it would wait for may be waiting for its locks.
+# Async code cannot, nor can a transaction: the commit may be waiting for its locks.
 BACKLOG_BYTES_IN_TRANSACTION = 32 * 1024 * 1024
 BYTES_PER_CHUNK = 200
 
@@ -49,11 +50,12 @@ class Stream:
         backlog = self._backlog
         if backlog.size > BACKLOG_BYTES_IN_TRANSACTION:
             raise LimitExceeded(
-                "Over 32 MiB of chunks are waiting for the database. Stream outside transactions."
+                "Over 32 MiB of chunks are waiting for the database. Stream outside transactions, "
+                "and in async code, await between chunks."
             )
         backlog.add(encoded)
         write = StoreChunks(claim, backlog)
-        if backlog.size > BACKLOG_BYTES and not in_transaction():
+        if backlog.size > BACKLOG_BYTES and not in_transaction() and not _is_on_a_loop():
             claim.commit(write)
             if write.was_applied:
                 backlog.take_from(write.length)
@@ -66,6 +68,10 @@ class Stream:
             if not is_abandoned:
                 with suppress(ClaimLost):
                     claim.submit(StoreChunks(claim, self._backlog))
+
+
+def _is_on_a_loop() -> bool:
+    return asyncio._get_running_loop() is not None
 
 
 class Backlog:

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from django.core.management import CommandError
@@ -41,16 +40,3 @@ class HeartbeatFile:
             self._is_failing = True
         else:
             self._is_failing = False
-
-    def modified_at(self) -> float:
-        try:
-            return self.path.stat().st_mtime
-        except OSError:
-            return -math.inf
-
-    def of_child(self, number: int) -> "HeartbeatFile":
-        return HeartbeatFile(f"{self.path}.{number}")
-
-    def remove(self) -> None:
-        with suppress(OSError):
-            self.path.unlink()

@@ -1,15 +1,18 @@
 """Stops a worker on a signal, a command from its parent process, or a change to the code."""
 
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from django.utils import autoreload
 
 from django_agents.core.logs import logger
-from django_agents.management.processes import STOP_NOW
+from django_agents.management.processes import BEGIN, RETIRE, STOP_NOW
+from django_agents.worker.children import parents_pipe
 from django_agents.worker.worker import Worker
 
 
@@ -34,43 +37,76 @@ def on_signals(stop: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def reset_signals_in_forks() -> None:
+    """Or a `multiprocessing.Process` would take `terminate()` for a request to stop gently."""
+    if not hasattr(os, "register_at_fork"):
+        return
+    masks = threading.local()
+
+    def hold() -> None:  # One that arrived before the reset would be lost.
+        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
+
+    def let_through() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
+
+    def reset() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        let_through()
+
+    os.register_at_fork(before=hold, after_in_parent=let_through, after_in_child=reset)
+
+
 class Stopper:
     def __init__(self, worker: Worker, *, is_child: bool) -> None:
         self.worker = worker
         self.is_child = is_child
         self.was_signalled = False
         self.code_has_changed = False
+        self._may_begin = threading.Event()
 
     def on_signal(self) -> None:
         # A child may get one signal twice, so only its parent can end the grace period.
-        if self.was_signalled and not self.is_child and not self.worker.is_isolated:
+        if self.was_signalled and not self.is_child:
             self.worker.stop()
         self.was_signalled = True
         self._stop_gracefully()
 
     def watch_parent(self) -> None:
-        # Move the pipe off stdin, so that subprocesses of users' code cannot read it.
-        pipe = os.dup(0)
-        with open(os.devnull) as nothing:
-            os.dup2(nothing.fileno(), 0)
         threading.Thread(
-            target=self._read_pipe, args=[pipe], name="parent-watch", daemon=True
+            target=self._read_pipe, args=[parents_pipe()], name="parent-watch", daemon=True
         ).start()
+
+    def may_begin(self) -> bool:
+        """Wait for the parent's word. False if it is to stop."""
+        if (scoreboard := self.worker.scoreboard) is not None:
+            scoreboard.board.worker_id, scoreboard.board.is_ready = self.worker.id, True
+            while not self._may_begin.wait(0.1):
+                if self.worker.stopping:
+                    return False
+            scoreboard.board.ticked_at = time.monotonic()
+        return True
 
     def watch_code(self) -> None:
         threading.Thread(target=self._watch_code, name="code-watch", daemon=True).start()
 
     def _stop_gracefully(self) -> None:
-        if not self.worker.stopping:
+        if self.worker.stop_by == math.inf:
             self.worker.stop()
 
     def _read_pipe(self, pipe: int) -> None:
         while command := os.read(pipe, 1):
-            self._stop_gracefully()
+            if command == BEGIN:
+                self._may_begin.set()
+            elif command == RETIRE:
+                self.worker.retire()
+            else:
+                self._stop_gracefully()
             if command == STOP_NOW:
                 self.worker.stop()
         self._stop_gracefully()
-        logger.warning("The parent process is gone, so this worker stops")
+        if self._may_begin.is_set():
+            logger.warning("The parent process is gone, so this worker stops")
 
     def _watch_code(self) -> None:
         try:

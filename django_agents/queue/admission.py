@@ -1,17 +1,18 @@
 """Applies the lanes' concurrency limits and order to the alarms that are being claimed."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Any, Protocol
+from datetime import timedelta
+from typing import Any
 
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.pipeline import Future
 from django_agents.database.querysets import chunks
 from django_agents.queue import alarms, lanes, store
-from django_agents.queue.models import Alarm, State
+from django_agents.queue.alarms import rules
+from django_agents.queue.models import Alarm, RunsOn, State
 
 MOST_MERGED = 200
 FEW_LANES = 8
@@ -20,18 +21,6 @@ LANES_PER_QUERY = 100
 FAIR_SHARE = 10
 # How soon a lane is rechecked when another transaction has locked an earlier alarm of it.
 RECHECK_DELAY = timedelta(milliseconds=50)
-
-
-class Rules(Protocol):
-    """How one type of alarm behaves in a lane. `Handler` documents these."""
-
-    @property
-    def merges(self) -> bool: ...
-
-    def may_follow(self, alarm: Alarm) -> bool: ...
-
-
-rules: dict[str, Rules] = {}
 
 
 @dataclass
@@ -43,6 +32,7 @@ class Entry:
     has_backlog: bool
     most: int = 0
     picks: list[Alarm] = field(default_factory=list)
+    passed_over: Alarm | None = None  # An earlier alarm of the lane, which this claim lacks.
 
     def __post_init__(self) -> None:
         self.first = self.candidates[0]
@@ -51,7 +41,9 @@ class Entry:
     def end_chain(self) -> None:
         """Leave out the first pick that may not be claimed ahead, and those behind it."""
         for index, alarm in enumerate(self.picks if self.first.lane_width == 1 else ()):
-            if index and alarm.type in rules and not rules[alarm.type].may_follow(alarm):
+            rule = rules.get(alarm.type)
+            is_async = alarm.runs_on == RunsOn.LOOP and not (rule and rule.merges)
+            if index and (is_async or (rule and not rule.may_follow(alarm))):
                 del self.picks[index:]
                 return
 
@@ -62,7 +54,7 @@ class Entry:
 
 
 def admit(
-    candidates: list[Alarm], *, budget: int, chain_length: int, queues: Collection[str]
+    candidates: list[Alarm], *, budget: int, chain_length: int, serves: Callable[[Alarm], bool]
 ) -> tuple[list[list[Alarm]], bool]:
     """The chains to claim, and whether any candidate is left.
 
@@ -88,7 +80,7 @@ def admit(
                 entry.picks = entry.work if _merges(entry.work) else entry.work[: entry.most]
                 budget -= 1 if _merges(entry.work) else len(entry.picks)
         entries.append(entry)
-    _pick_from_backlogs([entry for entry in entries if entry.has_backlog and entry.most], queues)
+    _pick_from_backlogs([entry for entry in entries if entry.has_backlog and entry.most], serves)
     for entry in entries:
         entry.end_chain()
     picks = [alarm for entry in entries for alarm in entry.picks]
@@ -101,7 +93,7 @@ def _merges(members: list[Alarm]) -> bool:
     return bool(members) and members[0].type in rules and rules[members[0].type].merges
 
 
-def _pick_from_backlogs(entries: list[Entry], queues: Collection[str]) -> None:
+def _pick_from_backlogs(entries: list[Entry], serves: Callable[[Alarm], bool]) -> None:
     for some in chunks(entries, LANES_PER_QUERY):
         most = max(entry.most for entry in some)
         backlogs = defaultdict(list)
@@ -117,7 +109,7 @@ def _pick_from_backlogs(entries: list[Entry], queues: Collection[str]) -> None:
             backlog = backlogs[entry.first.lane]
             for _, _, pk in sorted(backlog + [alarm.place for alarm in entry.work]):
                 is_full = len(entry.picks) >= (MOST_MERGED if _merges(entry.picks) else entry.most)
-                if is_full or pk not in held or (queues and held[pk].queue not in queues):
+                if is_full or pk not in held or not serves(held[pk]):
                     break
                 entry.picks.append(held[pk])
 
@@ -134,16 +126,16 @@ def _ask_for_earlier(members: list[Alarm]) -> list[Future[list[Any]]]:
 
 
 def _keep_order(entries: list[Entry], earlier: list[Future[list[Any]]], held: set[int]) -> None:
-    """Drop picks that would overtake an alarm which SKIP LOCKED hid from this claim."""
+    """Drop picks that would overtake an alarm that is locked, or is for another executor."""
     rows = [row for answer in earlier for row in answer.get()]
     ids = {pk for pk, kind in rows if pk not in held and kind != lanes.WAKE_UP}
-    passed_over: dict[tuple[int, str], tuple[int, datetime, int]] = {}
-    for alarm in store.placements(ids) if ids else ():
-        key = alarm.lane, alarm.queue
-        passed_over[key] = min(alarm.place, passed_over.get(key, alarm.place))
+    passed_over: dict[tuple[int, str], Alarm] = {}
+    for alarm in sorted(store.placements(ids), key=lambda one: one.place) if ids else ():
+        passed_over.setdefault((alarm.lane, alarm.queue), alarm)
     for entry in entries if passed_over else ():
         for index, alarm in enumerate(entry.picks):
-            if passed_over.get((alarm.lane, alarm.queue), alarm.place) < alarm.place:
+            if (first := passed_over.get((alarm.lane, alarm.queue), alarm)).place < alarm.place:
+                entry.passed_over = first
                 del entry.picks[index:]
                 break
 
@@ -182,5 +174,6 @@ def _next_wake_up(entry: Entry) -> Alarm:
     if entry.picks:
         return lanes.wake_up_for(entry.picks[-1])
     ids = [row[-1] for row in store.backlog(entry.first.lane, limit=1)]
-    head = [*store.placements(ids), entry.first][0]
+    # It waits in the ready queue of the alarm that must go first, which may have no capacity.
+    head = entry.passed_over or [*store.placements(ids), entry.first][0]
     return lanes.wake_up_for(head, clock.now() + RECHECK_DELAY)

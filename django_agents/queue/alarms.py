@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from django.db import transaction
 
@@ -20,6 +20,20 @@ from django_agents.queue.models import Alarm, Signal, State
 NO_TROUBLE = {"crash_count": 0, "disconnect_count": 0}
 
 
+class Rules(Protocol):
+    """How one type of alarm behaves in the queue. `Handler` documents these."""
+
+    @property
+    def merges(self) -> bool: ...
+
+    def may_follow(self, alarm: Alarm) -> bool: ...
+
+    def runs_on(self, alarm: Alarm) -> int: ...
+
+
+rules: dict[str, Rules] = {}
+
+
 def due(at: datetime | None = None) -> dict[str, Any]:
     """The columns of an alarm that is due at `at`, or now."""
     now = clock.now()
@@ -34,14 +48,22 @@ def new(at: datetime | None = None) -> dict[str, Any]:
 
 
 def add(alarm: Alarm) -> None:
+    _choose_executor(alarm)
     statements.insert(alarm)
     notify.wake_after_commit()
 
 
 def add_all(alarms: Sequence[Alarm]) -> None:
+    for alarm in alarms:
+        _choose_executor(alarm)
     if alarms:
         statements.insert_all(alarms)
         notify.wake_after_commit()
+
+
+def _choose_executor(alarm: Alarm) -> None:
+    if alarm.type in rules:
+        alarm.runs_on = int(rules[alarm.type].runs_on(alarm))
 
 
 def withdraw(alarms: Rows[Any], signal: Signal, *, keep_key: bool = False) -> int:
@@ -66,6 +88,7 @@ def send_signal(claimed_ids: list[int], signal: Signal, **changes: Any) -> None:
     own = current_claim()
     if own and own.alarm.pk in claimed_ids:
         check_claim_early()
+        own.host.spare(own)
     Alarm.objects.filter(pk__in=claimed_ids).update(signal=signal, **changes)
     notify.signal_after_commit(claimed_ids, signal)
 

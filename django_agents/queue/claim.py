@@ -1,5 +1,6 @@
 """A worker's hold on one alarm."""
 
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -12,13 +13,15 @@ from django_agents.queue.models import Alarm, Signal
 if TYPE_CHECKING:
     from django_agents.queue.writes import Outcome, Write
 
-LONG_WAIT_SECONDS = 1.0
+# How long cancelled code gets to see `current().stopping` and return by itself.
+LEEWAY_SECONDS = 0.3
 
 
 class Host(ABC):
     """What running work needs of a worker, or of the test kit that stands in for one."""
 
     stopping = False
+    is_isolated = False
     executor: Any  # An `Executor`.
 
     @abstractmethod
@@ -29,12 +32,21 @@ class Host(ABC):
     def conclude(self, outcome: "Outcome") -> None:
         """End a claim with `outcome`, unless it has ended already."""
 
+    def move(self, claim: "Claim", runs_on: int) -> "Outcome | None":
+        """The outcome that sends work to the executor that it needs, unless it can run here."""
+        return None
+
+    def resume(self, claim: "Claim") -> None:
+        """Have a thread begin again with a claim that has been waiting without one."""
+        raise NotImplementedError
+
+    def spare(self, claim: "Claim") -> None:
+        """Hear that work has cancelled itself, and so is not to be interrupted."""
+        claim.is_spared = True
+
     def commit_here(self, write: "Write") -> bool:
         """Commit on the caller's thread, if there is nothing to batch it with. Say if it did."""
         return False
-
-    def give_way(self) -> None:  # noqa: B027
-        """Called now and then by a thread that has waited long for a commit."""
 
     def passed(self, claim: "Claim", checkpoint: str) -> None:  # noqa: B027
         """Hear that a step or a stash was recorded. The test kit crashes here."""
@@ -47,7 +59,10 @@ class Claim:
         self.signal: int = alarm.signal
         self.taken_at = time.monotonic()
         self.is_lost = False
-        self._is_concluded = False
+        self.is_concluded = self.is_spared = self.is_moved = False
+        self.handler: Any = None  # Its `Handler`, once it has begun.
+        self.interrupted_by = Signal.CANCEL
+        self._cancelled_at = math.inf
         # What its outcome is logged in, so that the lines carry this work's tags alone.
         self.context: Context | None = None
         self._last_write: Write | None = None
@@ -60,6 +75,13 @@ class Claim:
     @property
     def is_void(self) -> bool:
         return self.is_lost or self.signal == Signal.REVOKE
+
+    def must_be_interrupted(self) -> bool:
+        """Whether its coroutine is to be cancelled, or its process killed. Ask again and again."""
+        if not self.is_lost and (self.signal < self.interrupted_by or self.is_spared):
+            return False
+        self._cancelled_at = min(self._cancelled_at, time.monotonic())
+        return time.monotonic() - self._cancelled_at >= LEEWAY_SECONDS
 
     def hear(self, signal: int) -> None:
         """Take note of a signal that may be stale by now. A cancel is never taken back."""
@@ -91,7 +113,7 @@ class Claim:
 
     def wait_for(self, write: "Write") -> None:
         """Wait until a submitted write is committed, or raise the reason why it is not."""
-        self._await(write)
+        write.settled.wait()
         if write.error is not None:
             raise write.error
         self.is_lost |= not write.was_applied
@@ -100,15 +122,11 @@ class Claim:
     def flush(self) -> None:
         """Wait for what was submitted, so that the next write comes after it."""
         if self._last_write is not None:
-            self._await(self._last_write)
-
-    def _await(self, write: "Write") -> None:
-        while not write.settled.wait(LONG_WAIT_SECONDS):
-            self.host.give_way()
+            self._last_write.settled.wait()
 
     def conclude(self) -> bool:
         """Whether the caller is the first to end this claim, and so the one to give its outcome."""
         with self._lock:
-            was_concluded, self._is_concluded = self._is_concluded, True
+            was_concluded, self.is_concluded = self.is_concluded, True
             self.is_lost = True  # Threads that the work left behind write no more.
             return not was_concluded

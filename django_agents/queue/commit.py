@@ -66,7 +66,7 @@ def end_claims(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> N
         if changes is None or signal >= Signal.CANCEL:
             finished.append(alarm.pk)
             continue
-        changes = UNCLAIMED | changes
+        changes = UNCLAIMED | ({"encoded_verdict": None} if alarm.encoded_verdict else {}) | changes
         if signal == Signal.PAUSE and changes["state"] != State.FAILED:
             changes["state"] = State.PAUSED
         kept.append((alarm.pk, changes))

@@ -1,5 +1,6 @@
 """The tables of alarms, lane locks and workers."""
 
+import enum
 from datetime import datetime
 from typing import Any
 
@@ -30,6 +31,14 @@ class Signal(models.IntegerChoices):
     REVOKE = 3  # Write nothing more.
 
 
+class RunsOn(enum.IntEnum):
+    """Which executor an alarm's work needs. Each has a ready queue, so none starves another."""
+
+    THREAD = 0
+    LOOP = 1
+    PROCESS = 2
+
+
 class Alarm(AgentsWork):
     """The next wake-up of a schedule, hook, run or fiber: the only table that workers poll."""
 
@@ -40,6 +49,8 @@ class Alarm(AgentsWork):
     sort_priority = models.SmallIntegerField(default=0, db_column="rank")
     queue = ExactTextField(max_length=200, default="default")
     long_lived = models.BooleanField(default=False)
+    # By the code that set the alarm. A worker whose code says otherwise corrects it.
+    runs_on = models.SmallIntegerField(default=0, db_default=0)
     lane = models.BigIntegerField()
     lane_width = models.IntegerField(null=True)  # How many of the lane run at once; NULL for all.
 
@@ -54,6 +65,10 @@ class Alarm(AgentsWork):
     crash_count = models.SmallIntegerField(default=0, db_column="losses")
     disconnect_count = models.SmallIntegerField(default=0, db_column="outages")
     put_off_because = models.TextField(default="")
+    # The token of the claim under which it has begun to run as a suspect, in a process of its own.
+    suspect_token = models.BigIntegerField(null=True)
+    # How an attempt ended whose process did not live to record it. The next claim does that.
+    encoded_verdict = models.TextField(null=True)
 
     # What it carries, which only the handler of its type reads.
     type = models.CharField(max_length=20)
@@ -72,6 +87,12 @@ class Alarm(AgentsWork):
         # Each is as narrow as its query. A change of state then writes few entries, and a planner
         # whose statistics are out of date, as a queue's always are, has no wrong one to choose.
         indexes = [
+            NarrowIndex(
+                name="agents_alarm_ready",
+                fields=["state", "runs_on", "long_lived", "sort_priority", "due_at", "id"],
+                where=Q(state=State.READY.value),
+            ),
+            # Workers that know no `runs_on` claim by this one.
             NarrowIndex(
                 name="agents_alarm_line",
                 fields=["state", "long_lived", "sort_priority", "due_at", "id"],

@@ -1,8 +1,10 @@
 """The ready queue: the alarms that are due, by priority and time, and claiming a batch of them."""
 
 import secrets
+import sys
 from collections.abc import Collection
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from django_agents.database.clock import clock
@@ -13,17 +15,20 @@ from django_agents.database.transactions import worker_transaction
 from django_agents.queue import store
 from django_agents.queue.admission import RECHECK_DELAY, admit
 from django_agents.queue.lanes import WAKE_UP, update_if_alone
-from django_agents.queue.models import Alarm, State
+from django_agents.queue.models import Alarm, RunsOn, State
 
 PROMOTE_AT_ONCE = 500
+NO_KIND = (-1, False)
 
 
 class Capacity(NamedTuple):
-    """How much a worker can take."""
+    """How much one of a worker's executors can take."""
 
     short: int
     long_lived: int
     chain_length: int = 1
+    runs_on: RunsOn = RunsOn.THREAD
+    in_all: int = sys.maxsize
 
 
 class ClaimedBatch(NamedTuple):
@@ -33,6 +38,7 @@ class ClaimedBatch(NamedTuple):
     has_moved: bool
     more_short: bool
     more_long_lived: bool
+    last_runs_on: int  # No executor after this one has ready work.
 
 
 class ReadyQueue:
@@ -67,16 +73,25 @@ class ReadyQueue:
         self, worker_id: int, capacity: Capacity, *, expects_one: bool = False
     ) -> ClaimedBatch:
         """With `expects_one`, a lone alarm takes a round trip less, or more if its lane is busy."""
-        if not capacity.short and not store.any_long_lived(limit=1):
-            return ClaimedBatch([], has_moved=False, more_short=False, more_long_lived=False)
+        if capacity.runs_on or not capacity.short:  # Seldom is there any, so look without locks.
+            last = max(store.last_kind(limit=1), default=NO_KIND)
+            if last < (capacity.runs_on, not capacity.short):
+                return ClaimedBatch([], False, False, False, last[0])
         lone, is_left = None, False
         with worker_transaction():
-            short, long_lived = self._fronts(capacity, keeps_plans=expects_one)
+            short, long_lived, last = self._fronts(capacity, keeps_plans=expects_one)
+            more_short = 0 < capacity.short == len(short)
+            more_long_lived = 0 < capacity.long_lived == len(long_lived)
+            if len(short) + len(long_lived) > capacity.in_all:
+                first = sorted(short + long_lived, key=lambda alarm: alarm.place)[: capacity.in_all]
+                short = [alarm for alarm in first if not alarm.long_lived]
+                long_lived = [alarm for alarm in first if alarm.long_lived]
+                more_short = more_long_lived = True
             claim = _new_claim(worker_id)
             if expects_one and not long_lived and _is_one_in_a_lane(short):
                 chains, lone = [short], update_if_alone(short[0], claim)
             else:
-                chains, is_left = self._admit(short, capacity)
+                chains, is_left = self._admit(short, capacity, len(long_lived))
                 chains += [[alarm] for alarm in long_lived]
                 statements.update(Alarm, [alarm.pk for chain in chains for alarm in chain], claim)
         if lone is not None and not lone.get():
@@ -84,43 +99,53 @@ class ReadyQueue:
         for chain in chains:
             for alarm in chain:
                 vars(alarm).update(claim)
+                store.keep_small_payload(alarm)
         return ClaimedBatch(
             sorted(chains, key=lambda chain: chain[0].place),
             has_moved=bool(short or long_lived),
-            more_short=is_left or 0 < capacity.short == len(short),
-            more_long_lived=0 < capacity.long_lived == len(long_lived),
+            more_short=is_left or more_short,
+            more_long_lived=more_long_lived,
+            last_runs_on=last[0],
         )
 
-    def _admit(self, short: list[Alarm], capacity: Capacity) -> tuple[list[list[Alarm]], bool]:
+    def _admit(
+        self, short: list[Alarm], capacity: Capacity, others: int
+    ) -> tuple[list[list[Alarm]], bool]:
         unbound = [[alarm] for alarm in short if alarm.lane_width is None]
         if len(unbound) == len(short):
             return unbound, False
         admitted, is_left = admit(
             [alarm for alarm in short if alarm.lane_width is not None],
-            budget=capacity.short - len(unbound),
+            budget=min(capacity.short, capacity.in_all - others) - len(unbound),
             chain_length=capacity.chain_length,
-            queues=self.queues,
+            serves=partial(self._serves, capacity.runs_on),
         )
         return unbound + admitted, is_left
 
-    def _fronts(self, capacity: Capacity, *, keeps_plans: bool) -> tuple[list[Alarm], list[Alarm]]:
-        if not capacity.short:
-            return [], self._front(True, capacity.long_lived)
+    def _serves(self, runs_on: RunsOn, alarm: Alarm) -> bool:
+        return alarm.runs_on == runs_on and (not self.queues or alarm.queue in self.queues)
+
+    def _fronts(
+        self, capacity: Capacity, *, keeps_plans: bool
+    ) -> tuple[list[Alarm], list[Alarm], tuple[int, bool]]:
         if keeps_plans:
             dialect_of(connection()).rule_out_sorting()  # That leaves each query one index.
-        has_long_lived = None
-        if capacity.long_lived:
-            # Seldom is there any, and this look is cheaper than the full query.
-            has_long_lived = store.any_long_lived.ask(limit=1, keeps_plan=keeps_plans)
-        short = self._front(False, capacity.short, keeps_plan=keeps_plans)
-        if has_long_lived is None or not has_long_lived.get():
-            return short, []
-        return short, self._front(True, capacity.long_lived)
+        # This look is cheaper than the full query for each of the other kinds.
+        looked = store.last_kind.ask(limit=1, keeps_plan=keeps_plans)
+        short = self._front(capacity.runs_on, False, capacity.short, keeps_plan=keeps_plans)
+        last = max(looked.get(), default=NO_KIND)
+        most = capacity.long_lived if last >= (capacity.runs_on, True) else 0
+        return short, self._front(capacity.runs_on, True, most), last
 
-    def _front(self, long_lived: bool, most: int, *, keeps_plan: bool = False) -> list[Alarm]:
+    def _front(
+        self, runs_on: RunsOn, long_lived: bool, most: int, *, keeps_plan: bool = False
+    ) -> list[Alarm]:
+        kind = int(runs_on), [long_lived]
+        if not most:
+            return []
         if not self.queues:
-            return store.front.ask([long_lived], limit=most, keeps_plan=keeps_plan).get()
-        fronts = [store.front_of_queue.ask([long_lived], q, limit=most) for q in self.queues]
+            return store.front.ask(*kind, limit=most, keeps_plan=keeps_plan).get()
+        fronts = [store.front_of_queue.ask(*kind, queue, limit=most) for queue in self.queues]
         ready = [alarm for front in fronts for alarm in front.get()]
         return sorted(ready, key=lambda alarm: alarm.place)[:most]
 

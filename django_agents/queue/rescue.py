@@ -1,17 +1,22 @@
 """Returns the claims of dead workers to the ready queue."""
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 from django_agents.core.logs import logger
 from django_agents.database.querysets import CHUNK
 from django_agents.database.transactions import worker_transaction
 from django_agents.queue import store
 from django_agents.queue.commit import end_claims
-from django_agents.queue.models import Alarm, State, Worker
+from django_agents.queue.models import Alarm, RunsOn, State, Worker
 
 # After this many workers have died under it, work is suspected of crashing them, and is isolated.
 SHARED_CRASHES = 2
 ISOLATED_CRASHES = 3
+MOST_CRASHES = SHARED_CRASHES + ISOLATED_CRASHES
+CRASHED_TOO_OFTEN = (
+    f"It crashed {ISOLATED_CRASHES} times: the process died while running only this."
+)
 # Past this, a broken connection is taken to be the work's own doing.
 FREE_DISCONNECTS = 5
 
@@ -44,11 +49,23 @@ def rescue(worker_id: int, may_judge: Callable[[], bool]) -> int:
     return len(orphans)
 
 
-def _after_loss(alarm: Alarm, was_isolated: bool) -> dict[str, int]:
-    # Work is blamed only if it crashed in a process of its own.
-    counts = was_isolated or alarm.crash_count < SHARED_CRASHES
-    return {"state": State.READY, "crash_count": alarm.crash_count + counts}
+def release_idle(worker_id: int, running: Collection[int]) -> None:
+    """Release the claims that a frozen worker holds, and is not running."""
+    with worker_transaction():
+        held = Alarm.objects.filter(worker_id=worker_id).exclude(pk__in=running)
+        idle = held.defer("encoded_payload").locked(skip=True)[:CHUNK]
+        end_claims([(alarm, alarm.signal, {"state": State.READY}) for alarm in idle])
+
+
+def _after_loss(alarm: Alarm, was_isolated: bool) -> dict[str, Any]:
+    if alarm.encoded_verdict:
+        return {"state": State.READY, "encoded_verdict": alarm.encoded_verdict}
+    # Work is blamed only if it was running in a process of its own.
+    counts = was_isolated or alarm.suspect_token == alarm.token or not is_suspected(alarm)
+    alarm.crash_count = min(alarm.crash_count + counts, MOST_CRASHES)
+    runs_on = RunsOn.PROCESS.value if is_suspected(alarm) else alarm.runs_on
+    return {"state": State.READY, "crash_count": alarm.crash_count, "runs_on": runs_on}
 
 
 def is_suspected(alarm: Alarm) -> bool:
-    return SHARED_CRASHES <= alarm.crash_count < SHARED_CRASHES + ISOLATED_CRASHES
+    return SHARED_CRASHES <= alarm.crash_count < MOST_CRASHES

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Substr
 
 from django_agents.database.compiled.queries import Prepared
 from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, LaneLock, State
@@ -11,29 +12,42 @@ from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, LaneLock,
 Ids = QuerySet[Alarm, int]
 Tuples = QuerySet[Alarm, Any]
 
+SMALL_PAYLOAD = 16 * 1024
+
 # The ready queue. `long_lived__in`, since Django writes a plain test of a boolean as `NOT x`,
 # which no index serves.
 
 
 @Prepared
-def front(kinds: list[bool]) -> QuerySet[Alarm]:
-    return _front(long_lived__in=kinds)
+def front(runs_on: int, kinds: list[bool]) -> QuerySet[Alarm]:
+    return _front(runs_on=runs_on, long_lived__in=kinds)
 
 
 @Prepared
-def front_of_queue(kinds: list[bool], queue: str) -> QuerySet[Alarm]:
-    return _front(long_lived__in=kinds, queue=queue)
+def front_of_queue(runs_on: int, kinds: list[bool], queue: str) -> QuerySet[Alarm]:
+    return _front(runs_on=runs_on, long_lived__in=kinds, queue=queue)
 
 
 def _front(**which: Any) -> QuerySet[Alarm]:
-    ready = Alarm.objects.filter(state=State.READY, **which)
-    return ready.order_by(*READY_ORDER).locked(skip=True)
+    return _to_claim(state=State.READY, **which).order_by(*READY_ORDER)
+
+
+def _to_claim(**which: Any) -> QuerySet[Alarm]:
+    """A large payload is left for the thread that needs it, since hundreds may be prefetched."""
+    rows = Alarm.objects.filter(**which).locked(skip=True).defer("encoded_payload")
+    return rows.annotate(payload_start=Substr("encoded_payload", 1, SMALL_PAYLOAD))
+
+
+def keep_small_payload(alarm: Alarm) -> None:
+    if len(start := vars(alarm).pop("payload_start")) < SMALL_PAYLOAD:
+        alarm.encoded_payload = start
 
 
 @Prepared
-def any_long_lived() -> Ids:
-    ready = Alarm.objects.filter(state=State.READY, long_lived__in=[True])
-    return ready.order_by(*READY_ORDER).values_list("pk", flat=True)
+def last_kind() -> Tuples:
+    """The highest `runs_on` and `long_lived` of any ready alarm."""
+    ready = Alarm.objects.filter(state=State.READY).order_by("-runs_on", "-long_lived")
+    return ready.values_list("runs_on", "long_lived")
 
 
 @Prepared
@@ -74,6 +88,17 @@ def holders() -> QuerySet[Alarm, Any]:
     return Alarm.objects.filter(IS_CLAIMED).values_list("worker_id", flat=True).distinct()
 
 
+@Prepared
+def claimed(id: int, token: int) -> QuerySet[Alarm]:
+    return Alarm.objects.filter(pk__in=[id], token=token)
+
+
+@Prepared
+def signalled(worker_id: int) -> Tuples:
+    rows = Alarm.objects.filter(worker_id=worker_id, signal__gt=0)
+    return rows.values_list("pk", "token", "signal")
+
+
 # Lanes.
 
 
@@ -101,7 +126,7 @@ def lanes_of(ids: list[int]) -> Tuples:
 @Prepared
 def placements(ids: list[int]) -> QuerySet[Alarm]:
     return Alarm.objects.filter(pk__in=ids).only(
-        "lane", "lane_width", "queue", "sort_priority", "due_at"
+        "lane", "lane_width", "queue", "runs_on", "sort_priority", "due_at"
     )
 
 
@@ -113,7 +138,7 @@ def backlog(lane: int) -> Tuples:
 
 @Prepared
 def lock(ids: list[int]) -> QuerySet[Alarm]:
-    return Alarm.objects.filter(pk__in=ids).locked(skip=True)
+    return _to_claim(pk__in=ids)
 
 
 @Prepared

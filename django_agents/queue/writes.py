@@ -68,7 +68,9 @@ class Release(Outcome):
     """Return work to its place in the queue, without using an attempt."""
 
     def __init__(self, claim: Claim, **changes: Any) -> None:
-        super().__init__(claim, {"state": State.READY, **changes})
+        verdict = claim.alarm.encoded_verdict
+        unrecorded = {"encoded_verdict": verdict} if verdict else {}
+        super().__init__(claim, {"state": State.READY, **unrecorded, **changes})
 
 
 class PutOff(Outcome):

@@ -14,7 +14,14 @@ from django_agents.database.clock import clock
 from django_agents.execution import hooks
 from django_agents.execution.attempt import Attempt, Failed, Succeeded, TimedOut
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import Ending, Handler, WithHook, handles, work_of
+from django_agents.execution.handler import (
+    Ending,
+    Handler,
+    WithHook,
+    handles,
+    where_method_runs,
+    work_of,
+)
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.execution.models import agent_for
 from django_agents.live.streams import Stream
@@ -72,6 +79,7 @@ class HungDeadline(Deadline):
 class ScheduleHandler(Handler):
     identify = staticmethod(_identify)
     describe = staticmethod(outcomes.describe)
+    runs_on = staticmethod(where_method_runs)
     declares = staticmethod(declarations.in_this_code_as_text)
 
     def begin(self) -> Attempt | Outcome:
@@ -102,11 +110,13 @@ class ScheduleHandler(Handler):
         return self.attempt
 
     def finish(self, result: Succeeded | Failed) -> Ending:
-        if isinstance(result, TimedOut):
-            deadline = self.attempt.deadline
-            return self._failed(result, hung=deadline is not None and not deadline.may_retry)
         if isinstance(result, Failed):
-            return self._with_on_error(self._failed(result))
+            deadline = self.attempt.deadline
+            is_hung = isinstance(result.error, WorkTimeoutError) and not (
+                deadline and deadline.may_retry
+            )
+            outcome = self._failed(result, hung=is_hung)
+            return outcome if isinstance(result, TimedOut) else self._with_on_error(outcome)
         if self.tick is None:
             return CallbackOutcome(self.claim, seconds=result.seconds)
         record, move = self.record | last_outcome("done"), self.tick.after_running(clock.now())

@@ -52,14 +52,14 @@ class ClientExecution(Execution):
         self._connection = connection
 
     def call(self) -> Any:
-        self._context = defaults.fork()  # Of the thread that runs it, not of the server's loop.
+        self.context = defaults.fork()  # Of the thread that runs it, not of the server's loop.
         return super().call()
 
     @property
     def stopping(self) -> bool:
         return self._connection._outbox.is_closed
 
-    def _is_abandoned(self) -> bool:
+    def is_abandoned(self) -> bool:
         return self.ends_with_socket and self.stopping
 
 

@@ -25,7 +25,14 @@ from django_agents.execution.attempt import (
     encode_result,
 )
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.handler import Ending, Handler, WithHook, handles, work_of
+from django_agents.execution.handler import (
+    Ending,
+    Handler,
+    WithHook,
+    handles,
+    where_to_run,
+    work_of,
+)
 from django_agents.execution.middleware import read_headers
 from django_agents.live.streams import Stream
 from django_agents.queue import alarms
@@ -36,6 +43,7 @@ from django_agents.tasks.api import TASK_TYPE, path_of
 from django_agents.tasks.backend import backend_named
 from django_agents.tasks.framework import signals
 from django_agents.tasks.models import TaskRecord
+from django_agents.tasks.policy import is_isolated
 from django_agents.tasks.store import Begin, Concluded, End, GivenUp, NotBegun
 
 REBUILT = {path_of(cls): cls for cls in (WorkerCrashedError, WorkTimeoutError)}
@@ -66,6 +74,8 @@ class TaskHandler(Handler):
         facts = json.loads(self.alarm.encoded_options)
         self.backend = backend_named(facts["backend"])
         self.task = discovery.find(self.alarm.callback, facts["seal"])
+        if (moved := self.move()) is not None:  # Its module may have been imported only now.
+            return moved
         begin = Begin(self.claim)
         self.claim.commit(begin)
         if begin.task is None:
@@ -96,6 +106,11 @@ class TaskHandler(Handler):
 
     def give_up(self, error: Exception) -> Outcome:
         return self._fail_unannounced(Failed.of(error, self.number))
+
+    @staticmethod
+    def runs_on(alarm: Alarm) -> int:
+        task = discovery.loaded_task(alarm.callback)
+        return alarm.runs_on if task is None else where_to_run(task.func, is_isolated(task.func))
 
     def release(self, **changes: Any) -> Outcome:
         kind = NotBegun if "put_off_because" in changes else Concluded

@@ -6,12 +6,20 @@ from typing import Any, NamedTuple, TypeVar
 
 from django_agents.core.errors import InvalidType
 from django_agents.core.names import type_name
-from django_agents.core.options import INHERIT, Timeout, check_choice, check_retry, check_timeout
+from django_agents.core.options import (
+    INHERIT,
+    Timeout,
+    check_choice,
+    check_flag,
+    check_retry,
+    check_timeout,
+)
 from django_agents.core.retry import Retry
 
 T = TypeVar("T")
 
 ATTRIBUTE = "django_agents_options"
+ISOLATE = "django_agents_isolate"
 
 
 class Policy(NamedTuple):
@@ -39,8 +47,15 @@ class Policy(NamedTuple):
         return self._replace(**own) if own else self
 
 
-def options(*, retry: Retry | None = None, timeout: Timeout = INHERIT) -> Callable[[T], T]:
-    """Give a task its own `retry` or `timeout`. It goes above or below `@task`."""
+def is_isolated(function: Callable[..., Any]) -> bool:
+    return bool(getattr(function, ISOLATE, False))
+
+
+def options(
+    *, retry: Retry | None = None, timeout: Timeout = INHERIT, isolate: bool = False
+) -> Callable[[T], T]:
+    """Give a task its own `retry` or `timeout`, or `isolate` it. It goes above or below `@task`."""
+    check_flag(isolate, "isolate")
     own: dict[str, Any] = {}
     if retry is not None:
         own["retry"] = check_retry(retry)
@@ -52,6 +67,7 @@ def options(*, retry: Retry | None = None, timeout: Timeout = INHERIT) -> Callab
         if not inspect.isfunction(function):
             raise InvalidType(f"@options goes on a task, not on {type_name(task)}.")
         setattr(function, ATTRIBUTE, getattr(function, ATTRIBUTE, {}) | own)
+        setattr(function, ISOLATE, isolate or is_isolated(function))
         return task
 
     return decorate

@@ -76,6 +76,8 @@ class Begin(TaskWrite):
     lock_rows = _lock_whole
 
     def columns_for(self, task: TaskRecord, now: datetime) -> dict[str, Any]:
+        if self.claim.alarm.encoded_verdict and task.status == "running":
+            return {}  # This claim only records how that attempt ended.
         return {
             "status": "running",
             "started_at": task.started_at or now,

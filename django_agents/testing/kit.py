@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 import time_machine
+from asgiref.sync import sync_to_async
 from django.utils import timezone
 
 from django_agents.core import plain_json
@@ -79,6 +80,16 @@ class Kit:
         self.travel_to(max(end, clock.now()))  # Slow work is played by moving the clock.
         if failures and raise_errors:
             raise failures[0]
+
+    async def adrain(self, *, raise_errors: bool = True) -> None:
+        """The async form of `drain`. Async work runs on the test's own event loop."""
+        __tracebackhide__ = True
+        await sync_to_async(self.drain)(raise_errors=raise_errors)
+
+    async def aadvance(self, duration: Duration, *, raise_errors: bool = True) -> None:
+        """The async form of `advance`."""
+        __tracebackhide__ = True
+        await sync_to_async(self.advance)(duration, raise_errors=raise_errors)
 
     def travel_to(self, moment: datetime) -> None:
         """Set the clock, and run nothing: a downtime. A naive time is in `TIME_ZONE`."""

@@ -16,6 +16,7 @@ from django_agents.execution.handler import describe
 from django_agents.execution.kernel import after_error
 from django_agents.queue.claim import Claim
 from django_agents.queue.commit import commit_batch
+from django_agents.queue.models import RunsOn
 from django_agents.queue.writes import Outcome, PutOff, Write
 from django_agents.worker.service import Service
 
@@ -34,12 +35,15 @@ class Owner(Protocol):
         """Raise unless the database takes writes. A full or read-only one still answers reads."""
 
 
+def _frees_a_runner(write: Write) -> bool:
+    return isinstance(write, Outcome) and write.claim.alarm.runs_on == RunsOn.THREAD
+
+
 class CommitService(Service):
     def __init__(self, name: str, owner: Owner) -> None:
         super().__init__(name)
         self._owner = owner
         self._lock = threading.Lock()
-        self.cannot_connect = False
 
     def settle(self, writes: Sequence[Write]) -> None:
         for write in writes:
@@ -53,9 +57,7 @@ class CommitService(Service):
                 self._owner.try_writing()
             except Error as still:
                 error = still
-                self.cannot_connect = connection().connection is None
             else:
-                self.cannot_connect = False
                 return
 
 
@@ -71,7 +73,7 @@ class Committer(CommitService):
             # It goes to the back, or it would overtake what its claim has submitted since.
             replaced = self._waiting.pop(write.slot, None)
             self._waiting[write.slot] = write
-            self.outcomes_in_hand += isinstance(write, Outcome)
+            self.outcomes_in_hand += _frees_a_runner(write)
         if replaced is not None:
             replaced.settled.set()
         self.wake()
@@ -85,9 +87,9 @@ class Committer(CommitService):
             batch = self.retry_committer.take_followers(chunk)
             is_committed = bool(batch) and self._commit(batch)
             # Before the outcomes are logged, so that the next claim runs meanwhile.
-            if count := sum(isinstance(write, Outcome) for write in chunk):
+            if any(isinstance(write, Outcome) for write in chunk):
                 with self._lock:
-                    self.outcomes_in_hand -= count
+                    self.outcomes_in_hand -= sum(map(_frees_a_runner, chunk))
                 self._owner.on_capacity()
             if is_committed:
                 self.settle(batch)

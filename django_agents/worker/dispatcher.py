@@ -14,9 +14,9 @@ from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import is_contention, is_transient
 from django_agents.execution.handler import all_handlers
-from django_agents.queue import lanes, notify, rescue
-from django_agents.queue.models import Alarm
-from django_agents.queue.ready import Capacity, ReadyQueue
+from django_agents.queue import lanes, notify, rescue, store
+from django_agents.queue.models import Alarm, RunsOn
+from django_agents.queue.ready import ReadyQueue
 from django_agents.worker.service import Service
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # Due alarms that another transaction has locked are looked at again after this time.
 LOCKED_OUT_SECONDS = 0.02
+KINDS = [(runs_on, long_lived) for runs_on in RunsOn for long_lived in (False, True)]
 HEAD_START_SECONDS = 1.5 * notify.COALESCE_SECONDS
 
 
@@ -36,7 +37,7 @@ class Dispatcher(Service):
         self._once = once
         self._has_news = True
         # Whether the queue may hold work of each kind. If not, free capacity is no reason to claim.
-        self._wants_short = self._wants_long_lived = False
+        self._wanted: set[tuple[RunsOn, bool]] = set()
         self._next_due: datetime | None = None
         self._poll_at = 0.0
         self._read_due_at = math.inf
@@ -51,7 +52,7 @@ class Dispatcher(Service):
         self.wake()
 
     def on_capacity(self) -> None:
-        if self._wants_short or self._wants_long_lived or self._once:
+        if self._wanted or self._once:
             self.wake()
 
     def serve(self) -> None:
@@ -73,9 +74,9 @@ class Dispatcher(Service):
         if not worker.heartbeat.is_alive_to_others:
             return 0.02  # Anything claimed now would be rescued at once.
         was_idle = not worker.held
-        until_chores = self.maintenance.do()
-        if worker.stopping or worker.is_isolated:
-            return until_chores
+        until_maintenance = self.maintenance.do()
+        if not worker.is_claiming:
+            return until_maintenance
 
         had_news, self._has_news = self._has_news, False
         polls = time.monotonic() >= self._poll_at or (self._once and was_idle)
@@ -83,7 +84,7 @@ class Dispatcher(Service):
             pause = min(self._poll_seconds, self._second_look if had_news else math.inf)
             self._poll_at = time.monotonic() + pause
         if had_news or (polls and self.ready.has_work()):
-            self._wants_short = self._wants_long_lived = True
+            self._wanted = set(KINDS)
         has_moved = self._promote() | self._claim(had_news)
         if had_news:
             # It may be of a sleeping alarm. But work that has just been claimed gets a head start.
@@ -99,7 +100,9 @@ class Dispatcher(Service):
             worker.stop()
         until_due = self._until_due()
         until_poll = min(self._poll_at, self._read_due_at) - time.monotonic()
-        return min(until_poll, until_chores, until_due if until_due > 0 else LOCKED_OUT_SECONDS)
+        return min(
+            until_poll, until_maintenance, until_due if until_due > 0 else LOCKED_OUT_SECONDS
+        )
 
     def _until_due(self) -> float:
         return (
@@ -112,31 +115,39 @@ class Dispatcher(Service):
         promoted = self.ready.promote()
         self._next_due = self.ready.next_due()
         # Also if another worker was quicker: it may have no capacity, or serve other queues.
-        self._wants_short = self._wants_long_lived = True
+        self._wanted = set(KINDS)
         return promoted > 0
 
     def _claim(self, had_news: bool) -> bool:
-        if not self._wants_short and not self._wants_long_lived:
+        return sum(self._claim_for(runs_on, had_news) for runs_on in RunsOn) > 0
+
+    def _claim_for(self, runs_on: RunsOn, had_news: bool) -> bool:
+        short, long_lived = (runs_on, False), (runs_on, True)
+        if short not in self._wanted and long_lived not in self._wanted:
             return False
-        free = self.worker.capacity(for_news=had_news)
-        capacity = Capacity(
-            max(free.short, 0) if self._wants_short else 0,
-            max(free.long_lived, 0) if self._wants_long_lived else 0,
-            free.chain_length,
+        free = self.worker.capacity(runs_on, for_news=had_news)
+        capacity = free._replace(
+            short=max(free.short, 0) if short in self._wanted else 0,
+            long_lived=max(free.long_lived, 0) if long_lived in self._wanted else 0,
         )
         if not capacity.short and not capacity.long_lived:
             return False
         expects_one = self._has_pipeline and had_news and not self.worker.held
         batch = self.ready.claim(self.worker.id, capacity, expects_one=expects_one)
-        if capacity.short:
-            self._wants_short = batch.more_short
-        if capacity.long_lived:
-            self._wants_long_lived = batch.more_long_lived
+        if capacity.short and not batch.more_short:
+            self._wanted.discard(short)
+        if capacity.long_lived and not batch.more_long_lived:
+            self._wanted.discard(long_lived)
+        self._wanted = {
+            kind for kind in self._wanted if kind[0] <= max(batch.last_runs_on, runs_on)
+        }
         self.worker.take(batch.chains)
         return batch.has_moved
 
 
 AUDIT_SECONDS = 1.0
+# How often a worker looks for signals while it runs work that it can interrupt.
+SIGNAL_SECONDS = 0.2
 
 
 class Maintenance:
@@ -144,7 +155,7 @@ class Maintenance:
         self.worker = worker
         self.awaits_rescue = False
         self._has_started = False
-        self._audit_at = self._maintain_at = -math.inf
+        self._audit_at = self._maintain_at = self._listen_at = -math.inf
 
     def audit_soon(self) -> None:
         self._audit_at = -math.inf
@@ -153,7 +164,7 @@ class Maintenance:
         """Do what is due, and return the time until more is."""
         worker = self.worker
         interval = worker.heartbeat.interval
-        if time.monotonic() >= self._maintain_at and not worker.is_isolated and not worker.stopping:
+        if time.monotonic() >= self._maintain_at and worker.is_claiming:
             self._maintain()
             self._maintain_at = time.monotonic() + interval
         if not self._has_started:
@@ -162,7 +173,18 @@ class Maintenance:
         if time.monotonic() >= self._audit_at:
             self._audit_at = time.monotonic() + min(AUDIT_SECONDS, interval)
             self._audit()
-        return max(self._audit_at - time.monotonic(), 0)
+        if not worker.held:
+            return max(self._audit_at - time.monotonic(), 0)
+        if time.monotonic() >= self._listen_at:
+            self._listen_at = time.monotonic() + SIGNAL_SECONDS
+            if worker.coroutines.is_busy or worker.isolation.is_busy:
+                self._listen()
+        return max(min(self._audit_at, self._listen_at) - time.monotonic(), 0)
+
+    def _listen(self) -> None:
+        for pk, token, signal in store.signalled(self.worker.id):
+            if (claim := self.worker.held.get((pk, token))) is not None:
+                claim.hear(signal)
 
     def _maintain(self) -> None:
         is_starting = not self._has_started
@@ -183,7 +205,7 @@ class Maintenance:
         holders = rescue.holders()
         if worker.held or worker.id in holders:
             self._audit_own_claims()
-        others = set() if worker.is_isolated else holders - {worker.id}
+        others = holders - {worker.id}
         silent = rescue.silent_among(others) if others else set()
         self.awaits_rescue = bool(silent)
         for worker_id in silent:
@@ -193,11 +215,14 @@ class Maintenance:
     def _audit_own_claims(self) -> None:
         known = self.worker.held.copy()
         own = Alarm.objects.filter(worker_id=self.worker.id)
-        rows = own.values_list("pk", "token", "signal")
-        signals = {(pk, token): signal for pk, token, signal in rows}
+        rows = own.values_list("pk", "token", "signal", "crash_count")
+        signals = {(pk, token): news for pk, token, *news in rows}
         for key, claim in known.items():
             if key in signals:
-                claim.hear(signals[key])
+                signal, crash_count = signals[key]
+                claim.hear(signal)
+                # An isolated process resets it when the work has recorded something.
+                claim.alarm.crash_count = min(claim.alarm.crash_count, crash_count)
             else:
                 claim.is_lost = True
         # These were claimed by a COMMIT whose answer never came.

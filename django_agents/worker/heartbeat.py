@@ -20,9 +20,7 @@ RETRY_SECONDS = 0.5
 
 
 class Heartbeat(Service):
-    def __init__(
-        self, worker_id: int, threads: int, queues: Collection[str], is_isolated: bool
-    ) -> None:
+    def __init__(self, worker_id: int, threads: int, queues: Collection[str]) -> None:
         super().__init__("heartbeat")
         self.timeout = conf.worker_timeout
         self.interval = self.timeout.total_seconds() / 3
@@ -32,7 +30,6 @@ class Heartbeat(Service):
             pid=os.getpid(),
             threads=threads,
             queues=sorted(queues),
-            is_isolated=is_isolated,
             declares=[item for handler in all_handlers() for item in handler.declares()],
         )
         self._beat_at = -math.inf

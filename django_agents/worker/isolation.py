@@ -1,94 +1,248 @@
-"""Runs work that is suspected of crashing workers in a process of its own, to confirm it."""
+"""A worker's isolated processes: it gives them claims, and kills them when they must stop.
 
+They run work that has `isolate`, and work that is suspected of crashing workers. The claim stays
+the worker's, whose heartbeat so covers a child that is busy with the GIL.
+"""
+
+import json
 import os
-import subprocess
-import sys
+import threading
 import time
-from contextlib import suppress
-from typing import NamedTuple
-
-from django.db import Error, connections
-from django.db.models import Q
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Self
 
 from django_agents.core.logs import logger
-from django_agents.database import transactions
+from django_agents.execution import verdicts
 from django_agents.execution.handler import describe
+from django_agents.execution.scoreboard import Slot
+from django_agents.queue import rescue
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm
-from django_agents.queue.ready import new_id
-from django_agents.queue.rescue import FREE_DISCONNECTS
-from django_agents.queue.writes import Outcome, PutOff, Release
-from django_agents.worker.heartbeat import RETRY_SECONDS, Heartbeat, mark_stopped
+from django_agents.queue.writes import Outcome, PutOff, Release, Write
+from django_agents.worker.children import Child, Launcher
+from django_agents.worker.limits import Limits
+
+FIRST_POLL_SECONDS = 0.0005
+POLL_SECONDS = 0.02
+IDLE_SECONDS = 300
+# What a child gets for the receivers of `worker_stopping`, and for `atexit`.
+EXIT_SECONDS = 3.0
 
 
-class Handover(NamedTuple):
-    """What the new process is told: who it is, and which claim to take over."""
+class CannotStart(Exception):
+    pass
 
-    worker_id: int
-    alarm_id: int
-    token: int
+
+class Isolation:
+    def __init__(self, launcher: Launcher, limits: Limits) -> None:
+        self._launcher = launcher
+        self._limits = limits
+        self._idle: dict[Child, float] = {}  # Also those that are starting. The latest is last.
+        self._busy: set[Child] = set()
+        self._leaving: dict[Child, float] = {}
+        self._suspects: set[Claim] = set()
+        self._wanted = 0
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._busy)
+
+    def run(self, claim: Claim) -> Outcome | None:
+        """Wait while a child runs the claim. None if the child has committed its outcome."""
+        is_suspect = rescue.is_suspected(claim.alarm)
+        try:
+            with self._as_suspect(claim) if is_suspect else nullcontext():
+                if (child := self._take(claim, keeps_spare=not is_suspect)) is None:
+                    return Release(claim)
+                try:
+                    if is_suspect and not claim.alarm.encoded_verdict:
+                        claim.commit(MarkSuspect(claim))
+                    return self._watch(child, claim)
+                finally:
+                    self._put_back(child, claim)
+        except CannotStart as error:
+            if (count := claim.alarm.disconnect_count) < rescue.FREE_DISCONNECTS:
+                # The database may just have been away. Work that is put off loses its place.
+                return Release(claim, disconnect_count=count + 1)
+            return PutOff(claim, describe(claim.alarm), str(error))
+
+    def tidy(self) -> None:
+        """Bury children that have ended, and dismiss all idle ones but two after a while."""
+        now = time.monotonic()
+        with self._lock:
+            for child, since in list(self._idle.items())[:-2]:
+                if now - since > IDLE_SECONDS:
+                    self._dismiss(child)
+            for child, kill_at in self._leaving.copy().items():
+                if child.has_ended():
+                    del self._leaving[child]
+                    child.close()
+                elif now > kill_at:
+                    child.kill()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for child in [*self._busy, *self._idle]:
+                if child in self._busy or not child.board.is_ready:
+                    child.kill()
+                if child in self._idle:
+                    self._dismiss(child)
+        give_up_at = time.monotonic() + EXIT_SECONDS + 1
+        while self._leaving and time.monotonic() < give_up_at:
+            self.tidy()
+            time.sleep(POLL_SECONDS / 2)
+
+    @contextmanager
+    def _as_suspect(self, claim: Claim) -> Iterator[None]:
+        """After a first try beside others, it runs alone: it may take the whole container down."""
+        subject, count = describe(claim.alarm), claim.alarm.crash_count
+        logger.warning("%s has lost %d workers, so it is isolated", subject, count)
+        while not claim.stopping:
+            with self._lock:
+                others = [
+                    c.alarm.crash_count for c in self._suspects if rescue.is_suspected(c.alarm)
+                ]
+                if not others or max(count, *others) == rescue.SHARED_CRASHES:
+                    self._suspects.add(claim)
+                    break
+            time.sleep(POLL_SECONDS)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._suspects.discard(claim)
+
+    def _take(self, claim: Claim, *, keeps_spare: bool) -> Child | None:
+        """The first child to be ready, which may be one that has just finished other work."""
+        with self._lock:
+            self._wanted += 1
+        try:
+            while not claim.stopping:
+                with self._lock:
+                    if (child := self._take_ready()) is not None:
+                        if keeps_spare and not self._idle:
+                            with suppress(CannotStart):
+                                self._start()
+                        return child
+                    if len(self._idle) < min(self._wanted, os.cpu_count() or 1):
+                        self._start()
+                time.sleep(POLL_SECONDS / 4)
+            return None
+        finally:
+            with self._lock:
+                self._wanted -= 1
+
+    def _take_ready(self) -> Child | None:
+        for child in reversed(list(self._idle)):
+            if child.has_ended():
+                self._dismiss(child)
+                if not child.board.is_ready:
+                    raise CannotStart(f"Its isolated process {child.how_it_ended} at start-up.")
+            elif child.board.is_ready:
+                del self._idle[child]
+                self._busy.add(child)
+                return child
+        return None
+
+    def _start(self) -> None:
+        if self._is_closed:
+            return
+        try:
+            child = Child.start(self._launcher, "--isolated", *self._limits.flags, is_isolated=True)
+        except OSError as error:
+            raise CannotStart(f"No process could be started to isolate it: {error}") from error
+        self._idle = {child: time.monotonic()} | self._idle
+
+    def _put_back(self, child: Child, claim: Claim) -> None:
+        if child.board.ended != claim.alarm.token and child.board.begun == claim.alarm.token:
+            child.kill()
+        with self._lock:
+            self._busy.discard(child)
+            self._idle[child] = time.monotonic()
+            is_spent = child.board.wants_replacement or child.board.ended != child.board.begun
+            if is_spent or child.has_ended() or self._is_closed:
+                self._dismiss(child)
+
+    def _dismiss(self, child: Child) -> None:
+        del self._idle[child]
+        child.hang_up()
+        self._leaving[child] = time.monotonic() + EXIT_SECONDS
+
+    def _watch(self, child: Child, claim: Claim) -> Outcome | None:
+        board, token = child.board, claim.alarm.token
+        told, pause = None, FIRST_POLL_SECONDS
+        while not child.has_ended():
+            if board.ended == token:
+                return None
+            news = [claim.alarm.pk, token, claim.signal, claim.is_lost, claim.host.stopping]
+            if news != told:
+                child.send(json.dumps(told := news).encode() + b"\n")
+            claim.is_spared = board.spared == token
+            if overdue := child.scoreboard.overdue():
+                verdict = verdicts.timed_out(overdue[0])
+                _kill(child)
+                return Release(claim, encoded_verdict=verdict)
+            if claim.must_be_interrupted():
+                _kill(child)
+                logger.info(
+                    "%s is no longer wanted, so its process was killed", describe(claim.alarm)
+                )
+                return Release(claim)
+            time.sleep(pause)
+            pause = min(pause * 1.2, POLL_SECONDS)
+        if board.ended == token:
+            return None
+        if board.begun != token:
+            raise CannotStart(f"Its isolated process {child.how_it_ended} before it began.")
+        logger.warning("The process of %s %s", describe(claim.alarm), child.how_it_ended)
+        return Crashed(claim, child)
+
+
+def _kill(child: Child) -> None:
+    """Wait for its end, so that the next attempt cannot overlap this one."""
+    child.kill()
+    give_up_at = time.monotonic() + EXIT_SECONDS  # It may be stuck in the kernel.
+    while not child.has_ended() and time.monotonic() < give_up_at:
+        time.sleep(FIRST_POLL_SECONDS)
+
+
+class MarkSuspect(Write):
+    """If the whole worker dies from here on, that counts against this work."""
 
     @classmethod
-    def parse(cls, text: str) -> "Handover":
-        return cls(*map(int, text.split(":")))
-
-    def __str__(self) -> str:
-        return ":".join(map(str, self))
-
-    def accept(self, heartbeat: Heartbeat) -> Alarm | None:
-        """Wait out trouble with the database: to exit with the claim would count as a crash."""
-        give_up_at = time.monotonic() + transactions.PATIENCE_SECONDS
-        while True:
-            try:
-                heartbeat.beat()
-                return self._take_claim()
-            except Error as error:
-                if not transactions.is_transient(error) or time.monotonic() > give_up_at:
-                    raise
-            connections.close_all()
-            time.sleep(RETRY_SECONDS / 5)
-
-    def _take_claim(self) -> Alarm | None:
-        with transactions.worker_transaction():
-            alarm = Alarm.objects.filter(pk=self.alarm_id)
-            # It is ours already if a COMMIT went through whose answer never came.
-            offered = alarm.filter(Q(token=self.token) | Q(worker_id=self.worker_id))
-            if not offered.update(worker_id=self.worker_id, token=new_id()):
-                return None
-            return alarm.get()
+    def apply(cls, writes: Sequence[Self]) -> None:
+        for alarm in (write.claim.alarm for write in writes):
+            Alarm.objects.filter(pk=alarm.pk).update(suspect_token=alarm.token)
 
 
-def run_isolated(claim: Claim, grace: float) -> Outcome:
-    """Wait for the process to end. The outcome counts only if it never took the claim over."""
-    subject = describe(claim.alarm)
-    logger.warning("%s has lost %d workers, so it is isolated", subject, claim.alarm.crash_count)
-    handover = Handover(new_id(), claim.alarm.pk, claim.alarm.token or 0)
-    try:
-        process = spawn_runagents(f"--isolated={handover}", f"--grace={grace}")
-    except OSError as error:
-        return PutOff(claim, subject, f"No process could be started to isolate it: {error}")
-    was_told_to_stop = False
-    while process.returncode is None:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.1)
-        if claim.host.stopping and not was_told_to_stop:
-            was_told_to_stop = True
-            process.terminate()
-    with suppress(Error):  # Then its heartbeat runs out instead.
-        transactions.retry_on_contention(lambda: mark_stopped(handover.worker_id))
-    connections.close_all()  # On MySQL, a worker's lock timeouts would stay on for users' code.
-    if was_told_to_stop:
-        return Release(claim)
-    if claim.alarm.disconnect_count < FREE_DISCONNECTS:
-        # The database may just have been away. Work that is put off loses its place in its lane.
-        return Release(claim, disconnect_count=claim.alarm.disconnect_count + 1)
-    return PutOff(
-        claim, subject, f"Its process ended with status {process.returncode} at start-up."
-    )
+class Crashed(Release):
+    """For work with `isolate`, that fails the attempt. For a suspect, it counts as a crash."""
 
+    def __init__(self, claim: Claim, child: Child) -> None:
+        super().__init__(claim)
+        self._cause = f"Its process {child.how_it_ended}."
+        self._asks_for_isolation = bool(child.board.is_by_choice)
+        blamed = [slot for slot in child.scoreboard.under_way() if slot.has_retry]
+        self._slot = Slot.from_buffer_copy(blamed[0]) if blamed else None
 
-def spawn_runagents(*arguments: str, stdin: int = subprocess.DEVNULL) -> "subprocess.Popen[bytes]":
-    """A fresh interpreter with this one's settings and import path. A fork would share sockets."""
-    path = os.pathsep.join(entry or os.getcwd() for entry in sys.path)
-    command = [sys.executable, "-m", "django", "runagents", "--skip-checks", *arguments]
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, stdin=stdin)
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        for write in writes:
+            # The child has reset the count if it recorded anything.
+            rows = Alarm.objects.filter(pk=write.claim.alarm.pk)
+            write._judge(rows.values_list("crash_count", flat=True).get() + 1)
+
+    def _judge(self, count: int) -> None:
+        assert self.changes is not None
+        slot = self._slot
+        if slot is not None and self._asks_for_isolation:
+            self.changes["encoded_verdict"] = verdicts.crashed(slot, self._cause)
+        elif slot is not None and slot.is_item and count >= rescue.MOST_CRASHES:
+            verdict = verdicts.crashed(slot, rescue.CRASHED_TOO_OFTEN, may_retry=False)
+            self.changes["encoded_verdict"] = verdict
+        else:
+            self.changes["crash_count"] = count

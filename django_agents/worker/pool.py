@@ -4,8 +4,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from django_agents.core.logs import logger
+from django_agents.execution import thread_state
+from django_agents.execution.sync_calls import Pools
 from django_agents.queue.claim import Claim
 from django_agents.worker.service import Service
 
@@ -48,7 +51,6 @@ Chain = deque[Claim]
 
 # A claim that has not begun by now is released, for a worker that has capacity.
 STALE_SECONDS = 0.25
-IDLE_SECONDS = 60
 
 
 class Pool:
@@ -59,18 +61,20 @@ class Pool:
         name: str,
         size: int,
         *,
-        run: Callable[[Claim], None],
-        release: Callable[[Iterable[Claim]], None],
-        on_capacity: Callable[[], None],
+        run: Callable[[Claim], bool] = lambda claim: True,
+        release: Callable[[Iterable[Claim]], None] = lambda claims: None,
+        on_capacity: Callable[[], None] = lambda: None,
     ) -> None:
+        """`run` returns whether the rest of the claim's chain may follow."""
         self.name = name
         self.size = size
-        self.run = run
+        self._run = run
         self.prefetch = Prefetch()
         self.runners: list[Runner] = []
         self._release = release
         self._on_capacity = on_capacity
         self._waiting: deque[Chain] = deque()
+        self._calls: deque[tuple[Claim | None, Callable[[], None]]] = deque()
         self._idle: list[Runner] = []
         self._waking: Runner | None = None
         self._lock = threading.Lock()
@@ -84,6 +88,18 @@ class Pool:
     def add(self, chains: Iterable[Chain]) -> None:
         with self._lock:
             self._waiting.extend(chains)
+            self._staff()
+
+    def add_first(self, claim: Claim) -> None:
+        claim.taken_at = time.monotonic()
+        with self._lock:
+            self._waiting.appendleft(deque([claim]))
+            self._staff()
+
+    def call_soon(self, claim: Claim | None, call: Callable[[], None]) -> None:
+        """For a part of work that is under way, which goes before any claim that has not begun."""
+        with self._lock:
+            self._calls.append((claim, call))
             self._staff()
 
     def return_stale(self, *, everything: bool = False) -> None:
@@ -117,8 +133,8 @@ class Pool:
         self._on_capacity()
         return True
 
-    def next_claim(self, runner: "Runner") -> Claim | None:
-        """The next claim for `runner`, or None, in which case it counts as idle."""
+    def next_call(self, runner: "Runner") -> Callable[[], None] | None:
+        """What `runner` is to do next, or None, in which case it counts as idle."""
         with self._lock:
             runner.claim = None
             if runner.is_stopped:
@@ -127,20 +143,37 @@ class Pool:
                 self._waking = None
             elif runner.is_idle:
                 self._idle.remove(runner)
+            if self._calls:
+                runner.is_idle = False
+                runner.claim, call = self._calls.popleft()
+                self._staff()
+                return call
             if not runner.chain and self._waiting:
                 runner.chain = self._waiting.popleft()
                 self._staff()
             runner.is_idle = not runner.chain
             if runner.chain:
                 runner.claim = runner.chain.popleft()
-                return runner.claim
+                return partial(self._run_claim, runner, runner.claim)
             self._idle.append(runner)
         self._on_capacity()
         return None
 
+    def _run_claim(self, runner: "Runner", claim: Claim) -> None:
+        started = time.monotonic()
+        if not self._run(claim) and runner.chain:
+            with self._lock:
+                rest, runner.chain = runner.chain, deque()
+            self._release(rest)
+        finished = time.monotonic()
+        self.prefetch.note(started, finished)
+        if finished - started > STALE_SECONDS:
+            # The supervisor may not have had its turn: the whole process may have been frozen.
+            self.return_stale()
+
     def _staff(self) -> None:
         """Wake one thread, which wakes the next. Short work is gone before many have woken."""
-        if not self._waiting or self._waking is not None:
+        if not (self._waiting or self._calls) or self._waking is not None:
             return
         if self._idle:
             self._waking = self._idle.pop()  # The last to work, so that spare connections close.
@@ -170,16 +203,19 @@ class Runner(Service):
         self.is_idle = False
 
     def serve(self) -> None:
-        claim = self.pool.next_claim(self)
-        if claim is None:
-            if not self.rest(IDLE_SECONDS):
-                self.connections.close()
+        if (call := self.pool.next_call(self)) is None:
+            self.rest(None)
             return
-        started = time.monotonic()
-        self.pool.run(claim)
-        finished = time.monotonic()
-        self.pool.prefetch.note(started, finished)
-        if finished - started > STALE_SECONDS:
-            # The supervisor may not have had its turn: the whole process may have been frozen.
-            self.pool.return_stale()
+        thread_state.mark()
+        call()
         self.connections.tidy()
+
+
+LEAST_FOR_SYNC_TO_ASYNC = 8
+FOR_TO_THREAD = 24
+
+
+def pools_for_sync_calls(threads: int) -> tuple[list[Pool], Pools]:
+    in_order = Pool("sync-to-async", max(threads, LEAST_FOR_SYNC_TO_ASYNC))
+    side_by_side = Pool("to-thread", FOR_TO_THREAD)
+    return [in_order, side_by_side], Pools(in_order.call_soon, side_by_side.call_soon)

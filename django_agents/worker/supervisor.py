@@ -5,29 +5,36 @@ what is blocking the database.
 """
 
 import enum
+import logging
+import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
-from django.db import Error
+from django.db import Error, connections
 
 from django_agents.core.logs import logger
-from django_agents.database import watchdog
+from django_agents.database import lifecycle, watchdog
 from django_agents.database.lifecycle import ThreadConnections
+from django_agents.execution import loop
 from django_agents.execution.executors.threads import abandon, stuck_count
-from django_agents.execution.handler import describe, handlers
+from django_agents.execution.handler import describe
 from django_agents.queue import notify
 from django_agents.queue.claim import Claim
 from django_agents.queue.writes import Release
+from django_agents.signals import worker_started, worker_stopping
 from django_agents.worker.heartbeat import mark_stopped
-from django_agents.worker.isolation import Handover
-from django_agents.worker.pool import Pool, Runner
+from django_agents.worker.loop_monitor import LoopMonitor
+from django_agents.worker.pool import Pool
 from django_agents.worker.worker import Worker
 
 BUSY_TICK_SECONDS = 0.025
 IDLE_TICK_SECONDS = 0.1
-MOST_STUCK_THREADS = 32
+MOST_STUCK = 32
+HUNG_LOOP_SECONDS = 3.0
+# What cancelled coroutines get for their `finally` blocks.
+CLEAN_UP_SECONDS = 1.0
 # In worker timeouts. By default that is longer than a driver or the kernel tries to connect.
 LONGEST_STANDSTILL = 10
 # After the grace, how long the last outcomes get to reach the database.
@@ -41,47 +48,103 @@ class Exit(enum.Enum):
 
 
 class Supervisor:
-    def __init__(self, worker: Worker, on_tick: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        worker: Worker,
+        *,
+        on_tick: Callable[[], None] = lambda: None,
+        replace: Callable[[], None] | None = None,
+    ) -> None:
+        """`replace` gets another process started, and `worker` retired once that is ready."""
         self.worker = worker
-        self._on_tick = on_tick
         self.exit = Exit.STOPPED
+        self._on_tick = on_tick
+        self._replace = replace
+        self._wants_replacement = False
+        self._monitor = LoopMonitor()
+        self._checked_at = 0.0
 
-    def run(self, handover: Handover | None = None) -> Exit:
+    def run(self, may_begin: Callable[[], bool] = lambda: True) -> Exit:
         worker = self.worker
-        notify.local_workers.append(worker)
-        try:
-            if handover is not None:
-                self._take_over(handover)
-            for service in worker.services:
-                service.start()
-            self._watch_until(lambda: worker.stopping or (worker.is_isolated and not worker.held))
-            self._shut_down()
-        finally:
-            notify.local_workers.remove(worker)
+        with ExitStack() as stack:
+            stack.enter_context(loop.shared().running())
+            worker.send(worker_started)
+            stack.callback(worker.send, worker_stopping)
+            connections.close_all()
+            if may_begin():
+                notify.local_workers.append(worker)
+                stack.callback(notify.local_workers.remove, worker)
+                for service in worker.services:
+                    service.start()
+                self._watch_until(self._is_done)
+                self._shut_down()
         return self.exit
 
-    def _take_over(self, handover: Handover) -> None:
-        if (alarm := handover.accept(self.worker.heartbeat)) is not None:
-            self.worker.take([[alarm]])
+    def _is_done(self) -> bool:
+        worker = self.worker
+        # Runs and fibers move on at their next checkpoint, or they would keep it for ever.
+        worker.stopping |= time.monotonic() > worker.retired_at + max(worker.grace, 1)
+        return worker.stop_by < math.inf or (worker.retired_at < math.inf and not worker.held)
 
     def _watch_until(self, is_done: Callable[[], bool]) -> None:
-        longest_standstill = LONGEST_STANDSTILL * self.worker.heartbeat.timeout.total_seconds()
+        worker = self.worker
+        longest_standstill = LONGEST_STANDSTILL * worker.heartbeat.timeout.total_seconds()
         while not is_done():
-            time.sleep(BUSY_TICK_SECONDS if self.worker.held else IDLE_TICK_SECONDS)
-            for pool in self.worker.pools:
-                pool.return_stale()
-                self._replace_dead_threads(pool)
-            self.worker.executor.enforce_timeouts()
-            if not all(
-                service.is_alive() or service.is_stopped for service in self.worker.services
-            ):
+            time.sleep(BUSY_TICK_SECONDS if worker.held else IDLE_TICK_SECONDS)
+            for pool in worker.pools:
+                if pool.runners:
+                    pool.return_stale()
+                    self._replace_dead_threads(pool)
+            worker.executor.enforce_timeouts()
+            if worker.scoreboard is not None:
+                worker.scoreboard.board.ticked_at = time.monotonic()
+            if time.monotonic() - self._checked_at >= IDLE_TICK_SECONDS or worker.limits.reached:
+                self._checked_at = time.monotonic()
+                self._check_resources()
+            if not all(service.is_alive() or service.is_stopped for service in worker.services):
                 self._leave(Exit.BROKEN, "one of its own threads died")
             elif watchdog.sever_overdue() >= longest_standstill:
                 self._leave(Exit.BROKEN, "one of its own threads gets no answer from the database")
-            elif stuck_count() > MOST_STUCK_THREADS:
-                self._leave(Exit.CLOGGED, "too many timed-out threads are still running")
             else:
                 self._on_tick()
+
+    def _check_resources(self) -> None:
+        worker = self.worker
+        worker.executor.enforce_on_loop()
+        lifecycle.close_idle()
+        worker.isolation.tidy()
+        worker.limits.check_memory()
+        if worker.limits.reached:
+            self._make_way(logging.INFO, worker.limits.reached)
+        if stuck_count() + worker.coroutines.stuck_count() > MOST_STUCK:
+            self._make_way(logging.ERROR, "too many timed-out threads are still running")
+        self._check_loop()
+
+    def _check_loop(self) -> None:
+        coroutines, monitor = self.worker.coroutines, self._monitor
+        seconds = monitor.look() if coroutines.is_busy or coroutines.is_blocked else 0
+        was_blocked, coroutines.is_blocked = coroutines.is_blocked, seconds > 0
+        if was_blocked and not seconds:
+            self.worker.expect_work()
+        culprit = monitor.culprit
+        is_hung = culprit is not None and culprit.has_timed_out and seconds > HUNG_LOOP_SECONDS
+        if is_hung or seconds > max(
+            self.worker.heartbeat.timeout.total_seconds(), HUNG_LOOP_SECONDS
+        ):
+            self._make_way(logging.ERROR, "its event loop stays blocked")
+            for execution, flight in coroutines.in_flight.copy().items():
+                if execution is not culprit and not (culprit and flight.claim is culprit.claim):
+                    self._interrupt(flight.claim, "was on that event loop")
+
+    def _make_way(self, level: int, because: str) -> None:
+        if self._replace is None:
+            self._leave(Exit.CLOGGED, because)
+        elif not self._wants_replacement and not self.worker.stopping:
+            self._wants_replacement = True
+            logger.log(
+                level, "Worker %s makes way for another: %s", self.worker.heartbeat.row, because
+            )
+            self._replace()
 
     def _replace_dead_threads(self, pool: Pool) -> None:
         for runner in pool.runners.copy():
@@ -91,7 +154,7 @@ class Supervisor:
                     self.worker.conclude(Release(claim, crash_count=claim.alarm.crash_count + 1))
 
     def _leave(self, exit: Exit, because: str) -> None:
-        if not self.worker.stopping:
+        if self.worker.stop_by == math.inf:
             logger.error("Worker %s is leaving: %s", self.worker.heartbeat.row, because)
             self.exit = exit
             self.worker.stop()
@@ -107,24 +170,32 @@ class Supervisor:
         worker.dispatcher.stop()
         for pool in worker.pools:
             pool.return_stale(everything=True)
-            for runner in pool.runners.copy():
-                runner.stop()
-                if (claim := runner.claim) is not None:
-                    self._interrupt(runner, claim)
+        for claim in worker.held.copy().values():
+            if claim.handler is not None:
+                self._interrupt(claim, "outlasted the grace")
+        for flight in worker.coroutines.in_flight.copy().values():
+            worker.coroutines.cancel(flight)
+        worker.isolation.close()
         worker.dispatcher.join(FLUSH_SECONDS)
         worker.release(worker.held.copy().values())
         while worker.held and worker.committer.is_alive() and time.monotonic() < flush_by:
             time.sleep(0.005)
-        for service in worker.services:
+        cleaned_up_by = min(flush_by, time.monotonic() + CLEAN_UP_SECONDS)
+        while worker.coroutines.in_flight and time.monotonic() < cleaned_up_by:
+            time.sleep(0.005)
+        for service in (*worker.services, *(one for pool in worker.pools for one in pool.runners)):
             service.stop()
         self._sign_off()
 
-    def _interrupt(self, runner: Runner, claim: Claim) -> None:
-        if claim.conclude():
-            logger.warning("%s outlasted the grace and is released", describe(claim.alarm))
-            abandon(runner)
-            handler = handlers.get(claim.alarm.type)
-            self.worker.submit(handler(claim).release() if handler else Release(claim))
+    def _interrupt(self, claim: Claim, because: str) -> None:
+        if (handler := claim.handler) is None or not claim.conclude():
+            return
+        logger.warning("%s %s, and is released", describe(claim.alarm), because)
+        for pool in self.worker.pools:
+            for runner in pool.runners.copy():
+                if runner.claim is claim and pool not in self.worker.isolated_pools:
+                    abandon(runner)
+        self.worker.submit(handler.release())
 
     def _sign_off(self) -> None:
         """Tell the others, if the database can be reached. If not, the heartbeat runs out."""
@@ -140,5 +211,4 @@ class Supervisor:
         thread = threading.Thread(target=sign_off, name="agents-sign-off", daemon=True)
         thread.start()
         thread.join(1.0)
-        if not worker.is_isolated:
-            logger.info("Worker %s stopped", worker.heartbeat.row)
+        logger.info("Worker %s stopped", worker.heartbeat.row)

@@ -1,99 +1,134 @@
-"""One worker process: its threads, and the claims that they hold."""
+"""One worker process: its executors, and the claims that they hold."""
 
 import contextvars
+import math
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 
 from django_agents.core.logs import logger
-from django_agents.database import watchdog
+from django_agents.database import lifecycle
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
-from django_agents.database.transactions import in_transaction
 from django_agents.execution import defaults, kernel
+from django_agents.execution.executors.coroutines import Coroutines
 from django_agents.execution.executors.threads import ThreadExecutor
-from django_agents.queue import notify, rescue
-from django_agents.queue.claim import Claim, Host
-from django_agents.queue.commit import commit_batch
-from django_agents.queue.models import Alarm
+from django_agents.execution.handler import handlers
+from django_agents.execution.scoreboard import Scoreboard
+from django_agents.queue import notify
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Alarm, RunsOn
 from django_agents.queue.ready import Capacity, ReadyQueue, new_id
 from django_agents.queue.writes import Outcome, Release, Write
-from django_agents.worker.committer import Committer
+from django_agents.worker import isolated
+from django_agents.worker.children import Launcher
 from django_agents.worker.dispatcher import Dispatcher
 from django_agents.worker.heartbeat import Heartbeat
-from django_agents.worker.isolation import run_isolated
+from django_agents.worker.host import CommittingHost
+from django_agents.worker.isolation import Isolation
+from django_agents.worker.limits import Limits
 from django_agents.worker.listener import Listener
-from django_agents.worker.pool import Pool, Runner
+from django_agents.worker.pool import Chain, Pool, Runner, pools_for_sync_calls
 from django_agents.worker.service import Service
 
 DEFAULT_THREADS = 8
+DEFAULT_ASYNC_CONCURRENCY = 500
 DEFAULT_GRACE_SECONDS = 25.0
+HELPER_THREADS = 8
+# The heartbeat, the dispatcher, the two committers and the listener.
+OWN_CONNECTIONS = 5
 TINY_WORK_CHAIN = 10
 LEAST_REPLY_TIMEOUT_SECONDS = 1.0
 
 
-class Worker(Host):
+class Worker(CommittingHost):
     """The parts, and what they ask of each other. A `Supervisor` runs it."""
 
     def __init__(
         self,
         *,
         threads: int = DEFAULT_THREADS,
+        async_concurrency: int = DEFAULT_ASYNC_CONCURRENCY,
+        max_connections: int | None = None,
         queues: Collection[str] = (),
         once: bool = False,
         grace: float = DEFAULT_GRACE_SECONDS,
-        isolated_as: int | None = None,
+        limits: Limits | None = None,
+        launcher: Launcher | None = None,
+        scoreboard: Scoreboard | None = None,
     ) -> None:
-        self.id = isolated_as or new_id()
-        self.is_isolated = isolated_as is not None
+        super().__init__()
+        self.id = new_id()
         self.grace = grace
-        self.stopping = False
-        self.stop_by = 0.0
+        self.limits = limits or Limits()
+        self.scoreboard = scoreboard
+        self.stop_by = self.retired_at = math.inf
         self.held: dict[tuple[int, int | None], Claim] = {}
+        self.max_connections = max_connections or OWN_CONNECTIONS + 2 * max(threads, 4)
+        lifecycle.limit(self.max_connections - OWN_CONNECTIONS)
 
-        self.executor = ThreadExecutor(self._replace_thread)
         self._script_prefix = defaults.script_prefix()
         self._by_thread = threading.local()
-        self.heartbeat = Heartbeat(self.id, threads, queues, self.is_isolated)
+        self.heartbeat = Heartbeat(self.id, threads, queues)
         self.dispatcher = Dispatcher(self, ReadyQueue(queues), once=once)
-        self.committer = Committer(self)
         # Long-lived work has threads of its own, so it can never crowd out the rest.
         self.short_pool = self._pool("runner", threads)
         self.long_pool = self._pool("fiber", threads)
-        self.pools = (self.short_pool, self.long_pool)
-        self.services: list[Service] = [
-            self.heartbeat,
-            self.committer,
-            self.committer.retry_committer,
-            self.dispatcher,
-        ]
-        dialect = dialect_of(connection())
-        self._reply_timeout = self.heartbeat.timeout.total_seconds()
-        if not dialect.has_one_writer:  # There, a long wait is only for the lock.
-            for service in self.services:
-                service.reply_timeout = self._reply_timeout
+        self.helpers = self._pool("async", HELPER_THREADS)
+        self.isolated_pools = self._pool("isolated", threads), self._pool("isolated-fiber", threads)
+        others, for_sync_calls = pools_for_sync_calls(threads)
+        self.pools = (self.short_pool, self.long_pool, self.helpers, *self.isolated_pools, *others)
+        self.coroutines = Coroutines(
+            async_concurrency, self.helpers.call_soon, for_sync_calls, self.on_capacity
+        )
+        self.executor = ThreadExecutor(self._replace_thread, self.coroutines, scoreboard)
+        self.isolation = Isolation(launcher or Launcher(), self.limits)
+
+        committers = self.committer, self.committer.retry_committer
+        self.services: list[Service] = [self.heartbeat, *committers, self.dispatcher]
+        self.dispatcher.reply_timeout = self.reply_timeout
+        if self.reply_timeout is not None:
             # Soon enough to beat again before the others take this worker for dead.
             self.heartbeat.reply_timeout = max(self.heartbeat.interval, LEAST_REPLY_TIMEOUT_SECONDS)
-        self._may_commit_on_runners = dialect.has_local_limits
-        if dialect.has_notify and not self.is_isolated:
+        if dialect_of(connection()).has_notify:
             self.services.append(Listener(notify.CHANNEL, self.expect_work))
+
+    @property
+    def is_claiming(self) -> bool:
+        return not self.stopping and self.retired_at == math.inf and not self.limits.reached
 
     def stop(self) -> None:
         """Begin to shut down. Asked again, skip the grace. Safe in a signal handler."""
-        self.stop_by = time.monotonic() + (0 if self.stopping else self.grace)
+        self.stop_by = time.monotonic() + (self.grace if self.stop_by == math.inf else 0)
         self.stopping = True
 
-    def announce(self) -> None:
-        if not self.is_isolated:
-            row = self.heartbeat.row
-            queues = f"queues {', '.join(row.queues)}" if row.queues else "all queues"
-            vendor = connection().display_name
-            logger.info(
-                "Worker %s started: %d threads, %s, on %s", row, row.threads, queues, vendor
-            )
+    def retire(self) -> None:
+        """Claim no more, and exit when the work under way has ended, however long that takes."""
+        self.retired_at = min(self.retired_at, time.monotonic())
 
-    def capacity(self, *, for_news: bool) -> Capacity:
+    def announce(self) -> None:
+        row = self.heartbeat.row
+        logger.info(
+            "Worker %s started: %d threads, %d async jobs, %s, on %s. It takes at most %d "
+            "connections, and each isolated process %d",
+            row,
+            row.threads,
+            self.coroutines.size,
+            f"queues {', '.join(row.queues)}" if row.queues else "all queues",
+            connection().display_name,
+            self.max_connections,
+            isolated.CONNECTIONS + 2,
+        )
+
+    def capacity(self, runs_on: RunsOn, *, for_news: bool) -> Capacity:
+        if runs_on == RunsOn.LOOP:
+            ahead, _ = self.helpers.prefetch.allowance()
+            free = min(self.coroutines.capacity(), self.helpers.capacity(ahead))
+            return Capacity(free, free, 1, runs_on, in_all=free)
+        if runs_on == RunsOn.PROCESS:
+            short_pool, long_pool = self.isolated_pools
+            return Capacity(short_pool.capacity(), long_pool.capacity(), 1, runs_on)
         ahead, chain_length = self.short_pool.prefetch.allowance()
         # An outcome holds its lane until it is committed. A large claim of quick work before that
         # would find the worker in its own way. Slower work must not leave threads idle meanwhile.
@@ -106,43 +141,49 @@ class Worker(Host):
         return Capacity(short, self.long_pool.capacity(), chain_length)
 
     def take(self, chains: Sequence[Sequence[Alarm]]) -> None:
-        for pool, long_lived in ((self.short_pool, False), (self.long_pool, True)):
-            own = [chain for chain in chains if chain[0].long_lived == long_lived]
-            pool.add([deque(map(self._hold, chain)) for chain in own])
+        by_pool: dict[Pool, list[Chain]] = defaultdict(list)
+        for chain in chains:
+            claims = deque(map(self._hold, chain))
+            if chain[0].runs_on == RunsOn.LOOP:
+                self.coroutines.expected.update(claims)
+            by_pool[self._pool_for(chain[0])].append(claims)
+        for pool, own in by_pool.items():
+            pool.add(own)
 
     def disown(self, alarms: Iterable[Alarm]) -> None:
         self.release([self._hold(alarm) for alarm in alarms])
 
     def release(self, claims: Iterable[Claim]) -> None:
-        """Return claims that have not begun."""
+        """Return claims that are waiting for a thread."""
         for claim in claims:
-            self.conclude(Release(claim))
+            outcome = kernel.unbegun(claim)
+            if (
+                claim.alarm.runs_on == RunsOn.LOOP
+                and self._pool_for(claim.alarm) is not self.helpers
+            ):
+                outcome.changes = (outcome.changes or {}) | {"runs_on": RunsOn.THREAD.value}
+            self.conclude(outcome)
 
     def conclude(self, outcome: Outcome) -> None:
         if outcome.claim.conclude():
+            self.coroutines.expected.discard(outcome.claim)
             self.committer.submit(outcome)
 
-    def submit(self, write: Write) -> None:
-        self.committer.submit(write)
+    def move(self, claim: Claim, runs_on: int) -> Outcome | None:
+        if runs_on == claim.alarm.runs_on:
+            return None
+        is_on_a_runner = claim.alarm.runs_on == RunsOn.THREAD
+        if runs_on == RunsOn.LOOP and is_on_a_runner and self.coroutines.has_room(claim):
+            return None
+        claim.is_moved = True
+        return Release(claim, runs_on=runs_on)
 
-    def commit_here(self, write: Write) -> bool:
-        if len(self.held) > 1 or not self._may_commit_on_runners or in_transaction():
-            return False
-        if not isinstance(threading.current_thread(), Runner):
-            return False  # Each thread of a map would open a connection for it.
-        try:
-            with watchdog.expecting_answers(connection(), self._reply_timeout):
-                # In a context of its own, as on the committer's thread.
-                contextvars.Context().run(commit_batch, [write])
-        except Exception:
-            return False  # The committer knows what to do about trouble.
-        return True
+    def resume(self, claim: Claim) -> None:
+        self.short_pool.add_first(claim)
 
-    def give_way(self) -> None:
-        committers = (self.committer, self.committer.retry_committer)
-        has_one_to_spare = connection().connection is not None and not in_transaction()
-        if has_one_to_spare and any(each.cannot_connect for each in committers):
-            connection().close()  # It may be the very one that the server has no room for.
+    def has_one_job(self) -> bool:
+        # Each thread of a map would open a connection for it.
+        return len(self.held) == 1 and isinstance(threading.current_thread(), Runner)
 
     def expect_work(self) -> None:
         self.dispatcher.expect_work()
@@ -154,13 +195,8 @@ class Worker(Host):
                 claim.hear(signal)
 
     def on_settled(self, writes: Sequence[Write]) -> None:
-        outcomes = [write for write in writes if isinstance(write, Outcome)]
-        for outcome in outcomes:
-            if outcome.was_applied:
-                kernel.log(outcome)
-            self.held.pop((outcome.claim.alarm.pk, outcome.claim.alarm.token), None)
-        if outcomes and not self.held:
-            self.dispatcher.on_capacity()
+        super().on_settled(writes)
+        self._forget([write.claim for write in writes if isinstance(write, Outcome)])
 
     def on_capacity(self) -> None:
         self.dispatcher.on_capacity()
@@ -169,13 +205,15 @@ class Worker(Host):
         self.heartbeat.try_writing()
 
     def _pool(self, name: str, size: int) -> Pool:
-        return Pool(
-            name,
-            size,
-            run=self._run,
-            release=self.release,
-            on_capacity=self.dispatcher.on_capacity,
-        )
+        return Pool(name, size, run=self._run, release=self.release, on_capacity=self.on_capacity)
+
+    def _pool_for(self, alarm: Alarm) -> Pool:
+        if alarm.runs_on == RunsOn.PROCESS:
+            return self.isolated_pools[alarm.long_lived]
+        handler = handlers.get(alarm.type)
+        if alarm.runs_on == RunsOn.LOOP and not (handler and handler.needs_runner):
+            return self.helpers
+        return self.long_pool if alarm.long_lived else self.short_pool
 
     def _replace_thread(self, thread: threading.Thread, claim: Claim) -> bool:
         return isinstance(thread, Runner) and thread.pool.abandon(thread, unless_past=claim)
@@ -190,12 +228,28 @@ class Worker(Host):
         claim = self.held[alarm.pk, alarm.token] = Claim(alarm, self)
         return claim
 
-    def _run(self, claim: Claim) -> None:
-        if self.stopping:
-            self.conclude(Release(claim))
-        elif rescue.is_suspected(claim.alarm) and not self.is_isolated:
-            self.conclude(run_isolated(claim, self.grace))
-            self.dispatcher.maintenance.audit_soon()
-            self.dispatcher.wake()
+    def _forget(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            self.held.pop((claim.alarm.pk, claim.alarm.token), None)
+        if claims and not self.held:
+            self.on_capacity()
+
+    def _run(self, claim: Claim) -> bool:
+        """Returns whether it is over, so that the next in its lane may follow."""
+        is_isolated = claim.alarm.runs_on == RunsOn.PROCESS
+        is_new = claim.handler is None and not is_isolated
+        if self.stopping or (is_new and not self.limits.admits_another()):
+            self.release([claim])
+        elif is_isolated:
+            kernel.advance(claim, lambda: self._run_isolated(claim))
         else:
             kernel.process(claim, self._defaults())
+        return claim.is_concluded and not claim.is_moved
+
+    def _run_isolated(self, claim: Claim) -> Outcome | None:
+        if (outcome := kernel.admit(claim) or self.isolation.run(claim)) is not None:
+            return outcome
+        if claim.conclude():
+            self._forget([claim])
+        self.expect_work()
+        return None

@@ -1,10 +1,12 @@
 """Steps that call a user's function, and their undoing: each call is an attempt."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+from asgiref.sync import iscoroutinefunction
 from django.db import transaction
 
 from django_agents.core import logs
@@ -18,7 +20,7 @@ from django_agents.core.work import Work
 from django_agents.database import lifecycle
 from django_agents.database.routing import alias
 from django_agents.database.transactions import is_contention, is_outage
-from django_agents.execution import kernel
+from django_agents.execution import kernel, thread_state
 from django_agents.execution.attempt import (
     Attempt,
     Failed,
@@ -29,13 +31,14 @@ from django_agents.execution.attempt import (
 )
 from django_agents.execution.context import Execution
 from django_agents.execution.deadline import Deadline
+from django_agents.execution.executors import Background
 from django_agents.live.streams import Stream
 from django_agents.queue.fence import writing
 from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome
 from django_agents.workflows import records, waits, writes
 from django_agents.workflows.models import WHOLE, StepRecord
-from django_agents.workflows.replay import Replay, StorageFailed
+from django_agents.workflows.replay import AwaitLoop, Replay, StorageFailed
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def attempt_at(
 
     def is_interruption(error: BaseException) -> bool:
         may_repeat = policy.is_atomic and replay.claim.alarm.disconnect_count < FREE_DISCONNECTS
-        return replay.ending is not None or (may_repeat and is_contention(error))
+        return replay.is_cut_short or (may_repeat and is_contention(error))
 
     return Attempt(
         function,
@@ -113,6 +116,7 @@ def attempt_at(
         stream=Stream(run.address, **source),
         encode=None if record.is_undo else encode_result,
         is_interruption=is_interruption,
+        is_item=record.item != WHOLE and not record.is_undo,
     )
 
 
@@ -122,9 +126,11 @@ def record_after(replay: Replay, record: StepRecord, result: Result) -> StepReco
         return records.complete(record, result.encoded)
     if isinstance(result, Failed):
         return records.after_failure(record, result)
-    if replay.ending is None and isinstance(result.error, Exception):
+    if replay.is_cut_short:
+        raise cast(BaseException, replay.ending)
+    if isinstance(result.error, Exception):
         replay.unwind(StorageFailed(result.error))
-    raise replay.ending or result.error
+    raise result.error
 
 
 def log_failure(replay: Replay, record: StepRecord, result: Result) -> None:
@@ -159,35 +165,53 @@ def perform(
     return replay.result_of(record)
 
 
-def _call(replay: Replay, record: StepRecord, attempt: Attempt) -> Result:
-    claim, results = replay.claim, []
+def background_for(replay: Replay, function: Callable[..., Any]) -> Background | None:
+    """Where an async function starts, unless it must share what the run has on its thread."""
+    background = kernel.executor_of(replay.claim).background
+    if background is None or not iscoroutinefunction(function):
+        return None
+    if not background.has_room(replay.claim):
+        replay.unwind(AwaitLoop())
+    return None if thread_state.is_changed() else background
+
+
+def _call(
+    replay: Replay, record: StepRecord, attempt: Attempt, background: Background | None = None
+) -> Future[Result]:
+    """The future is still open if the function is async, and is being awaited elsewhere."""
+    claim, ended = replay.claim, Future[Result]()
 
     def suspend(result: TimedOut) -> Outcome:
         claim.host.submit(writes.RecordStep(claim, record_after(replay, record, result)))
         return writes.timed_out(claim, partial(log_failure, replay, record, result))
 
     def done(result: Result) -> None:
-        if isinstance(result, TimedOut):  # It has taken the run's thread along.
+        if isinstance(result, TimedOut) and result.took_the_thread:
             kernel.advance(claim, partial(suspend, result))
         else:
-            results.append(result)
+            ended.set_result(result)
 
-    with replay.in_step(record):
-        kernel.executor_of(claim).submit(claim, attempt, done)
-    if not results:
+    (background or kernel.executor_of(claim)).submit(claim, attempt, done)
+    if claim.is_lost and not ended.done():
         raise ClaimLost("The step has timed out, and the run goes on elsewhere.")
-    if replay.ending is not None:
-        raise replay.ending
-    return results[0]
+    return ended
 
 
 def _save(replay: Replay, record: StepRecord, result: Result) -> None:
+    if replay.is_cut_short:
+        raise cast(BaseException, replay.ending)
     replay.save(record_after(replay, record, result))
     log_failure(replay, record, result)
 
 
 def _call_and_save(replay: Replay, record: StepRecord, attempt: Attempt) -> None:
-    _save(replay, record, _call(replay, record, attempt))
+    background = background_for(replay, attempt.function)
+    with replay.in_step(record):
+        ended = _call(replay, record, attempt, background)
+        if ended.done():
+            _save(replay, record, ended.result())
+        else:
+            replay.wait_or_detach(ended, lambda: _save(replay, record, ended.result()))
 
 
 def _call_atomically(replay: Replay, record: StepRecord, attempt: Attempt) -> None:
@@ -196,7 +220,9 @@ def _call_atomically(replay: Replay, record: StepRecord, attempt: Attempt) -> No
     try:
         with replay.in_step(record), lifecycle.clean_sessions(), writing(claim=replay.claim):
             transaction.on_commit(lambda: committed.append(True), using=alias())
-            result = _call(replay, record, attempt)
+            result = _call(replay, record, attempt).result()
+            if replay.ending is not None:
+                raise replay.ending
             if not isinstance(result, Succeeded):
                 raise result.error  # To roll back.
             done = record_after(replay, record, result)

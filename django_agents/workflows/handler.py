@@ -1,28 +1,46 @@
 """Runs workflows: replays the code against the record, and goes on from where that ends."""
 
+from functools import partial
 from typing import Any
 
 from django.db.models import Q
 
-from django_agents.core.errors import ReplayError, StepError, UnknownWork, WorkflowFailedError
+from django_agents.core.errors import (
+    ReplayError,
+    StepError,
+    UnknownWork,
+    WorkflowFailedError,
+    WorkTimeoutError,
+)
 from django_agents.core.failures import MAX_TRACEBACK_LENGTH, storable
+from django_agents.execution import kernel
 from django_agents.execution.attempt import (
     Attempt,
-    Interrupted,
+    Failed,
     Result,
     Succeeded,
-    TimedOut,
     encode_result,
 )
+from django_agents.execution.context import current
 from django_agents.execution.handler import Handler, handles
 from django_agents.execution.models import agent_for
 from django_agents.live.streams import Stream
 from django_agents.queue.fence import write
+from django_agents.queue.models import Alarm, RunsOn, Signal
 from django_agents.queue.writes import Outcome
 from django_agents.workflows import records, store, workflow_classes, writes
 from django_agents.workflows.attempts import undo_all
 from django_agents.workflows.models import WorkflowRun
-from django_agents.workflows.replay import EndOfRecord, Park, Replay, StorageFailed, Yield
+from django_agents.workflows.replay import (
+    AwaitLoop,
+    Detach,
+    EndOfRecord,
+    Park,
+    Replay,
+    StorageFailed,
+    Unwind,
+    Yield,
+)
 from django_agents.workflows.step import Step
 from django_agents.workflows.stray_writes import warn_of_stray_writes
 from django_agents.workflows.workflow import WorkflowEvent
@@ -32,9 +50,11 @@ from django_agents.workflows.workflow import WorkflowEvent
 class RunHandler(Handler):
     """Its attempt is one pass through `run`. The steps' attempts are made inside that."""
 
-    merges = True
+    merges = needs_runner = True
+    interrupted_by = Signal.REVOKE  # Before an undo, a step under way finishes, and is undone too.
     identify = staticmethod(writes.identify)
     describe = staticmethod(writes.describe)
+    replay: Replay | None = None
 
     def begin(self) -> Attempt | Outcome:
         claim, alarm = self.claim, self.alarm
@@ -47,41 +67,37 @@ class RunHandler(Handler):
             if row.filter(Q(finished_at=None) | Q(undoing=True)).exists():
                 raise
             return Outcome(claim)  # A spare wake-up, which would be put off for ever.
-        begin = writes.Begin(claim)
+        begin = writes.Begin(claim, has_history=self.replay is not None)
         claim.commit(begin)
         if (run := begin.run) is None:
             return Outcome(claim)
-        replay = self.replay = workflow._replay = Replay(claim, run, workflow, begin.history(run))
+        earlier = self.replay
+        history = begin.history(run) if earlier is None else list(earlier.history.values())
+        replay = self.replay = workflow._replay = Replay(claim, run, workflow, history)
+        replay.causes = {} if earlier is None else earlier.causes
         replay.events_at_hand = begin.oldest_event.get() if begin.oldest_event else []
+        self._ending: tuple[BaseException | None, Outcome] | None = None
         return Attempt(
-            _play,
+            self._play,
             (replay, WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)),
             work=replay.work,
             identity=("run", run.salt),
             scheduled_for=run.created_at,
             deadline=replay.deadline,
             stream=Stream(None),  # Outside a step, each replay would stream it again.
-            encode=encode_result,
-            is_interruption=lambda error: error is replay.ending,
+            is_interruption=lambda error: isinstance(error, Unwind) or error is replay.ending,
         )
 
-    def finish(self, result: Result) -> Outcome:
-        if isinstance(result, TimedOut):
-            result.error.add_note("This was the code of run() between two steps.")
-            return writes.errored(self.claim, result.error)
-        try:
-            # In the pass's context, so that an undo sees what `run` has set.
-            return result.context.run(_after_pass, self.replay, result)
-        except Park as park:
-            return writes.parked(self.claim, park.waiting_for, park.wakes_at)
-        except Yield:
-            return self.release()
-        except StorageFailed as trouble:
-            # The cause must stay: it is the driver's error, which tells an outage from a mistake.
-            raise trouble.error from trouble.error.__cause__
-        except ReplayError as error:
-            # Nothing is undone, so that the run can be retried once the code is mended.
+    def finish(self, result: Result) -> Outcome | None:
+        error = None if isinstance(result, Succeeded) else result.error
+        if self._ending is not None and self._ending[0] is error:
+            return self._ending[1]
+        assert error is not None
+        if isinstance(error, WorkTimeoutError):
+            error.add_note("This was the code of run() between two steps.")
+        if isinstance(result, Failed):  # Not by its code, which so cannot say what to undo.
             return writes.errored(self.claim, error)
+        return self._suspend(error)
 
     interrupted = finish
 
@@ -91,25 +107,72 @@ class RunHandler(Handler):
     def release(self, **changes: Any) -> Outcome:
         return writes.released(self.claim, **changes)
 
+    @staticmethod
+    def runs_on(alarm: Alarm) -> int:
+        if (cls := workflow_classes.find(alarm.callback)) is None:
+            return alarm.runs_on
+        if cls.isolate:
+            return RunsOn.PROCESS
+        return RunsOn.LOOP if alarm.runs_on == RunsOn.LOOP else RunsOn.THREAD
 
-def _play(replay: Replay, event: WorkflowEvent) -> Any:
-    with warn_of_stray_writes(replay):
-        return replay.workflow.run(event, Step(replay))
+    def _play(self, replay: Replay, event: WorkflowEvent) -> None:
+        """Undoing is part of the pass, so that it sees what `run` has set."""
+        encoded, error = "null", None
+        try:
+            with warn_of_stray_writes(replay):
+                encoded = encode_result(replay.workflow.run(event, Step(replay)))
+        except BaseException as raised:
+            error = raised
+        self._ending = error, _after_pass(replay, encoded, error)
+        if error is not None:
+            raise error  # For middleware to see.
+
+    def _suspend(self, error: BaseException) -> Outcome | None:
+        claim = self.claim
+        match error:
+            case Park():
+                return writes.parked(claim, error.waiting_for, error.wakes_at)
+            case AwaitLoop():
+                return self.release(runs_on=RunsOn.LOOP.value)
+            case Yield():
+                return self.release()
+            case Detach():
+                background = kernel.executor_of(claim).background
+                assert background is not None
+                go_on = partial(kernel.advance, claim, partial(self._reattach, error))
+                error.ended.add_done_callback(lambda _: background.call_soon(claim, go_on))
+                return None
+            case StorageFailed():
+                # The cause is the driver's error, which tells an outage from a mistake.
+                raise error.error from error.error.__cause__
+            case ReplayError():
+                # Nothing is undone, so that the run can be retried once the code is mended.
+                return writes.errored(claim, error)
+        raise error
+
+    def _reattach(self, detach: Detach) -> Outcome | None:
+        """Record the async step that the last pass left under way, and make another pass."""
+        try:
+            detach.record()
+        except (Unwind, ReplayError) as error:
+            return self._suspend(error)
+        self.claim.host.resume(self.claim)
+        return None
 
 
-def _after_pass(replay: Replay, result: Result) -> Outcome:
-    error = None if isinstance(result, Succeeded) else result.error
+def _after_pass(replay: Replay, encoded: str, error: BaseException | None) -> Outcome:
+    """The outcome of a run that has ended. Whatever else stopped the pass is raised."""
     replay.claim.check()
     replay.check_not_swallowed(error)
     if isinstance(error, EndOfRecord):
         replay.ending = error = None
-    elif isinstance(result, Interrupted):
-        raise result.error
-    if not isinstance(result, Succeeded) or replay.run.undoing:
+    elif error is not None and current().is_interrupted_by(error):
+        raise error
+    if error is not None or replay.run.undoing:
         return _unwind(replay, error)
     return writes.Ended(
         replay.claim,
-        {"status": "complete", "encoded_result": result.encoded},
+        {"status": "complete", "encoded_result": encoded},
         tells_agent=not replay.has_reported_completion,
         drops_approvals=_has_open_approval(replay),
     )

@@ -1,26 +1,35 @@
 """`step.map`: items side by side, each recorded, retried and timed on its own."""
 
 import heapq
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import contextmanager
 from datetime import datetime
-from queue import Empty, SimpleQueue
+from itertools import islice
 from typing import Any
 
 from django_agents.core.errors import StepError
 from django_agents.core.names import quoted
 from django_agents.database.clock import clock
-from django_agents.execution import kernel
+from django_agents.execution import defaults, kernel
 from django_agents.execution.attempt import Result
-from django_agents.execution.executors import Executor
+from django_agents.execution.executors import Background, Executor
+from django_agents.queue.rescue import is_suspected
 from django_agents.workflows import records, waits
-from django_agents.workflows.attempts import Policy, Undo, attempt_at, log_failure, record_after
+from django_agents.workflows.attempts import (
+    Policy,
+    Undo,
+    attempt_at,
+    background_for,
+    log_failure,
+    record_after,
+)
 from django_agents.workflows.models import StepRecord
 from django_agents.workflows.replay import Replay, Yield
 
-# How often a map that is waiting for some items looks whether others' retries are due.
-RETRY_CHECK_SECONDS = 0.05
+RETRY_SLACK = 0.01
 
 
 def perform_map(
@@ -44,9 +53,8 @@ def perform_map(
             if not whole.status:
                 replay.save(whole := records.waiting(whole, None, items=len(items)))
             parts = [replay.history.get(k) or replay.blank(k, "map", whole.position) for k in keys]
-            executor = kernel.executor_of(replay.claim)
-            with replay.in_step(whole), executor.parallel(concurrency) as parallel:
-                Items(replay, policy, function, items, parts).work_off(parallel)
+            with replay.in_step(whole):
+                Items(replay, policy, function, items, parts, concurrency).work_off()
             replay.save(whole := _ended(replay, whole, [replay.history.get(key) for key in keys]))
     finally:
         # Also when the map has failed or was cut short: the finished items had their effects.
@@ -76,7 +84,10 @@ def _place(retry: StepRecord) -> tuple[datetime, int, StepRecord]:
 
 
 class Items:
-    """The items of one map that are not settled yet. Only the run's own thread records them."""
+    """The items of one map that are not settled yet. One thread at a time starts and records them.
+
+    That is the run's own, or for async items, whichever hears that one has ended.
+    """
 
     def __init__(
         self,
@@ -85,28 +96,75 @@ class Items:
         function: Callable[[Any], Any],
         items: Sequence[Any],
         parts: list[StepRecord],
+        concurrency: int,
     ) -> None:
         self._replay = replay
         self._policy = policy
         self._function = function
         self._items = items
+        self._concurrency = concurrency
         self._due = deque(part for part in parts if not part.status)
         self._later = sorted(_place(part) for part in parts if part.status == "retrying")  # A heap.
         self._has_failed = any(part.status == "failed" for part in parts)
-        self._ended: SimpleQueue[tuple[StepRecord, Result]] = SimpleQueue()
+        # If this run has crashed its worker, the cause is among the items that were under way.
+        self._suspects = {part.item for part in islice(self._due, concurrency)}
+        self._ended: deque[tuple[StepRecord, Result]] = deque()
+        self._has_news = threading.Event()
         self._under_way = 0
         self._escaped: BaseException | None = None
 
-    def work_off(self, executor: Executor) -> None:
+    def work_off(self) -> None:
         """Return when nothing is running and nothing more is due."""
-        while True:
-            with self._keeping_errors():
-                while self._under_way < executor.capacity() and self._has_due():
-                    self._start(executor, self._due.popleft())
-            if not self._under_way:
-                break
-            with self._keeping_errors():
-                self._record(self._collect())
+        if (background := background_for(self._replay, self._function)) is not None:
+            self._replay.wait_or_detach(self._start_in(background), self._raise_escaped)
+            return
+        with kernel.executor_of(self._replay.claim).parallel(self._concurrency) as executor:
+            while self._advance(executor, executor.capacity(), self._has_news.set):
+                self._has_news.wait(self._until_retry())
+                self._has_news.clear()
+        self._raise_escaped()
+
+    def _start_in(self, background: Background) -> Future[None]:
+        claim, context = self._replay.claim, defaults.fork()
+        finished, turn = Future[None](), threading.Lock()
+        timer_for: list[datetime] = []
+
+        def wake(after: float = 0) -> None:
+            background.call_soon(claim, take_turn, after)
+
+        def take_turn() -> None:
+            self._has_news.set()
+            while self._has_news.is_set() and turn.acquire(blocking=False):
+                self._has_news.clear()
+                context.run(defaults.arrive)
+                if not context.run(self._advance, background, self._concurrency, wake):
+                    finished.set_result(None)
+                    return  # The turn stays taken.
+                if (pause := self._until_retry()) and timer_for != [self._later[0][0]]:
+                    timer_for[:] = [self._later[0][0]]
+                    wake(pause)
+                turn.release()
+
+        take_turn()
+        return finished
+
+    def _advance(
+        self, executor: Executor | Background, most: int, wake: Callable[[], None]
+    ) -> bool:
+        """Record what has ended, and start what is due. Returns whether anything is under way."""
+        with self._keeping_errors():
+            self._record([self._ended.popleft() for _ in range(len(self._ended))])
+        with self._keeping_errors():
+            while self._under_way < most and self._has_due():
+                self._start(executor, self._due.popleft(), wake)
+        return self._under_way > 0
+
+    def _until_retry(self) -> float | None:
+        if not self._later or self._later[0][0] <= (now := clock.now()):
+            return None if self._under_way >= self._concurrency or not self._later else RETRY_SLACK
+        return (self._later[0][0] - now).total_seconds() + RETRY_SLACK
+
+    def _raise_escaped(self) -> None:
         if self._escaped is not None:
             raise self._escaped
 
@@ -119,34 +177,37 @@ class Items:
             self._escaped = self._escaped or error
 
     def _has_due(self) -> bool:
-        if self._has_failed or self._escaped is not None or self._replay.must_stop:
+        replay = self._replay
+        if self._has_failed or self._escaped is not None or replay.must_stop:
             return False
+        is_cleared = not replay.workflow.isolate and not is_suspected(replay.claim.alarm)
+        if replay.claim.host.is_isolated and is_cleared:
+            return False  # On an ordinary worker, the rest can run side by side.
         while self._later and self._later[0][0] <= clock.now():
             self._due.append(heapq.heappop(self._later)[-1])
         return bool(self._due)
 
-    def _start(self, executor: Executor, part: StepRecord) -> None:
+    def _start(
+        self, executor: Executor | Background, part: StepRecord, wake: Callable[[], None]
+    ) -> None:
+        def done(result: Result) -> None:
+            self._ended.append((part, result))
+            wake()
+
         replay = self._replay
         attempt = attempt_at(replay, part, self._policy, self._function, self._items[part.item])
-        executor.submit(replay.claim, attempt, lambda result: self._ended.put((part, result)))
+        executor.submit(replay.claim, attempt, done)
         self._under_way += 1
 
-    def _collect(self) -> list[tuple[StepRecord, Result]]:
-        ended = []
-        with suppress(Empty):
-            ended.append(self._ended.get(timeout=RETRY_CHECK_SECONDS if self._later else None))
-            while True:
-                ended.append(self._ended.get_nowait())
-        self._under_way -= len(ended)
-        return ended
-
     def _record(self, ended: list[tuple[StepRecord, Result]]) -> None:
+        self._under_way -= len(ended)
         changed = []
         for part, result in ended:
             with self._keeping_errors():
                 changed.append(record_after(self._replay, part, result))
+                self._suspects.discard(part.item)
         if changed:
-            self._replay.save(*changed)
+            self._replay.save(*changed, is_progress=not self._suspects)
         for part, result in ended:
             log_failure(self._replay, part, result)
         for record in changed:

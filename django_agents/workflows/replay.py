@@ -4,6 +4,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -21,7 +22,7 @@ from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
 from django_agents.queue.models import Signal
-from django_agents.workflows import store, writes
+from django_agents.workflows import stack, store, writes
 from django_agents.workflows.models import WHOLE, RunEvent, StepKey, StepRecord, WorkflowRun
 
 if TYPE_CHECKING:
@@ -46,6 +47,19 @@ class Yield(Unwind):
     """The run is paused or ended, or its worker is stopping."""
 
 
+class Detach(Unwind):
+    """Async attempts go on without the run's thread. `record` is due once they have `ended`."""
+
+    def __init__(self, ended: Future[Any], record: Callable[[], object]) -> None:
+        super().__init__()
+        self.ended = ended
+        self.record = record
+
+
+class AwaitLoop(Yield):
+    """The next step is async, and this worker's event loop is full."""
+
+
 class StorageFailed(Unwind):
     """The database has failed, not the workflow, whose `except Exception` must not see it."""
 
@@ -59,6 +73,9 @@ class EndOfRecord(Unwind):
 
 
 MOST_STEPS = 25_000
+# A run waits for an async step about as long as the replay that this saves would take.
+LINGER_SECONDS = 0.002
+LINGER_SECONDS_A_STEP = 0.00005
 
 
 def _open_transactions() -> int:
@@ -169,9 +186,11 @@ class Replay:
         if self.must_stop:
             self.unwind(Yield())
 
-    def save(self, *changed: StepRecord) -> None:
+    def save(self, *changed: StepRecord, is_progress: bool = True) -> None:
         """Record steps that change nothing else, in the group commit."""
         *earlier, last = [writes.RecordStep(self.claim, record) for record in changed]
+        for one in (*earlier, last):
+            one.is_progress = is_progress
         with self.bookkeeping():
             for one in earlier:
                 self.claim.submit(one)
@@ -209,6 +228,18 @@ class Replay:
             self.history[record.key] = record
             if record.is_settled and record.item == WHOLE and not record.is_undo:
                 self.claim.host.passed(self.claim, record.name)
+
+    def wait_or_detach(self, ended: Future[Any], record: Callable[[], object]) -> None:
+        """Call `record` once async attempts have `ended`. If that takes long, the pass ends."""
+        wait([ended], LINGER_SECONDS + LINGER_SECONDS_A_STEP * len(self.history))
+        if not ended.done() and self.ending is None and not stack.holds_something_open():
+            self.unwind(Detach(ended, record))
+        wait([ended])
+        record()
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.ending is not None and not isinstance(self.ending, Detach)
 
     def result_of(self, record: StepRecord) -> Any:
         """Read from the stored text, so that the first pass sees just what a replay will."""
@@ -260,7 +291,7 @@ class Replay:
     def check_not_swallowed(self, escaping: BaseException | None) -> None:
         """Make the pass end as it must, unless `escaping` is on its way to do so."""
         ending = self.ending
-        if ending is None or ending is escaping:
+        if ending is None or ending is escaping or isinstance(escaping, Detach):
             return
         if isinstance(ending, Unwind):
             self.refuse(
@@ -270,7 +301,9 @@ class Replay:
         raise ending
 
     def _check_position(self, name: str) -> None:
-        if self.ending is not None:
+        is_elsewhere = threading.current_thread() is not self._thread
+        if self.is_cut_short or (self.ending is not None and not is_elsewhere):
+            assert self.ending is not None
             # A `finally` block may try a step while the signal passes. That step must wait too.
             self.check_not_swallowed(sys.exception())
             raise self.ending
@@ -279,7 +312,7 @@ class Replay:
                 f"The step {quoted(name)} was called inside the step "
                 f"{quoted(self.step_under_way.name)}. Call steps one after another, from run()."
             )
-        if threading.current_thread() is not self._thread:
+        if is_elsewhere:
             self.refuse(f"The step {quoted(name)} was called on another thread. Use step.map.")
         if _open_transactions() > self._outer_transactions:
             self.refuse(

@@ -33,6 +33,7 @@ def warn_of_stray_writes(replay: Replay) -> Iterator[None]:
                 )
         return execute(sql, *rest)
 
+    vars(inspect)["is_the_apps_own"] = True
     with ExitStack() as stack:
         for connection in connections.all() if settings.DEBUG else ():
             stack.enter_context(connection.execute_wrapper(inspect))

@@ -53,6 +53,7 @@ class Workflow:
         timeout: How long one attempt at a step, or the code between two steps, may take.
         queue_name: Which workers take its runs.
         priority: From -100 to 100. Of what is due, higher goes first.
+        isolate: Whether it runs in child processes, where it can be killed.
         concurrency: How many unfinished runs are admitted for each `concurrency_key`.
         retention: How long finished runs are kept, if not as the settings say.
         version: Recorded when a run starts, so that new code can branch for old runs.
@@ -64,6 +65,7 @@ class Workflow:
     timeout: ClassVar[Duration | None] = "10 minutes"
     queue_name: ClassVar[str] = "default"
     priority: ClassVar[int] = 0
+    isolate: ClassVar[bool] = False
     concurrency: ClassVar[int | None] = None
     retention: ClassVar[Mapping[str, Duration | None] | Duration | None] = {}
     version: ClassVar[int] = 1

@@ -19,7 +19,7 @@ from django_agents.execution.handler import work_of
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import insert_in_one_statement
-from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.models import Alarm, RunsOn, Signal, State
 from django_agents.queue.writes import Outcome, Write
 from django_agents.workflows import reports, slots, store, wakeups
 from django_agents.workflows.approvals import store as approvals
@@ -119,6 +119,8 @@ class Suspended(RunWrite, Outcome):
         *,
         log: Callable[[], None] | None = None,
     ) -> None:
+        if changes is not None and claim.alarm.runs_on == RunsOn.LOOP:
+            changes = {"runs_on": RunsOn.THREAD.value} | changes  # Its wait for the loop is over.
         super().__init__(claim, changes)
         self.columns = columns
         self._log = log
@@ -243,9 +245,9 @@ class Begin(RunWrite):
     needs_whole_row = True
     oldest_event: Future[list[RunEvent]] | None = None
 
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, *, has_history: bool) -> None:
         super().__init__(claim)
-        self._thread = threading.current_thread()
+        self._thread = None if has_history else threading.current_thread()
         self._is_new = False
         self._steps: Future[list[StepRecord]] | None = None
 

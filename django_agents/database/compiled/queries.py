@@ -112,7 +112,11 @@ class Compiled:
         self._has_times = any(isinstance(c.output_field, DateTimeField) for c in selected)
         self._model: type[Model] = queryset.model
         self._shape = queryset._iterable_class
-        self._names = [column.target.attname for column in selected if hasattr(column, "target")]
+        self._names = [
+            name or getattr(column, "target").attname  # noqa: B009
+            for column, _, name in compiler.select[: compiler.col_count]
+            if self._shape is ModelIterable
+        ]
 
     def read(self, cursor: Any) -> list[Any]:
         current = cursor.db

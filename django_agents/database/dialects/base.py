@@ -1,5 +1,6 @@
 """What the app asks of a database, with the answers that most give."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -23,6 +24,8 @@ class Dialect:
     has_one_writer = False
     has_notify = False
     has_pipeline = False
+    # Whether it pays to pass an open connection to another thread.
+    can_move = True
     delete_locks_neighbours = False
     # Whether a statement whose text has been seen before needs no compiling.
     keeps_statements = False
@@ -32,6 +35,8 @@ class Dialect:
     share_lock: str | None = None
     # What Django sends through a cursor to begin a transaction, where the driver does not.
     begin_statements: Collection[str] = ()
+    # The start of a SET that ends with its transaction.
+    local_settings: re.Pattern[str] | None = None
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection

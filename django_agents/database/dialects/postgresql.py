@@ -25,6 +25,7 @@ class PostgreSQL(Dialect):
     has_pipeline = True
     has_local_limits = True
     share_lock = "FOR SHARE SKIP LOCKED"
+    local_settings = re.compile(r"\bSET\s+(?:LOCAL|CONSTRAINTS|TRANSACTION)\s", re.IGNORECASE)
 
     def sends_plain_text(self) -> bool:
         """Whether a message reaches the server as it was written, with its values in it."""

@@ -19,6 +19,7 @@ class SQLite(Dialect):
     epoch_sql = "SELECT (julianday('now') - 2440587.5) * 86400.0"
     has_one_writer = True
     keeps_statements = True
+    can_move = False
     begin_statements = ("BEGIN", "BEGIN DEFERRED", "BEGIN IMMEDIATE", "BEGIN EXCLUSIVE")
 
     def begin_writing(self) -> None:

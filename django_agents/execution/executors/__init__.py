@@ -12,6 +12,10 @@ Done: TypeAlias = Callable[[Result], None]
 
 
 class Executor(Protocol):
+    # Where async attempts go on without their caller. None if they end before `submit` returns.
+    @property
+    def background(self) -> "Background | None": ...
+
     def capacity(self) -> int:
         """How many attempts one caller may have under way."""
 
@@ -26,8 +30,20 @@ class Executor(Protocol):
         """An executor that runs up to `most` attempts side by side, while the caller goes on."""
 
 
+class Background(Protocol):
+    def has_room(self, claim: Claim) -> bool: ...
+
+    def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
+        """As `Executor.submit`, but it returns at once."""
+
+    def call_soon(self, claim: Claim, call: Callable[[], None], after: float = 0) -> None:
+        """Have some thread do a little of the app's own work for `claim`."""
+
+
 class InlineExecutor:
     """The test kit's: one attempt at a time, on the caller's connection, with no timeouts."""
+
+    background = None
 
     def capacity(self) -> int:
         return 1

@@ -2,34 +2,45 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from queue import Empty, SimpleQueue
+from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from django_agents.database import lifecycle
-from django_agents.execution import defaults
+from django_agents.execution import defaults, thread_state
 from django_agents.execution.attempt import Attempt, Result
 from django_agents.execution.context import Execution
 from django_agents.execution.executors import Done, Executor
+from django_agents.execution.executors.coroutines import Coroutines
+from django_agents.execution.scoreboard import Scoreboard
 from django_agents.queue.claim import Claim
 
 _stuck: set[threading.Thread] = set()
+
+# Takes a thread out of its pool. False if the thread has just moved on from that claim.
+Replace = Callable[[threading.Thread, Claim], bool]
 
 
 class Running(NamedTuple):
     claim: Claim
     done: Done
     thread: threading.Thread
-    pool: "ParallelThreads | None"  # None on the claim's own thread.
+    replace: Replace | None  # None on the claim's own thread.
 
 
 class ThreadExecutor:
-    """Calls on the thread that holds the claim, so that short work pays for no hand-over."""
+    """Calls on the thread that holds the claim, so that short work pays for no hand-over.
 
-    def __init__(self, replace_thread: Callable[[threading.Thread, Claim], bool]) -> None:
-        """`replace_thread` returns False if the thread has just moved on from that claim."""
-        self._replace_thread = replace_thread
+    If the function turns out to be async, the attempt goes on among the `coroutines`.
+    """
+
+    def __init__(
+        self, replace: Replace, coroutines: Coroutines, scoreboard: Scoreboard | None
+    ) -> None:
+        self.coroutines = coroutines
+        self.background = InBackground(self)
+        self.replace = replace
+        self._scoreboard = scoreboard
         self._running: dict[Execution, Running] = {}
         self._lock = threading.Lock()
 
@@ -48,17 +59,24 @@ class ThreadExecutor:
             pool.close()
 
     def call(
-        self, claim: Claim, attempt: Attempt, done: Done, pool: "ParallelThreads | None" = None
+        self, claim: Claim, attempt: Attempt, done: Done, replace: Replace | None = None
     ) -> bool:
-        """Run `attempt` here and now. False if a timeout has taken this thread meanwhile."""
-        execution = Execution(attempt, claim)
+        """Start `attempt` here and now. False if a timeout has taken this thread meanwhile."""
+        execution, coroutines = Execution(attempt, claim), self.coroutines
+        execution.post(self._scoreboard)
         with lifecycle.clean_sessions():
-            self._running[execution] = Running(claim, done, threading.current_thread(), pool)
+            self._running[execution] = Running(claim, done, threading.current_thread(), replace)
             try:
-                result = execution.run()
+                if (awaitable := execution.start()) is not None:
+                    # Far past the limit, threads wait, so that the worker claims no more.
+                    may_leave = coroutines.capacity() > -coroutines.size or replace is not None
+                    if may_leave and not thread_state.is_changed() and self._forget(execution):
+                        coroutines.adopt(execution, awaitable, done)
+                        return True
+                    execution.wait_here(coroutines.in_slot(execution, awaitable))
+                result = execution.end()
             finally:
-                with self._lock:
-                    is_in_time = self._running.pop(execution, None) is not None
+                is_in_time = self._forget(execution)
         if is_in_time:
             done(result)
         return is_in_time
@@ -68,11 +86,22 @@ class ThreadExecutor:
         for execution, running in self._running.copy().items():
             deadline = execution.deadline
             if deadline is not None and deadline.has_passed and self._take(execution, running):
-                if running.pool is not None:
-                    running.pool.drop(running.thread)
-                if running.pool is not None or self._replace_thread(running.thread, running.claim):
+                if (running.replace or self.replace)(running.thread, running.claim):
                     abandon(running.thread)
-                running.done(execution.timed_out())
+                result = execution.timed_out()
+                result.took_the_thread = running.replace is None
+                running.done(result)
+
+    def enforce_on_loop(self) -> None:
+        for flight in self.coroutines.overdue():
+            for thread in flight.calls.threads.copy():
+                if self.replace(thread, flight.claim):
+                    abandon(thread)
+            flight.done(flight.execution.timed_out())
+
+    def _forget(self, execution: Execution) -> bool:
+        with self._lock:
+            return self._running.pop(execution, None) is not None
 
     def _take(self, execution: Execution, running: Running) -> bool:
         """Take an attempt from its thread, unless it has just ended."""
@@ -80,15 +109,36 @@ class ThreadExecutor:
             if execution not in self._running:
                 return False
             execution.has_timed_out = True
-            running.claim.is_lost |= running.pool is None
+            running.claim.is_lost |= running.replace is None
             for other, its in self._running.copy().items():
                 if its.thread is running.thread:  # A step takes its run's pass along.
+                    other.unpost()
                     del self._running[other]
         return True
 
 
+class InBackground:
+    """Starts attempts on the helper threads of the event loop, in their caller's context."""
+
+    def __init__(self, parent: ThreadExecutor) -> None:
+        self._parent = parent
+        self.has_room = parent.coroutines.has_room
+        self.call_soon = parent.coroutines.call_soon
+
+    def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
+        def start() -> None:
+            if attempt.deadline is not None:
+                attempt.deadline.start_over()
+            self._parent.call(claim, attempt, done, self._parent.replace)
+
+        self._parent.coroutines.expected.add(claim)
+        self.call_soon(claim, defaults.inheriting(start))
+
+
 class ParallelThreads:
     """Threads that are started as they are needed, and see what their starter has set."""
+
+    background = None
 
     def __init__(self, parent: ThreadExecutor, most: int) -> None:
         self.parallel = parent.parallel
@@ -96,26 +146,31 @@ class ParallelThreads:
         self._most = most
         self._calls: SimpleQueue[Callable[[], bool] | None] = SimpleQueue()
         self._threads: set[threading.Thread] = set()
-        self._under_way: list[None] = []  # A count that threads can share.
+        self._busy: set[object] = set()  # The attempts that have a thread, or wait for one.
 
     def capacity(self) -> int:
         return self._most
 
     def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
+        mark = object()
+
         def report(result: Result) -> None:
-            self._under_way.pop()
+            self._busy.discard(mark)
             done(result)
 
-        if len(self._threads) <= len(self._under_way):
+        def call() -> bool:
+            thread_state.mark()
+            is_in_time = self._parent.call(claim, attempt, report, self._drop)
+            self._busy.discard(mark)
+            return is_in_time
+
+        if len(self._threads) <= len(self._busy):
             serve = defaults.inheriting(self._serve)
             thread = threading.Thread(target=serve, name="agents-parallel", daemon=True)
             thread.start()
             self._threads.add(thread)
-        self._under_way.append(None)
-        self._calls.put(partial(self._parent.call, claim, attempt, report, self))
-
-    def drop(self, thread: threading.Thread) -> None:
-        self._threads.discard(thread)
+        self._busy.add(mark)
+        self._calls.put(call)
 
     def close(self) -> None:
         threads = self._threads.copy()
@@ -125,19 +180,17 @@ class ParallelThreads:
             while thread in self._threads and thread.is_alive():
                 thread.join(0.1)
 
+    def _drop(self, thread: threading.Thread, claim: Claim) -> bool:
+        self._threads.discard(thread)
+        return True
+
     def _serve(self) -> None:
         connections = lifecycle.ThreadConnections(runs_users_code=True)
         try:
-            while (call := self._next_call(connections)) is not None and call():
+            while (call := self._calls.get()) is not None and call():
                 connections.tidy()
         finally:
             connections.close()
-
-    def _next_call(self, connections: lifecycle.ThreadConnections) -> Callable[[], bool] | None:
-        with suppress(Empty):
-            return self._calls.get(timeout=1)
-        connections.close()  # The committer may be waiting for one.
-        return self._calls.get()
 
 
 def abandon(thread: threading.Thread) -> None:

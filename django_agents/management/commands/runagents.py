@@ -13,19 +13,39 @@ from django.db import connections
 from django_agents.core.durations import to_timedelta
 from django_agents.core.names import check_name
 from django_agents.core.options import check_count
-from django_agents.database.lifecycle import leave_pools
+from django_agents.core.sizes import to_bytes
+from django_agents.database import lifecycle
+from django_agents.execution import thread_state
 from django_agents.execution.executors.threads import stuck_count
+from django_agents.execution.scoreboard import Scoreboard
 from django_agents.management import preflight
 from django_agents.management.console import logging_to
 from django_agents.management.heartbeat_file import HeartbeatFile
 from django_agents.management.processes import RELOAD_STATUS, ProcessSupervisor
-from django_agents.management.stopping import Stopper, on_signals
-from django_agents.worker.isolation import Handover
+from django_agents.management.stopping import Stopper, on_signals, reset_signals_in_forks
+from django_agents.management.succession import Succession
+from django_agents.worker.children import Launcher
+from django_agents.worker.isolated import IsolatedWorker
+from django_agents.worker.limits import Limits
 from django_agents.worker.supervisor import Exit, Supervisor
-from django_agents.worker.worker import DEFAULT_GRACE_SECONDS, DEFAULT_THREADS, Worker
+from django_agents.worker.worker import (
+    DEFAULT_ASYNC_CONCURRENCY,
+    DEFAULT_GRACE_SECONDS,
+    DEFAULT_THREADS,
+    OWN_CONNECTIONS,
+    Worker,
+)
 
 # Collecting more often than this walks the objects of each batch of claims again and again.
 OBJECTS_IN_A_BATCH = 20_000
+WORKER_OPTIONS = ("threads", "async_concurrency", "max_connections", "queues", "once", "grace")
+COUNTS = {
+    "threads": (1, 10_000),
+    "async_concurrency": (1, 100_000),
+    "processes": (1, 1_000),
+    "max_jobs": (1, 10**12),
+    "max_connections": (OWN_CONNECTIONS + 2, 100_000),
+}
 
 
 class Command(BaseCommand):
@@ -37,7 +57,14 @@ class Command(BaseCommand):
             type=int,
             default=DEFAULT_THREADS,
             metavar="N",
-            help="Threads for callbacks and runs; fibers get as many again (default: %(default)s).",
+            help="Threads for plain code; fibers get as many again (default: %(default)s).",
+        )
+        parser.add_argument(
+            "--async-concurrency",
+            type=int,
+            default=DEFAULT_ASYNC_CONCURRENCY,
+            metavar="N",
+            help="How many async bodies run at once (default: %(default)s).",
         )
         parser.add_argument(
             "--processes",
@@ -63,68 +90,125 @@ class Command(BaseCommand):
             metavar="PATH",
             help="Touch this file each second while the worker is alive, for a liveness probe.",
         )
-        parser.add_argument("--isolated", "--apart", type=Handover.parse, help=argparse.SUPPRESS)
-        parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+        parser.add_argument(
+            "--max-memory", metavar="SIZE", help="Replace a process that has grown past, say, 500M."
+        )
+        parser.add_argument(
+            "--max-jobs", type=int, metavar="N", help="Replace a process after N jobs."
+        )
+        parser.add_argument(
+            "--max-connections",
+            type=int,
+            metavar="N",
+            help="Database connections for each worker (default: 5, and 2 for each thread).",
+        )
+        for flag in ("--child", "--isolated"):
+            parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+        for flag in ("--heir", "--retiring"):
+            parser.add_argument(flag, action="append", default=[], help=argparse.SUPPRESS)
+        parser.add_argument("--scoreboard", type=Scoreboard, help=argparse.SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
         with preflight.plain_errors():
             _tidy(options)
-        leave_pools()
-        preflight.require_tables()
-        preflight.require_fit_server()
-        is_parent = not options["child"] and (options["processes"] or options["reload"])
-        with logging_to(self.stdout, options["verbosity"], names_process=options["child"]):
-            if is_parent:
-                _supervise_processes(options)
+        lifecycle.leave_pools()
+        if not options["isolated"] and not options["heir"]:
+            preflight.require_tables()
+            preflight.require_fit_server()
+        connections.close_all()
+        self._launcher = Launcher(options["verbosity"])
+        is_child = options["child"] or options["isolated"]
+        needs_parent = options["processes"] or options["reload"] or options["limits"].flags
+        with logging_to(self.stdout, options["verbosity"], names_process=is_child):
+            if options["isolated"]:
+                self._take_over_process()
+                IsolatedWorker(options["scoreboard"], options["limits"]).run()
+            elif needs_parent and not is_child:
+                self._supervise(options)
             else:
                 self._work(options)
-
-    def _work(self, options: dict[str, Any]) -> None:
-        handover = options["isolated"]
-        with preflight.plain_errors():
-            worker = Worker(
-                threads=options["threads"],
-                queues=options["queues"],
-                once=options["once"],
-                grace=options["grace"],
-                isolated_as=handover and handover.worker_id,
-            )
-        connections.close_all()
-        if self._is_own_process:
-            gc.freeze()  # Or each full collection would stall the worker, walking all of Django.
-            gc.set_threshold(max(gc.get_threshold()[0], OBJECTS_IN_A_BATCH))
-        stopper = Stopper(worker, is_child=options["child"])
-        if options["child"]:
-            stopper.watch_parent()
-        if options["reload"]:
-            stopper.watch_code()
-        file = options["heartbeat_file"]
-        supervisor = Supervisor(worker, on_tick=file.touch) if file else Supervisor(worker)
-        with on_signals(stopper.on_signal):
-            exit = supervisor.run(handover)
-        self._leave(exit, stopper)
 
     @property
     def _is_own_process(self) -> bool:
         return getattr(self, "_called_from_command_line", False)
 
-    def _leave(self, exit: Exit, stopper: Stopper) -> None:
-        must_not_wait = exit is Exit.CLOGGED or stuck_count() or stopper.code_has_changed
-        if self._is_own_process and must_not_wait:
-            # Python would wait for the helper threads of abandoned async code.
+    def _take_over_process(self) -> None:
+        thread_state.find_locals()
+        if self._is_own_process:
+            lifecycle.cover_all_threads()
+            reset_signals_in_forks()
+            gc.freeze()  # Or each full collection would stall the worker, walking all of Django.
+            gc.set_threshold(max(gc.get_threshold()[0], OBJECTS_IN_A_BATCH))
+
+    def _work(self, options: dict[str, Any]) -> None:
+        self._take_over_process()
+        with preflight.plain_errors():
+            own = {name: options[name] for name in (*WORKER_OPTIONS, "limits", "scoreboard")}
+            worker = Worker(**own, launcher=self._launcher)
+        stopper = Stopper(worker, is_child=options["child"])
+        if options["child"]:
+            stopper.watch_parent()
+        if options["reload"]:
+            stopper.watch_code()
+        succession = Succession(worker, self._parent(options), self._launcher, _flags(options))
+        file = options["heartbeat_file"]
+
+        def on_tick() -> None:
+            succession.tick()
+            if file is not None:
+                file.touch()
+
+        def on_signal() -> None:
+            stopper.on_signal()
+            succession.stop()
+
+        can_be_replaced = self._is_own_process and self._launcher.can_find_settings
+        replace = succession.begin if can_be_replaced else None
+        with on_signals(on_signal):
+            exit = Supervisor(worker, on_tick=on_tick, replace=replace).run(stopper.may_begin)
+            succession.finish(goes_on=exit is Exit.STOPPED and not stopper.was_signalled)
+        if self._is_own_process and (stuck_count() or stopper.code_has_changed):
+            # Python would wait for the threads that abandoned code has started.
             logging.shutdown()
             sys.stdout.flush()
-            if exit is Exit.CLOGGED and not stopper.is_child and not stopper.was_signalled:
-                os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
             os._exit(RELOAD_STATUS if stopper.code_has_changed else exit is not Exit.STOPPED)
         if exit is not Exit.STOPPED:
             raise CommandError("The worker could not go on. The log above says why.")
 
+    def _supervise(self, options: dict[str, Any]) -> None:
+        if not self._launcher.can_find_settings:
+            raise CommandError(
+                "--processes, --reload, --max-memory and --max-jobs start new interpreters, which "
+                "need manage.py or DJANGO_SETTINGS_MODULE."
+            )
+        parent = self._parent(options, options["heartbeat_file"])
+        parent.inherit(options["heir"], options["retiring"])
+        with on_signals(parent.stop):
+            went_well = parent.run()
+        if not went_well:
+            raise CommandError("A worker did not end well. The log above says why.")
+
+    def _parent(
+        self, options: dict[str, Any], heartbeat: HeartbeatFile | None = None
+    ) -> ProcessSupervisor:
+        return ProcessSupervisor(
+            options["processes"] or 1,
+            self._launcher,
+            ["--child", *_flags(options | {"heartbeat_file": None})],
+            once=options["once"],
+            grace=options["grace"],
+            keeps_spare=bool(options["limits"].flags) and not options["reload"],
+            heartbeat=heartbeat,
+        )
+
 
 def _tidy(options: dict[str, Any]) -> None:
-    check_count(options["threads"], "--threads", most=10_000)
-    if options["processes"] is not None:
-        check_count(options["processes"], "--processes", most=1_000)
+    for name, (least, most) in COUNTS.items():
+        if options[name] is not None:
+            check_count(options[name], _flag(name), least, most)
+    memory = options["max_memory"]
+    size = None if memory is None else to_bytes(memory, "--max-memory")
+    options["limits"] = Limits(options["max_jobs"], size)
     options["grace"] = to_timedelta(options["grace"], "--grace").total_seconds()
     names = preflight.comma_separated(options["queues"])
     options["queues"] = sorted({check_name(name, "--queues") for name in names})
@@ -135,29 +219,17 @@ def _tidy(options: dict[str, Any]) -> None:
         options["heartbeat_file"].create()
 
 
-def _supervise_processes(options: dict[str, Any]) -> None:
-    if not os.environ.get("DJANGO_SETTINGS_MODULE"):
-        raise CommandError(
-            "--processes and --reload start new interpreters, which need DJANGO_SETTINGS_MODULE."
-        )
-    connections.close_all()
-    arguments = [
-        "--child",
-        f"--threads={options['threads']}",
-        f"--queues={','.join(options['queues'])}",
-        f"--grace={options['grace']:f}",
-        f"--verbosity={options['verbosity']}",
-        *(f"--{flag}" for flag in ("once", "reload") if options[flag]),
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _flags(options: dict[str, Any]) -> list[str]:
+    """What gives another process these options."""
+    values = {name: options[name] for name in ("threads", "async_concurrency", "max_connections")}
+    values["queues"], values["grace"] = ",".join(options["queues"]), f"{options['grace']:f}"
+    values["heartbeat_file"] = options["heartbeat_file"] and options["heartbeat_file"].path
+    return [
+        *(f"{_flag(name)}={value}" for name, value in values.items() if value is not None),
+        *(_flag(name) for name in ("once", "reload") if options[name]),
+        *options["limits"].flags,
     ]
-    size = options["processes"] or 1
-    processes = ProcessSupervisor(
-        size,
-        arguments,
-        once=options["once"],
-        grace=options["grace"],
-        heartbeat=options["heartbeat_file"],
-    )
-    with on_signals(processes.stop):
-        went_well = processes.run()
-    if not went_well:
-        raise CommandError("A worker did not end well. The log above says why.")

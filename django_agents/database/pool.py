@@ -1,0 +1,108 @@
+"""Bounds the connections that users' code has to one database, however many threads it runs on.
+
+A thread keeps its connection, and offers it whenever no transaction, cursor or change to the
+session ties it down. Once the limit is reached, a thread that needs one takes an offered one.
+"""
+
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, Protocol
+
+from django_agents.core.logs import logger
+from django_agents.database.session import Session
+
+IDLE_SECONDS = 2.0
+WARN_SECONDS = 30.0
+
+
+class Open(NamedTuple):
+    """A connection on its way from one thread to another."""
+
+    raw: Any
+    session: Session | None
+    used_at: float | None
+
+    def close(self) -> None:
+        with suppress(Exception):  # Of the driver's own classes.
+            self.raw.close()
+
+
+class Holder(Protocol):
+    thread: threading.Thread
+
+    def give_up(self) -> Open: ...
+
+
+class ConnectionPool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._holders: set[Holder] = set()
+        self._offered: dict[Holder, float] = {}  # The longest idle comes first.
+        self._waiting: deque[tuple[Holder, SimpleQueue[Open | None]]] = deque()
+        self._lock = threading.Lock()
+        self._warned_at = -WARN_SECONDS
+
+    def acquire(self, holder: Holder) -> Open | None:
+        """Wait for a place. It comes with the connection of the thread that had it, if any."""
+        with self._lock:
+            if holder in self._holders or len(self._holders) < self.size:
+                self._holders.add(holder)
+                return None
+            turn: SimpleQueue[Open | None] = SimpleQueue()
+            self._waiting.append((holder, turn))
+            if self._offered:
+                donor = next(iter(self._offered))
+                self._pass_on(donor, donor.give_up())
+        while True:
+            with suppress(Empty):
+                return turn.get(timeout=WARN_SECONDS)
+            self._warn()
+
+    def offer(self, holder: Holder) -> None:
+        with self._lock:
+            if holder not in self._holders:
+                return
+            if self._waiting:
+                self._pass_on(holder, holder.give_up())
+            else:
+                self._offered.setdefault(holder, time.monotonic())
+
+    def take_back(self, holder: Holder) -> None:
+        """Withdraw an offer. The connection may be gone by now."""
+        with self._lock:
+            self._offered.pop(holder, None)
+
+    def release(self, holder: Holder) -> None:
+        with self._lock:
+            if holder in self._holders:
+                self._pass_on(holder, None)
+
+    def close_idle(self) -> None:
+        """Also those of threads that have ended without closing theirs."""
+        before = time.monotonic() - IDLE_SECONDS
+        with self._lock:
+            idle = {holder for holder, since in self._offered.items() if since < before}
+            for holder in idle | {one for one in self._holders if not one.thread.is_alive()}:
+                holder.give_up().close()
+                self._pass_on(holder, None)
+
+    def _pass_on(self, donor: Holder, connection: Open | None) -> None:
+        self._holders.remove(donor)
+        self._offered.pop(donor, None)
+        if self._waiting:
+            holder, turn = self._waiting.popleft()
+            self._holders.add(holder)
+            turn.put(connection)
+
+    def _warn(self) -> None:
+        if time.monotonic() - self._warned_at > WARN_SECONDS:
+            self._warned_at = time.monotonic()
+            logger.warning(
+                "Work has waited %g s for a database connection: all %d are in transactions or "
+                "long queries. Shorten those, or raise --max-connections",
+                WARN_SECONDS,
+                self.size,
+            )

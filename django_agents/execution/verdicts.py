@@ -1,0 +1,40 @@
+"""How an attempt ended whose process was killed or crashed, and so could not record that.
+
+The parent process writes a verdict on the alarm. The next claim begins as usual, and when it comes
+to that attempt, raises the error in place of calling the function. So retries, hooks, middleware
+and records are the same as for any other error.
+"""
+
+import json
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from django_agents.core.errors import WorkerCrashedError
+from django_agents.execution.attempt import Attempt
+from django_agents.execution.scoreboard import Slot
+
+
+def timed_out(slot: Slot) -> str:
+    return json.dumps({"attempt": slot.key.decode()})
+
+
+def crashed(slot: Slot, cause: str, *, may_retry: bool = True) -> str:
+    return json.dumps({"attempt": slot.key.decode(), "crash": cause, "may_retry": may_retry})
+
+
+def applied(encoded: str, attempt: Attempt) -> Attempt:
+    verdict = json.loads(encoded)
+    if verdict["attempt"] != attempt.key:
+        return attempt
+    error: Exception
+    if "crash" in verdict:
+        error, may_retry = WorkerCrashedError(verdict["crash"]), verdict["may_retry"]
+    elif attempt.deadline is not None and attempt.deadline.allowance() is not None:
+        error, may_retry = attempt.deadline.error(), attempt.deadline.may_retry
+    else:
+        return attempt  # A deploy has taken its timeout away.
+
+    def fail(*_: Any) -> NoReturn:
+        raise error
+
+    return replace(attempt, function=fail, retry=attempt.retry if may_retry else None)

@@ -1,0 +1,173 @@
+"""An isolated process: it runs its parent's claims, one at a time, on the main thread."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import Context
+from queue import SimpleQueue
+
+from django.db import Error
+
+from django_agents.core.logs import logger
+from django_agents.database import lifecycle, watchdog
+from django_agents.database.transactions import PATIENCE_SECONDS, is_transient, worker_transaction
+from django_agents.execution import defaults, kernel, thread_state
+from django_agents.execution.executors.main_thread import MainThreadExecutor
+from django_agents.execution.handler import handlers
+from django_agents.execution.scoreboard import Scoreboard
+from django_agents.queue import notify, store
+from django_agents.queue.claim import Claim
+from django_agents.queue.models import Alarm, RunsOn, Worker
+from django_agents.queue.writes import Outcome, Write
+from django_agents.signals import worker_started, worker_stopping
+from django_agents.worker.children import parents_pipe
+from django_agents.worker.host import CommittingHost
+from django_agents.worker.limits import Limits
+from django_agents.worker.pool import pools_for_sync_calls
+
+# For users' code. The two threads that commit may have one each.
+CONNECTIONS = 2
+TICK_SECONDS = 0.25
+SIGNALS = list(signal.Signals)
+
+
+class IsolatedWorker(CommittingHost):
+    is_isolated = True
+
+    def __init__(self, scoreboard: Scoreboard, limits: Limits) -> None:
+        super().__init__()
+        lifecycle.limit(CONNECTIONS)
+        self._connections = lifecycle.ThreadConnections(runs_users_code=True)
+        self.executor = MainThreadExecutor(scoreboard, pools_for_sync_calls(threads=1)[1])
+        self._board = scoreboard.board
+        self._limits = limits
+        self._orders: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
+        self._news: dict[int, list[int]] = {}  # The parent's latest, by token.
+        self._claim: Claim | None = None
+        self._settled = threading.Event()
+
+    def run(self) -> None:
+        # A service manager may signal every process. The parent decides when this one stops.
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stopping", True))
+        for thread in (self.committer, self.committer.retry_committer):
+            thread.start()
+        for duty, arguments in ((self._read_orders, [parents_pipe()]), (self._tick, [])):
+            threading.Thread(target=duty, args=arguments, name="agents-child", daemon=True).start()
+        notify.local_workers.append(self)
+        self.send(worker_started)
+        self._connections.close()
+        context = defaults.new_context(defaults.script_prefix())
+        self._board.is_ready = True
+        while order := self._orders.get():
+            if (alarm := _load(*order)) is not None:
+                self._work(alarm, context)
+            self._connections.tidy()
+            self._limits.check_memory()
+            if self._limits.reached:
+                logger.info("An isolated process makes way for another: %s", self._limits.reached)
+                self._board.wants_replacement = True
+            self._board.begun = self._board.ended = order[1]
+        self.send(worker_stopping)
+
+    def move(self, claim: Claim, runs_on: int) -> None:
+        self._board.is_by_choice = handlers[claim.alarm.type].runs_on(claim.alarm) == RunsOn.PROCESS
+
+    def spare(self, claim: Claim) -> None:
+        super().spare(claim)
+        self._board.spared = claim.alarm.token or 0
+
+    def conclude(self, outcome: Outcome) -> None:
+        if outcome.claim.conclude():
+            outcome.claim.flush()
+            if self.commit_here(outcome):
+                self.on_settled([outcome])
+            else:
+                self.submit(outcome)
+
+    def has_one_job(self) -> bool:
+        return threading.current_thread() is threading.main_thread()
+
+    def on_settled(self, writes: Sequence[Write]) -> None:
+        super().on_settled(writes)
+        if any(isinstance(write, Outcome) for write in writes):
+            self._settled.set()
+
+    def try_writing(self) -> None:
+        with worker_transaction():
+            Worker.objects.filter(pk=0).update(pid=0)
+
+    def expect_work(self) -> None:
+        """The parent looks for more when this claim ends."""
+
+    def on_signal(self, alarm_ids: Iterable[int], signal: int) -> None:
+        if (claim := self._claim) is not None and claim.alarm.pk in alarm_ids:
+            claim.hear(signal)
+
+    def _work(self, alarm: Alarm, context: Context) -> None:
+        self._limits.admits_another()
+        self._settled.clear()
+        self._claim = Claim(alarm, self)
+        self._pass_on_news()
+        self._board.is_by_choice, self._board.begun = False, alarm.token or 0
+        thread_state.mark()
+        with _own_signal_handlers():
+            kernel.process(self._claim, context)
+        self._settled.wait()
+        self._claim = None
+
+    def _read_orders(self, pipe: int) -> None:
+        with open(pipe, "rb") as lines:
+            for line in lines:
+                alarm_id, token, *news = json.loads(line)
+                is_new, self._news = token not in self._news, {token: news}
+                self._pass_on_news()
+                if is_new:
+                    self._orders.put((alarm_id, token))
+        if self._claim is not None:
+            os._exit(1)  # The parent is dead, and its claims will go to others.
+        self._orders.put(None)
+
+    def _pass_on_news(self) -> None:
+        claim = self._claim
+        if claim is not None and (news := self._news.get(claim.alarm.token or 0)):
+            claim.hear(news[0])
+            claim.is_lost |= bool(news[1])
+            self.stopping |= bool(news[2])
+
+    def _tick(self) -> None:
+        while all(thread.is_alive() for thread in (self.committer, self.committer.retry_committer)):
+            lifecycle.close_idle()
+            watchdog.sever_overdue()
+            time.sleep(TICK_SECONDS)
+        os._exit(1)
+
+
+def _load(alarm_id: int, token: int) -> Alarm | None:
+    """Wait out trouble with the database, which is no fault of the work."""
+    give_up_at = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return next(iter(store.claimed(alarm_id, token)), None)
+        except Error as error:
+            if not is_transient(error) or time.monotonic() > give_up_at:
+                raise
+        time.sleep(TICK_SECONDS / 2)
+
+
+@contextmanager
+def _own_signal_handlers() -> Iterator[None]:
+    """An alarm or a handler that one job leaves behind must not hit the next."""
+    before = {number: signal.getsignal(number) for number in SIGNALS}
+    try:
+        yield
+    finally:
+        if sys.platform != "win32":
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        for number, handler in before.items():
+            if handler is not None and signal.getsignal(number) is not handler:
+                signal.signal(number, handler)

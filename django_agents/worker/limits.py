@@ -1,0 +1,35 @@
+"""When a process has done enough, and is to be replaced: `--max-jobs` and `--max-memory`."""
+
+import itertools
+
+import psutil
+
+
+class Limits:
+    def __init__(self, max_jobs: int | None = None, max_memory: int | None = None) -> None:
+        self.max_jobs = max_jobs
+        self.max_memory = max_memory
+        self.reached = ""  # Which one, for the log.
+        self._jobs = itertools.count(1)
+        self._has_worked = False
+
+    @property
+    def flags(self) -> list[str]:
+        given = {"--max-jobs": self.max_jobs, "--max-memory": self.max_memory}
+        units = {"--max-jobs": "", "--max-memory": "B"}
+        return [f"{flag}={value}{units[flag]}" for flag, value in given.items() if value]
+
+    def admits_another(self) -> bool:
+        """Count a job that is about to begin, unless a limit has been reached."""
+        number, self._has_worked = next(self._jobs), True
+        if self.max_jobs is None or number < self.max_jobs:
+            return not self.reached
+        self.reached = f"it has run {self.max_jobs:,} jobs"
+        return number == self.max_jobs
+
+    def check_memory(self) -> None:
+        # Not before its first job, or a limit below a fresh process's size would stop all work.
+        if self.max_memory is not None and self._has_worked and not self.reached:
+            size = psutil.Process().memory_info().rss
+            if size > self.max_memory:
+                self.reached = f"it uses {size >> 20:,} MiB of memory"
