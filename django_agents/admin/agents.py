@@ -133,9 +133,8 @@ class AgentAdmin(PageAdmin):
     def state(self, row: Any) -> str:
         if row.encoded_state_excerpt is None:
             return gettext("Initial state")
-        return format_html(
-            "<code>{}</code>", display.text(row.encoded_state_excerpt, LONGEST_LISTED_STATE)
-        )
+        excerpt = display.text(row.encoded_state_excerpt, LONGEST_LISTED_STATE)
+        return format_html("<code>{}</code>", excerpt)
 
     @admin.display(description=_("last changed"))
     def used(self, row: AgentInstance) -> str:

@@ -1,7 +1,7 @@
 """What all of the app's admins share: read-only pages that update themselves, and controls."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
@@ -10,7 +10,8 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
@@ -19,11 +20,6 @@ from django_agents.admin.controls import Control, ControlViews
 from django_agents.admin.links import Links
 from django_agents.admin.lists import BoundedList, BoundedPaginator
 from django_agents.models import Worker
-
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
-else:
-    ModelAdmin = admin.ModelAdmin
 
 
 def template(name: str) -> str:
@@ -43,7 +39,7 @@ class AnyTextResponse(TemplateResponse):
         return super().rendered_content.encode(errors="backslashreplace").decode()
 
 
-class PageAdmin(ModelAdmin):
+class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     body = ""  # The template of a row's page.
     controls: Sequence[Control] = ()
     bulky: Sequence[str] = ()  # Columns that a list never loads.
@@ -71,8 +67,8 @@ class PageAdmin(ModelAdmin):
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         raise NotImplementedError
 
-    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
-        """Fetch, for a whole page at once, what its columns need."""
+    def prepare_rows(self, rows: list[Any]) -> None:
+        """Fetch, for a whole page at once, what its columns or `describe` need."""
 
     def badge(self, row: Any) -> str:
         return display.status_badge(row)
@@ -83,7 +79,8 @@ class PageAdmin(ModelAdmin):
 
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
         """The links above the list."""
-        return [(_("Overview"), self.links(request).overview())]
+        url = reverse("admin:app_list", args=["django_agents"], current_app=self.admin_site.name)
+        return [(_("Overview"), url)]
 
     def notices(self, request: HttpRequest) -> dict[str, Any]:
         """Context that both the list and a row's page get."""
@@ -94,8 +91,7 @@ class PageAdmin(ModelAdmin):
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 
-    def has_raw_delete_permission(self, request: HttpRequest) -> bool:
-        return False
+    has_raw_delete_permission = has_add_permission
 
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         may_view = self.has_view_or_change_permission(request)
@@ -149,7 +145,8 @@ class PageAdmin(ModelAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         response = super().changelist_view(request, extra_context)
         if isinstance(response, TemplateResponse) and "cl" in (response.context_data or {}):
-            more = {"tools": self.tools(request), **self.notices(request)}
+            title = str(capfirst(self.opts.verbose_name_plural))
+            more = {"title": title, "tools": self.tools(request), **self.notices(request)}
             response.context_data = (response.context_data or {}) | more
             if wants_fragment(request):
                 response.template_name = template("rows")
@@ -184,8 +181,10 @@ class PageAdmin(ModelAdmin):
     def respond(self, request: HttpRequest, row: Any, object_id: str) -> HttpResponse:
         if request.method == "POST":
             raise PermissionDenied
+        self.prepare_rows([row])
         context = {
             "title": display.text(row),
+            "status_detail": getattr(row, "status_detail", ""),
             "row": row,
             "body": template(self.body),
             "badge": self.badge(row),

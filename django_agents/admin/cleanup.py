@@ -1,7 +1,7 @@
 """Deleting old work: choose, see the counts, confirm."""
 
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django import forms
 from django.contrib import messages
@@ -14,14 +14,12 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents import retention
 from django_agents.admin import lists
+from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import Links
 from django_agents.core.durations import MAX_DURATION, describe, to_timedelta
 from django_agents.core.errors import AgentsError
 from django_agents.database.clock import clock
 from django_agents.models import WorkflowRun
-
-if TYPE_CHECKING:
-    from django_agents.admin.base import PageAdmin
 
 # One cleanup deletes from all of these.
 PERMISSIONS = [
@@ -71,42 +69,35 @@ class ConfirmationForm(TermsForm):
         return retention.Cleanup(self.cleaned_data["statuses"], min(age, MAX_DURATION))
 
 
-class Page:
-    def __init__(self, pages: "PageAdmin") -> None:
-        self.pages = pages
+def page(pages: PageAdmin, request: HttpRequest) -> HttpResponse:
+    if not request.user.has_perms(PERMISSIONS):
+        raise PermissionDenied
+    if request.method == "POST" and (confirmed := ConfirmationForm(request.POST)).is_valid():
+        _run(request, confirmed)
+        return HttpResponseRedirect(request.path)
+    form = TermsForm(request.POST or request.GET or None)
+    context = {"title": gettext("Clean up old work"), "form": form, **pages.notices(request)}
+    if form.is_valid():
+        context |= _preview(form)
+    return pages.render(request, "cleanup", context)
 
-    def respond(self, request: HttpRequest) -> HttpResponse:
-        if not request.user.has_perms(PERMISSIONS):
-            raise PermissionDenied
-        if request.method == "POST" and (confirmed := ConfirmationForm(request.POST)).is_valid():
-            self._run(request, confirmed)
-            return HttpResponseRedirect(request.path)
-        form = TermsForm(request.POST or request.GET or None)
-        context = {
-            "title": gettext("Clean up old work"),
-            "form": form,
-            **self.pages.notices(request),
-        }
-        if form.is_valid():
-            context |= _preview(form)
-        return self.pages.render(request, "cleanup", context)
 
-    def _run(self, request: HttpRequest, form: ConfirmationForm) -> None:
-        cleanup = form.cleanup()
-        if cleanup.is_large():
-            cleanup.run_in_background()
-            outcome = gettext("This is a large cleanup. A worker does it in the background.")
-        else:
-            counts = ", ".join(f"{noun}: {count}" for noun, count in cleanup.run().items())
-            outcome = gettext("Deleted %(counts)s.") % {"counts": counts}
-        messages.success(request, outcome)
-        LogEntry.objects.create(
-            user_id=request.user.pk,  # type: ignore[misc]
-            content_type=get_content_type_for_model(WorkflowRun),
-            object_repr=f"{gettext('Cleanup')}: {_terms(form)}"[:200],
-            action_flag=DELETION,
-            change_message=outcome,
-        )
+def _run(request: HttpRequest, form: ConfirmationForm) -> None:
+    cleanup = form.cleanup()
+    if cleanup.is_large():
+        cleanup.run_in_background()
+        outcome = gettext("This is a large cleanup. A worker does it in the background.")
+    else:
+        counts = ", ".join(f"{noun}: {count}" for noun, count in cleanup.run().items())
+        outcome = gettext("Deleted %(counts)s.") % {"counts": counts}
+    messages.success(request, outcome)
+    LogEntry.objects.create(
+        user_id=request.user.pk,  # type: ignore[misc]
+        content_type=get_content_type_for_model(WorkflowRun),
+        object_repr=f"{gettext('Cleanup')}: {_terms(form)}"[:200],
+        action_flag=DELETION,
+        change_message=outcome,
+    )
 
 
 def _terms(form: TermsForm) -> str:

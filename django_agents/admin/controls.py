@@ -127,7 +127,7 @@ class ControlViews:
         if done:
             counts = {"verb": self.control.done, "done": done, "all": len(ids)}
             messages.success(request, _("%(verb)s: %(done)d of %(all)d.") % counts)
-        return HttpResponseRedirect(self._list_url(request))
+        return HttpResponseRedirect(self.pages.url(request) + _query_of(request))
 
     def _apply(self, request: HttpRequest, row: Any, form: ControlForm) -> str | None:
         """Returns the error message, if the control was refused."""
@@ -160,15 +160,12 @@ class ControlViews:
         found = {row.pk: row for row in self.pages.for_list(rows)}
         return {id: found.get(pk) for id, pk in pks.items()}
 
-    def _list_url(self, request: HttpRequest) -> str:
-        return self.pages.url(request) + _query_of(request)
-
     def _ask_about(self, request: HttpRequest, form: ControlForm, ids: list[str]) -> HttpResponse:
         rows = [row for row in self._rows(request, ids).values() if row is not None]
         return self._ask(
             request,
             form,
-            self._list_url(request),
+            self.pages.url(request) + _query_of(request),
             title=f"{self.control.label}: {self.pages.opts.verbose_name_plural}",
             rows=[(display.text(row), self.pages.badge(row)) for row in rows],
             ids=" ".join(ids),
@@ -176,9 +173,8 @@ class ControlViews:
         )
 
     def _ask(self, request: HttpRequest, form: Form, back: str, **context: Any) -> HttpResponse:
-        return self.pages.render(
-            request, "control", {"control": self.control, "form": form, "back": back, **context}
-        )
+        context |= {"control": self.control, "form": form, "back": back}
+        return self.pages.render(request, "control", context)
 
 
 def _query_of(request: HttpRequest) -> str:

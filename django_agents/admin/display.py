@@ -26,11 +26,8 @@ TONE_OF = {status: tone for tone, statuses in TONES.items() for status in status
 
 DAY, HOUR, MINUTE = timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)
 SECOND = timedelta(seconds=1)
-UNITS = [
-    (2 * DAY, DAY),
-    (2 * HOUR, HOUR),
-    (MINUTE, MINUTE),
-]  # The shortest duration for which each unit is used.
+# Each unit, after the shortest duration for which it is used.
+UNITS = [(2 * DAY, DAY), (2 * HOUR, HOUR), (MINUTE, MINUTE)]
 
 # What reading a damaged row can raise.
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -111,27 +108,6 @@ def relative(at: datetime | None) -> str:
 
 def moment(at: datetime | None) -> str:
     return "" if at is None else with_note(on_the_clock(at), from_now(at))
-
-
-def progress_bar(progress: Any) -> str:
-    """Progress that follows the convention of `percent`, `message`, `step` and `status`."""
-    if isinstance(progress, str):
-        progress = {"message": progress}
-    if not isinstance(progress, dict):
-        return ""
-    said = [progress[key] for key in ("step", "message", "status") if progress.get(key)]
-    words = " · ".join(text(part, 200) for part in said)
-    share = progress.get("percent")
-    if type(share) not in (int, float):
-        return words and format_html('<span class="ag-progress">{}</span>', words)
-    percent = round(100 * min(1, max(0, share)))  # type: ignore[type-var,operator]
-    return format_html(
-        '<span class="ag-progress"><progress max="100" value="{0}" aria-label="{2}"></progress>'
-        "<b>{0}%</b><span>{1}</span></span>",
-        percent,
-        words,
-        _("Progress"),
-    )
 
 
 def facts(*pairs: tuple[object, object]) -> list[tuple[object, object]]:

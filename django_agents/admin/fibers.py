@@ -34,7 +34,6 @@ CANCEL = Control(
 
 
 class FiberAdmin(JobAdmin):
-    body = "job"
     controls = [RETRY, CANCEL, DELETE]
     bulky = [*JobAdmin.bulky, "encoded_snapshot"]
     excerpted = [*JobAdmin.excerpted, "encoded_snapshot"]

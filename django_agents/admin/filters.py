@@ -1,5 +1,6 @@
 """Filters whose choices come from the code, so that showing them reads no table."""
 
+from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -22,12 +23,14 @@ Choices = list[tuple[str, Any]]
 
 class Filter(SimpleListFilter):
     parameter_name: str
+    field: str
+    meanings: Mapping[str, tuple[Any, Any]] = {}  # By value: its label, and what it stands for.
 
     def options(self, model: Any) -> Choices:
-        raise NotImplementedError
+        return [(value, label) for value, (label, _meaning) in self.meanings.items()]
 
     def narrow(self, rows: Any, value: str) -> Any:
-        raise NotImplementedError
+        return rows.filter(**{self.field: value})
 
     def name_of(self, value: str) -> str | None:
         """What to call a value that is not among the options. None refuses it."""
@@ -48,29 +51,22 @@ class Filter(SimpleListFilter):
 
 class StatusFilter(Filter):
     title = _("status")
-    parameter_name = "status"
+    parameter_name = field = "status"
 
     def options(self, model: Any) -> Choices:
         return list(model.Status.choices)
 
-    def narrow(self, rows: Any, value: str) -> Any:
-        return rows.filter(status=value)
-
 
 class WorkflowFilter(Filter):
     title = _("workflow")
-    parameter_name = "workflow"
+    parameter_name = field = "workflow"
     classes: "registry.Registry[Any]" = workflow_classes
-    field = "workflow"
 
     def options(self, model: Any) -> Choices:
         return [(label, display.text(label)) for label in self.classes.labels()]
 
     def name_of(self, value: str) -> str:
         return value
-
-    def narrow(self, rows: Any, value: str) -> Any:
-        return rows.filter(**{self.field: value})
 
 
 class AgentFilter(WorkflowFilter):
@@ -85,9 +81,6 @@ class InstanceFilter(Filter):
 
     title = _("agent instance")
     parameter_name = "instance"
-
-    def options(self, model: Any) -> Choices:
-        return []
 
     def name_of(self, value: str) -> str | None:
         address = address_in(value)
@@ -104,26 +97,23 @@ class DateFilter(Filter):
     template = "admin/django_agents/date_filter.html"
     field = "created_at"
     looks_ahead = False
-    spans = {
+    meanings = {
         "hour": (_("Past hour"), timedelta(hours=1)),
         "day": (_("Past 24 hours"), timedelta(days=1)),
         "week": (_("Past 7 days"), timedelta(days=7)),
     }
 
-    def options(self, model: Any) -> Choices:
-        return [(key, label) for key, (label, _span) in self.spans.items()]
-
     def name_of(self, value: str) -> str | None:
         return display.unless_damaged(lambda: formats.date_format(_day(value)[0].date()))
 
     def narrow(self, rows: Any, value: str) -> Any:
-        if value in self.spans and self.looks_ahead:
-            within = {f"{self.field}__lte": clock.now() + self.spans[value][1]}
-        elif value in self.spans:
-            within = {f"{self.field}__gte": clock.now() - self.spans[value][1]}
-        else:
+        if value not in self.meanings:
             start, end = _day(value)
             within = {f"{self.field}__gte": start, f"{self.field}__lt": end}
+        elif self.looks_ahead:
+            within = {f"{self.field}__lte": clock.now() + self.meanings[value][1]}
+        else:
+            within = {f"{self.field}__gte": clock.now() - self.meanings[value][1]}
         rows = rows.filter(**within)
         sign = "" if self.looks_ahead else "-"
         return rows if rows.query.order_by else rows.order_by(sign + self.field, f"{sign}pk")

@@ -39,13 +39,13 @@ def visible(request: HttpRequest) -> ApprovalRows:
     return Approval.objects.all() if sees_all(request) else Approval.objects.for_user(request.user)
 
 
-def votes_by(user: Any) -> QuerySet[ApprovalEntry]:
+def votes_by(user: Any, approval: Any) -> QuerySet[ApprovalEntry]:
     key = values.encode(user.pk)
-    return ApprovalEntry.objects.filter(action="approved", encoded_user_pk=key)
+    return ApprovalEntry.objects.filter(approval=approval, action="approved", encoded_user_pk=key)
 
 
 def waiting_for(user: Any, rows: ApprovalRows | None = None) -> ApprovalRows:
-    has_voted = Exists(votes_by(user).filter(approval_id=OuterRef("pk")))
+    has_voted = Exists(votes_by(user, OuterRef("pk")))
     rows = Approval.objects.all() if rows is None else rows
     return rows.pending().for_user(user).filter(~has_voted).order_by(*MOST_URGENT_FIRST)
 

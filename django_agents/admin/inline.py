@@ -1,9 +1,9 @@
 """Approvals on the admin page of the object that they are about."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from django.contrib.admin import options
 from django.contrib.admin.checks import BaseModelAdminChecks
+from django.contrib.admin.options import InlineModelAdmin
 from django.db.models import Prefetch
 from django.forms import BaseModelFormSet, modelformset_factory
 from django.http import HttpRequest
@@ -12,16 +12,10 @@ from django_agents.admin import display, inbox
 from django_agents.admin.links import Links
 from django_agents.models import Approval, ApprovalEntry
 
-if TYPE_CHECKING:
-    InlineModelAdmin = options.InlineModelAdmin[Any, Any]
-    ModelFormSet = BaseModelFormSet[Any, Any]
-else:
-    InlineModelAdmin, ModelFormSet = options.InlineModelAdmin, BaseModelFormSet
-
 MOST_SHOWN = 50
 
 
-class NoForms(ModelFormSet):
+class NoForms(BaseModelFormSet):  # type: ignore[type-arg]
     """An inline must have a formset. This one reads nothing from a POST, and saves nothing."""
 
     new_objects = changed_objects = deleted_objects = []
@@ -62,7 +56,7 @@ class NoForms(ModelFormSet):
         ]
 
 
-class ApprovalInline(InlineModelAdmin):
+class ApprovalInline(InlineModelAdmin):  # type: ignore[type-arg]
     """Lists the approvals whose `subject` is this object. Put it in a ModelAdmin's `inlines`."""
 
     model = Approval

@@ -40,9 +40,10 @@ DELETE = Control(
 class WorkAdmin(PageAdmin):
     """The list of work that finishes and is kept for a while."""
 
+    body = "job"
     list_display = ["name", "state", "in_brief"]
 
-    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
+    def prepare_rows(self, rows: list[Any]) -> None:
         status_detail.annotate(rows)
 
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
@@ -64,10 +65,8 @@ class JobAdmin(WorkAdmin):
         return stored.with_excerpts(rows, ["encoded_progress"], LONGEST_LISTED_PROGRESS)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        status_detail.annotate([row])
         bar = stored.progress_bar(row.encoded_progress_excerpt)
         return {
-            "status_detail": row.status_detail,
             "progress_bar": "" if row.status == "complete" else bar,
             "error": display.lines(row.error or ""),
             "traceback": display.lines(row.traceback),

@@ -45,9 +45,6 @@ class Links:
         path = reverse(name, args=[quote(id) for id in ids], current_app=self.site.name)
         return f"{path}?{urlencode(query)}" if query else path
 
-    def overview(self) -> str:
-        return reverse("admin:app_list", args=["django_agents"], current_app=self.site.name)
-
     def to(self, model: type[Model], pk: Any, label: object) -> str:
         words = display.text(label)
         return anchor(self.url(model, "change", pk), words) if self.may_view(model) else words
@@ -90,6 +87,6 @@ def related(links: Links, title: str, rows: QuerySet[Any], **query: str) -> Rela
         return Related(title, [])
     pages: Any = links.site.get_model_admin(rows.model)
     if found := list(pages.for_list(rows)[:MOST_SHOWN]):
-        pages.prepare_rows(links.request, found)
+        pages.prepare_rows(found)
     lines = [Line(pages.badge(row), links.to_row(row), pages.in_brief(row)) for row in found]
     return Related(title, lines, links.url(rows.model, "changelist", **query) if query else "")

@@ -11,7 +11,6 @@ from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
 from django.http import HttpRequest
 from django.utils import formats
-from django.utils.text import capfirst
 
 from django_agents.core import registry
 from django_agents.database import querysets
@@ -51,10 +50,6 @@ class BoundedList(ChangeList):
     model_admin: "PageAdmin"
     paginator: BoundedPaginator
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.title = str(capfirst(self.opts.verbose_name_plural))
-
     def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
         """A filter may choose the order that its index serves. The URL may not."""
         return list(queryset.query.order_by or self.model_admin.get_ordering(request))
@@ -64,7 +59,7 @@ class BoundedList(ChangeList):
         self.is_capped = self.result_count > self.paginator.most
         self.count_in_words = count_in_words(self.result_count, self.paginator.most)
         self.result_list = self.model_admin.for_list(self.result_list)
-        self.model_admin.prepare_rows(request, list(self.result_list))
+        self.model_admin.prepare_rows(list(self.result_list))
 
 
 def id_in(term: str) -> int | None:

@@ -1,44 +1,52 @@
 """The app's own page in the admin. Each part is there only for those who may view its model."""
 
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import PermissionDenied
-from django.http import HttpResponse
+from django.db.models import Count
+from django.db.models.functions import TruncHour
+from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_agents import health
 from django_agents.admin import cleanup, display, inbox, lists
-from django_agents.admin.base import template, wants_fragment
-from django_agents.admin.chart import chart
+from django_agents.admin.base import PageAdmin, template, wants_fragment
+from django_agents.admin.display import HOUR
 from django_agents.admin.links import Links, Related, related
-from django_agents.models import (
-    AgentInstance,
-    Approval,
-    Fiber,
-    Schedule,
-    TaskRecord,
-    Worker,
-    WorkflowRun,
-)
+from django_agents.database.clock import clock
+from django_agents.execution.models import AgentInstance
+from django_agents.health import count_ended
+from django_agents.models import Approval, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
 from django_agents.queue.models import State
 
 WORK = (WorkflowRun, Schedule, Fiber, TaskRecord)
 OPERATED = (*WORK, AgentInstance, Worker)
 MOST_FAILURES = 5
 
+# The chart.
+HOURS = 24
+STATUSES = ["complete", "errored"]
+THINNEST_PERCENT = 1.5
 
-class Tile(NamedTuple):
-    figure: str
-    label: str
-    tone: str
-    url: str
+# With more runs than this in a status, the day is counted only after the page has loaded.
+BUSY = 2_000
+MOST_IN_AN_HOUR = 100_000
+# An open overview asks every few seconds, so a busy day's past hours are remembered.
+SETTLED_AFTER = timedelta(minutes=1)
+memory = LocMemCache(__name__, {"TIMEOUT": 300})
 
 
-def fragment(links: Links) -> HttpResponse:
+def fragment(pages: PageAdmin, request: HttpRequest) -> HttpResponse:
+    links = pages.links(request)
     if not any(map(links.may_view, (*OPERATED, Approval))):
         raise PermissionDenied
-    return TemplateResponse(links.request, template("overview"), context(links))
+    return TemplateResponse(request, template("overview"), context(links))
 
 
 def context(links: Links) -> dict[str, Any]:
@@ -50,7 +58,7 @@ def context(links: Links) -> dict[str, Any]:
     sees_all_work = all(map(links.may_view, WORK))
     return shared | {
         "has_no_worker": not snapshot.workers,
-        "tiles": _tiles(links, snapshot),
+        "tiles": list(_tiles(links, snapshot)),
         "chart": links.may_view(WorkflowRun) and chart(may_take_long=wants_fragment(links.request)),
         "queues": [_queue(queue) for queue in snapshot.queues],
         "put_off": [
@@ -64,42 +72,32 @@ def context(links: Links) -> dict[str, Any]:
     }
 
 
-def frame(links: Links) -> dict[str, Any]:
-    """What surrounds the part that updates itself."""
-    is_served = links.site.is_registered(WorkflowRun)
-    return {
-        "tools": cleanup.tools(links),
-        "fragment_url": links.url(WorkflowRun, "overview") if is_served else "",
-    }
+def whole(links: Links) -> dict[str, Any]:
+    """With what surrounds the part that updates itself."""
+    url = links.url(WorkflowRun, "overview") if links.site.is_registered(WorkflowRun) else ""
+    return {"tools": cleanup.tools(links), "fragment_url": url, **context(links)}
 
 
-def _tiles(links: Links, snapshot: health.Snapshot) -> list[Tile]:
-    def tile(
-        model: Any, count: int, label: str, tone: str, idle: str = "quiet", **query: str
-    ) -> list[Tile]:
-        if not links.may_view(model) or (model is Approval and not inbox.sees_all(links.request)):
-            return []
-        url = links.url(model, "changelist", **query)
-        return [Tile(lists.bounded_in_words(count), label, tone if count else idle, url)]
-
-    tasks = tile(
-        TaskRecord, snapshot.errored_tasks, _("Errored tasks, 24\xa0h"), "bad", status="errored"
-    )
-    return [
-        *tile(Worker, len(snapshot.workers), _("Live workers"), "good", "bad"),
-        *tile(Worker, snapshot.running, _("Running now"), "busy"),
-        *tile(
-            Approval, snapshot.pending_approvals, _("Pending approvals"), "held", status="pending"
-        ),
-        *tile(
-            WorkflowRun, snapshot.errored_runs, _("Errored runs, 24\xa0h"), "bad", status="errored"
-        ),
-        *tile(
-            Fiber, snapshot.errored_fibers, _("Errored fibers, 24\xa0h"), "bad", status="errored"
-        ),
-        *(tasks if snapshot.errored_tasks else []),  # Many projects have no tasks.
-        *tile(Schedule, snapshot.failed_schedules, _("Failed schedules"), "bad", status="failed"),
+def _tiles(links: Links, now: health.Snapshot) -> Iterator[dict[str, str]]:
+    # The model, the status to filter its list by, the count, its label and its tone.
+    figures: list[tuple[Any, str, int, str, str]] = [
+        (Worker, "", len(now.workers), _("Live workers"), "good"),
+        (Worker, "", now.running, _("Running now"), "busy"),
+        (Approval, "pending", now.pending_approvals, _("Pending approvals"), "held"),
+        (WorkflowRun, "errored", now.errored_runs, _("Errored runs, 24\xa0h"), "bad"),
+        (Fiber, "errored", now.errored_fibers, _("Errored fibers, 24\xa0h"), "bad"),
+        (TaskRecord, "errored", now.errored_tasks, _("Errored tasks, 24\xa0h"), "bad"),
+        (Schedule, "failed", now.failed_schedules, _("Failed schedules"), "bad"),
     ]
+    for model, status, count, label, tone in figures:
+        if not links.may_view(model) or (model is Approval and not inbox.sees_all(links.request)):
+            continue
+        if not count:
+            tone = "bad" if tone == "good" else "quiet"
+        if count or model is not TaskRecord:  # Many projects have no tasks.
+            url = links.url(model, status=status) if status else links.url(model)
+            figure = lists.bounded_in_words(count)
+            yield {"figure": figure, "label": label, "tone": tone, "url": url}
 
 
 def _queue(queue: health.QueueHealth) -> dict[str, Any]:
@@ -132,3 +130,79 @@ def _failures(links: Links) -> list[Related]:
         related(links, _("Errored fibers"), fibers, status="errored"),
         related(links, _("Errored tasks"), tasks, status="errored"),
     ]
+
+
+class Hour(NamedTuple):
+    start: datetime
+    complete: int = 0
+    errored: int = 0
+
+
+def chart(*, may_take_long: bool) -> dict[str, Any]:
+    """The completed and errored runs in each of the last 24 hours."""
+    now = clock.now()
+    first = now.astimezone(UTC).replace(minute=0, second=0, microsecond=0) - (HOURS - 1) * HOUR
+    starts = [first + index * HOUR for index in range(HOURS)]
+    counts = (count_ended(WorkflowRun, one, BUSY + 1, finished_at__gte=first) for one in STATUSES)
+    labels = [_label(start) for start in starts[::4]]
+    if all(count <= BUSY for count in counts):
+        hours = _quiet_day(starts)
+    elif may_take_long:
+        hours = [_busy_hour(start, now) for start in starts]
+    else:
+        return {"is_pending": True, "labels": labels}
+    tallest = max(hours, key=lambda hour: hour.complete + hour.errored)
+    return {
+        "complete": _sum_in_words(*(hour.complete for hour in hours)),
+        "errored": _sum_in_words(*(hour.errored for hour in hours)),
+        "tallest": _sum_in_words(tallest.complete, tallest.errored),
+        "bars": [_bar(index, hour, tallest) for index, hour in enumerate(hours)],
+        "labels": labels,
+    }
+
+
+def _quiet_day(starts: list[datetime]) -> list[Hour]:
+    runs = WorkflowRun.objects.filter(status__in=STATUSES, finished_at__gte=starts[0])
+    groups = runs.values_list(TruncHour("finished_at", tzinfo=UTC), "status").annotate(n=Count("*"))
+    counts = Counter({(start, status): count for start, status, count in groups})
+    return [Hour(start, *(counts[start, status] for status in STATUSES)) for start in starts]
+
+
+def _busy_hour(start: datetime, now: datetime) -> Hour:
+    hour: Hour | None = memory.get(start.isoformat())
+    if hour is None:
+        within = {"finished_at__gte": start, "finished_at__lt": start + HOUR}
+        counts = (count_ended(WorkflowRun, one, MOST_IN_AN_HOUR + 1, **within) for one in STATUSES)
+        hour = Hour(start, *counts)
+        if start + HOUR + SETTLED_AFTER <= now:
+            memory.set(start.isoformat(), hour)
+    return hour
+
+
+def _bar(index: int, hour: Hour, tallest: Hour) -> dict[str, str]:
+    red, green = (
+        max(THINNEST_PERCENT, 100 * count / (tallest.complete + tallest.errored)) if count else 0
+        for count in (hour.errored, hour.complete)
+    )
+    terms = {
+        "hour": _label(hour.start),
+        "complete": _sum_in_words(hour.complete),
+        "errored": _sum_in_words(hour.errored),
+    }
+    return {
+        "x": f"{100 * (index + 0.1) / HOURS:.2f}%",
+        "red_y": f"{100 - red:.2f}%",
+        "red": f"{red:.2f}%",
+        "green_y": f"{100 - red - green:.2f}%",
+        "green": f"{green:.2f}%",
+        "title": _("From %(hour)s: %(complete)s complete, %(errored)s errored") % terms,
+    }
+
+
+def _label(start: datetime) -> str:
+    return f"{timezone.localtime(start):%H:%M}"
+
+
+def _sum_in_words(*counts: int) -> str:
+    """With a "+" if any of them stopped at its limit."""
+    return lists.count_in_words(sum(counts), sum(min(count, MOST_IN_AN_HOUR) for count in counts))

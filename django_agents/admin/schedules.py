@@ -1,6 +1,6 @@
 """The admin pages of schedules and pending hooks."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib import admin
@@ -26,12 +26,6 @@ STATUSES = {
     "paused": (_("Paused"), [State.PAUSED]),
     "failed": (_("Failed"), [State.FAILED]),
 }
-KINDS = {
-    "cron": (_("Cron"), ["cron"]),
-    "interval": (_("Interval"), ["interval"]),
-    "once": (_("Once"), ONE_TIME_TYPES),
-    "hook": (_("Hook"), [HOOK_TYPE]),
-}
 OUTCOMES = {
     "done": _("Done"),
     "enqueued": _("Enqueued"),
@@ -46,9 +40,10 @@ AFTER_DOWNTIME = {
 }
 
 
-class StateFilter(filters.StatusFilter):
-    def options(self, model: Any) -> filters.Choices:
-        return [(key, label) for key, (label, _states) in STATUSES.items()]
+class StateFilter(filters.Filter):
+    title = _("status")
+    parameter_name = "status"
+    meanings = STATUSES
 
     def narrow(self, rows: Any, value: str) -> Any:
         if value == "running":  # In the index's order, or the planner would walk the table.
@@ -61,22 +56,26 @@ class StateFilter(filters.StatusFilter):
 class KindFilter(filters.Filter):
     title = _("kind")
     parameter_name = "kind"
-
-    def options(self, model: Any) -> filters.Choices:
-        return [(key, label) for key, (label, _types) in KINDS.items()]
+    meanings = {
+        "cron": (_("Cron"), ["cron"]),
+        "interval": (_("Interval"), ["interval"]),
+        "once": (_("Once"), ONE_TIME_TYPES),
+        "hook": (_("Hook"), [HOOK_TYPE]),
+    }
 
     def narrow(self, rows: Any, value: str) -> Any:
-        return rows.filter(type__in=KINDS[value][1])
+        return rows.filter(type__in=self.meanings[value][1])
 
 
 class DueFilter(filters.DateFilter):
     title = _("due date")
     field = "due_at"
     looks_ahead = True
-    spans = {"hour": (_("Within an hour"), display.HOUR), "day": (_("Within a day"), display.DAY)}
-
-    def options(self, model: Any) -> filters.Choices:
-        return [("now", _("Due already")), *super().options(model)]
+    meanings = {
+        "now": (_("Due already"), timedelta()),
+        "hour": (_("Within an hour"), display.HOUR),
+        "day": (_("Within a day"), display.DAY),
+    }
 
     def narrow(self, rows: Any, value: str) -> Any:
         if value == "now":
@@ -103,7 +102,7 @@ class ScheduleAdmin(PageAdmin):
         parts = lists.contains(term, ["callback", "key", "agent_label", "agent_name"])
         return lists.has_id(term) | lists.of_agent(term) | parts
 
-    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
+    def prepare_rows(self, rows: list[Any]) -> None:
         status_detail.annotate(rows)
 
     def badge(self, row: Any) -> str:
@@ -116,7 +115,6 @@ class ScheduleAdmin(PageAdmin):
         return str(row.status_detail)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        status_detail.annotate([row])
         record, last = _record(row), _last(row)
         options = display.unless_damaged(lambda: dict(row.options)) or {}
         counted = [
@@ -124,21 +122,22 @@ class ScheduleAdmin(PageAdmin):
             (gettext("Missed, as no worker ran it"), record.get("missed", 0)),
             (gettext("After downtime"), AFTER_DOWNTIME.get(str(options.get("missed", "once")))),
         ]
-        timeout = options.get("timeout")
+        timeout, links, tasks = options.get("timeout"), self.links(request), ""
+        # A tick of a task only enqueues it, so its failures show there.
+        if row.address is None and links.may_view(TaskRecord):
+            tasks = anchor(links.url(TaskRecord, q=row.callback), gettext("How they ended"))
+        payload = stored.value(row.encoded_payload_excerpt)
         return {
-            "status_detail": row.status_detail,
-            "timing": self._timing(row),
+            "timing": _timing(row),
             "next_times": display.unless_damaged(lambda: [*map(display.moment, _next_times(row))]),
             "is_declared": is_declared(row),
-            "last": self._outcome(row),
+            "last": _outcome(row),
             "error": display.lines(str(last.get("error", ""))),
             "traceback": display.lines(str(last.get("traceback", ""))),
-            "values": display.facts(
-                (gettext("Payload"), stored.value(row.encoded_payload_excerpt))
-            ),
+            "values": display.facts((gettext("Payload"), payload)),
             "facts": display.facts(
-                (gettext("Agent"), self.links(request).to_agent(row.address)),
-                (gettext("Tasks"), self._link_to_tasks(request, row)),
+                (gettext("Agent"), links.to_agent(row.address)),
+                (gettext("Tasks"), tasks),
                 (gettext("Key"), display.text(row.key or "")),
                 *(counted if row.is_recurring else []),
                 (gettext("Timeout"), timeout and gettext("%(num)s s") % {"num": timeout}),
@@ -148,37 +147,32 @@ class ScheduleAdmin(PageAdmin):
             ),
         }
 
-    def _link_to_tasks(self, request: HttpRequest, row: Schedule) -> str:
-        """A tick of a task only enqueues it, so its failures show there."""
-        links = self.links(request)
-        if row.address is not None or not links.may_view(TaskRecord):
-            return ""
-        return anchor(links.url(TaskRecord, q=row.callback), gettext("How they ended"))
-
     @admin.display(description=_("callback"))
     def name(self, row: Schedule) -> str:
         return display.with_note(display.text(row.callback), row.address or "")
 
     @admin.display(description=_("timing, last outcome"))
     def timing(self, row: Schedule) -> str:
-        return display.with_note(self._timing(row), self._outcome(row) if row.is_recurring else "")
-
-    def _timing(self, row: Schedule) -> str:
-        if row.is_recurring:
-            timing = recurrence(row)
-            return gettext("Its timing cannot be read.") if timing is None else timing.describe()
-        return gettext("Once, as a hook") if row.type == HOOK_TYPE else gettext("Once")
+        return display.with_note(_timing(row), _outcome(row) if row.is_recurring else "")
 
     @admin.display(description=_("status"))
     def current_status(self, row: Any) -> str:
         return display.with_note(self.badge(row), self.in_brief(row))
 
-    def _outcome(self, row: Schedule) -> str:
-        last = _last(row)
-        if (outcome := str(last.get("outcome"))) not in OUTCOMES:
-            return ""
-        at = display.unless_damaged(lambda: display.relative(datetime.fromisoformat(last["at"])))
-        return format_html("{} {}", display.badge(outcome, OUTCOMES[outcome]), at or "")
+
+def _timing(row: Schedule) -> str:
+    if row.is_recurring:
+        timing = recurrence(row)
+        return gettext("Its timing cannot be read.") if timing is None else timing.describe()
+    return gettext("Once, as a hook") if row.type == HOOK_TYPE else gettext("Once")
+
+
+def _outcome(row: Schedule) -> str:
+    last = _last(row)
+    if (outcome := str(last.get("outcome"))) not in OUTCOMES:
+        return ""
+    at = display.unless_damaged(lambda: display.relative(datetime.fromisoformat(last["at"])))
+    return format_html("{} {}", display.badge(outcome, OUTCOMES[outcome]), at or "")
 
 
 def _record(schedule: Schedule) -> dict[str, Any]:

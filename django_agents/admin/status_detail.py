@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import Min
 from django.utils.translation import gettext as _
@@ -16,28 +15,19 @@ from django_agents.queue.models import Signal, State
 Job = WorkflowRun | Fiber | TaskRecord
 
 
-class WakeUp(NamedTuple):
-    """The columns of an alarm that its status detail depends on."""
-
-    state: int
-    queue: str
-    worker_id: int | None
-    put_off_because: str
-    due_at: datetime
-
-
 class StatusDetails:
     """For a whole page of rows, in two queries."""
 
-    def __init__(self, jobs: Sequence[Job] = ()) -> None:
+    def __init__(self, jobs: Sequence[Job]) -> None:
         self._workers = {worker.pk: worker for worker in Worker.objects.alive().defer("declares")}
-        self._wake_ups: dict[int, list[WakeUp]] = defaultdict(list)
+        self._wake_ups: dict[int, list[Alarm]] = defaultdict(list)
         alarms = Alarm.objects.filter(
             lane__in=[_lane_of(job) for job in jobs if _has_work_left(job)],
             state__in=[State.SLEEPING, State.READY, State.CLAIMED],
         )
-        for lane, *rest in alarms.values_list("lane", *WakeUp._fields[:-1]).annotate(Min("due_at")):
-            self._wake_ups[lane].append(WakeUp(*rest))
+        groups = alarms.values("lane", "state", "queue", "worker_id", "put_off_because")
+        for group in groups.annotate(earliest=Min("due_at")):
+            self._wake_ups[group["lane"]].append(Alarm.unsaved(due_at=group["earliest"], **group))
 
     def of(self, row: Job | Schedule) -> str:
         if isinstance(row, Schedule):
@@ -48,14 +38,12 @@ class StatusDetails:
         first = min(wake_ups, key=lambda w: (w.state != State.CLAIMED, w.due_at), default=None)
         if isinstance(row, WorkflowRun):
             return self._of_run(row, first)
-        is_a_queued_tick = (
-            isinstance(row, TaskRecord) and row.schedule_id and row.status == "queued"
-        )
-        if is_a_queued_tick and (first is None or first.state == State.CLAIMED):
+        is_tick = isinstance(row, TaskRecord) and row.schedule_id
+        if is_tick and row.status == "queued" and (first is None or first.state == State.CLAIMED):
             return _("Waiting for its turn among the ticks of its schedule.")
         return self._of_alarm(first)
 
-    def _of_run(self, run: WorkflowRun, first: WakeUp | None) -> str:
+    def _of_run(self, run: WorkflowRun, first: Alarm | None) -> str:
         if run.status == "paused":
             return _("Waiting for someone to resume it.")
         is_held_up = first is not None and (first.put_off_because or first.due_at <= clock.now())
@@ -74,14 +62,14 @@ class StatusDetails:
             return _("Waiting for someone to resume it.")
         if schedule.state == State.BLOCKED:
             return _("Waiting for earlier work of its agent.")
-        words = self._of_alarm(WakeUp(*(getattr(schedule, name) for name in WakeUp._fields)))
+        words = self._of_alarm(schedule)
         if schedule.signal == Signal.PAUSE:
             return f"{words} {_('It pauses after this run.')}"
         if schedule.failures:
             return f"{words} {_('This is attempt %(num)d.') % {'num': schedule.failures + 1}}"
         return words
 
-    def _of_alarm(self, alarm: WakeUp | None) -> str:
+    def _of_alarm(self, alarm: Alarm | None) -> str:
         if alarm is None:  # The job changed between the two queries.
             return _("Waiting for its next wake-up.")
         if alarm.state == State.CLAIMED:
@@ -93,14 +81,11 @@ class StatusDetails:
             words = f"{_('Put off:')} {display.text(alarm.put_off_because)} {words}"
         if alarm.due_at > clock.now():
             return words
-        if self._is_served(alarm.queue):
+        ordinary = (worker for worker in self._workers.values() if not worker.is_isolated)
+        if any(not worker.queues or alarm.queue in worker.queues for worker in ordinary):
             return f"{words} {_('Waiting for a free worker.')}"
         unserved = _("No live worker takes the queue “%(queue)s”.")
         return f"{words} {unserved % {'queue': display.text(alarm.queue)}}"
-
-    def _is_served(self, queue: str) -> bool:
-        ordinary = (worker for worker in self._workers.values() if not worker.is_isolated)
-        return any(not worker.queues or queue in worker.queues for worker in ordinary)
 
 
 def annotate(rows: Sequence[Any]) -> None:

@@ -1,6 +1,7 @@
 """The admin pages of tasks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from django.contrib import admin
@@ -10,9 +11,8 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, lists, status_detail, stored
+from django_agents.admin import display, filters, jobs, lists, stored
 from django_agents.admin.controls import Control
-from django_agents.admin.jobs import WorkAdmin
 from django_agents.database.clock import clock
 from django_agents.models import Schedule, TaskRecord
 from django_agents.tasks import api as tasks
@@ -33,21 +33,15 @@ CANCEL = Control(
     _("Its result will say that it failed. Code that is already running goes on to its end."),
     is_destructive=True,
 )
-DELETE = Control(
-    "delete",
-    _("Delete"),
-    _("Deleted"),
-    tasks.delete,
-    _allows("delete"),
-    _("A finished task is deleted with its result."),
-    permission="delete",
-    is_destructive=True,
-    removes=True,
+DELETE = replace(
+    jobs.DELETE,
+    apply=tasks.delete,
+    applies=_allows("delete"),
+    explanation=_("A finished task is deleted with its result."),
 )
 
 
-class TaskAdmin(WorkAdmin):
-    body = "job"
+class TaskAdmin(jobs.WorkAdmin):
     controls = [RETRY, CANCEL, DELETE]
     bulky = [*BULKY]
     excerpted = ["encoded_payload", "encoded_result"]
@@ -60,13 +54,9 @@ class TaskAdmin(WorkAdmin):
         return lists.has_id(number) | Q(path=term) | lists.newest_contain(rows, term, ["path"])
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        status_detail.annotate([row])
         traceback = display.unless_damaged(lambda: str(row.errors[-1]["traceback"]))
-        schedule = row.schedule_id and self.links(request).to(
-            Schedule, row.schedule_id, f"#{row.schedule_id}"
-        )
+        links, id = self.links(request), row.schedule_id
         return {
-            "status_detail": row.status_detail,
             "error": display.lines(row.error or ""),
             "traceback": display.lines(traceback or ""),
             "values": display.facts(
@@ -75,7 +65,7 @@ class TaskAdmin(WorkAdmin):
             ),
             "facts": display.facts(
                 (gettext("Result id"), display.text(row.result_id)),
-                (gettext("Schedule"), schedule),
+                (gettext("Schedule"), id and links.to(Schedule, id, f"#{id}")),
                 (gettext("Attempts"), len(row.worker_ids)),
                 (gettext("Created"), display.moment(row.created_at)),
                 (gettext("Run after"), display.moment(row.run_after)),

@@ -21,6 +21,7 @@ from django_agents.tasks.api import TASK_TYPE
 from django_agents.workflows.store import RUN_TYPE
 
 MOST_CLAIMS_SHOWN = 100
+CLAIMS = Alarm.objects.filter(IS_CLAIMED)
 SUBJECTS = {RUN_TYPE: WorkflowRun, FIBER_TYPE: Fiber, TASK_TYPE: TaskRecord}
 
 
@@ -36,8 +37,8 @@ class WorkerAdmin(PageAdmin):
         host, _colon, pid = term.rpartition(":")
         return Q(host__icontains=term) | Q(host__icontains=host, pid=lists.id_in(pid) or -1)
 
-    def prepare_rows(self, request: HttpRequest, rows: list[Any]) -> None:
-        counts = dict(_claims().values_list("worker_id").annotate(Count("pk")))
+    def prepare_rows(self, rows: list[Any]) -> None:
+        counts = dict(CLAIMS.values_list("worker_id").annotate(Count("pk")))
         for row in rows:
             row.claims = counts.get(row.pk, 0)
 
@@ -49,8 +50,7 @@ class WorkerAdmin(PageAdmin):
         return display.badge("lost", gettext("Lost"))
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        self.prepare_rows(request, [row])
-        claims = _claims().filter(worker_id=row.pk).defer("encoded_payload", "encoded_record")
+        claims = CLAIMS.filter(worker_id=row.pk).defer("encoded_payload", "encoded_record")
         links = self.links(request)
         lines = [_line(links, alarm) for alarm in claims.order_by("claimed_at")[:MOST_CLAIMS_SHOWN]]
         note = gettext("It runs one piece of work alone, to see if that is what crashes workers.")
@@ -76,18 +76,11 @@ class WorkerAdmin(PageAdmin):
 
     @admin.display(description=_("load"))
     def in_brief(self, row: Any) -> str:
-        return gettext("Claims: %(claims)d. Threads: %(threads)d.") % {
-            "claims": row.claims,
-            "threads": row.threads,
-        }
+        return str(gettext("Claims: %(claims)d. Threads: %(threads)d.") % vars(row))
 
     @admin.display(description=_("last heartbeat"))
     def beat(self, row: Worker) -> str:
         return display.relative(row.beat_at)
-
-
-def _claims() -> QuerySet[Alarm]:
-    return Alarm.objects.filter(IS_CLAIMED)
 
 
 def _queues(worker: Worker) -> str:

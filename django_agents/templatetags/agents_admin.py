@@ -15,4 +15,4 @@ def agents_overview(context: template.RequestContext) -> dict[str, Any]:
 
     request: Any = context.request
     links = Links(request.resolver_match.func.admin_site, request)
-    return {"app_list": context["app_list"], **overview.frame(links), **overview.context(links)}
+    return {"app_list": context["app_list"], **overview.whole(links)}

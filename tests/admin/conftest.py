@@ -2,12 +2,12 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 
-from django_agents.admin import chart
+from django_agents.admin import overview
 
 
 @pytest.fixture(autouse=True)
 def _forgetful_chart():
-    chart.memory.clear()
+    overview.memory.clear()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from django.db import connections
 
-from django_agents.admin import chart
+from django_agents.admin import overview
 from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
 from tests.admin.pages import OVERVIEW, ask, fresh, settled, url
 from tests.admin.scenery import pages_of, populate
@@ -182,11 +182,11 @@ def test_a_runs_page_updates_around_what_is_unfolded_and_focused(tab, agents):
 
 
 def test_a_busy_days_chart_fills_itself_in(tab, agents, monkeypatch):
-    monkeypatch.setattr(chart, "BUSY", 0)
+    monkeypatch.setattr(overview, "BUSY", 0)
     settled(agents, AdminLabel.start())
     tab.open(OVERVIEW)
     tab.shows("1 errored", within="#ag-chart")
-    tab.expect(tab.page.locator("#ag-chart svg g")).to_have_count(chart.HOURS)
+    tab.expect(tab.page.locator("#ag-chart svg g")).to_have_count(overview.HOURS)
 
 
 def test_the_inbox_updates_except_while_something_is_selected(tab, agents):

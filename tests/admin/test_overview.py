@@ -5,7 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_agents.admin import chart
+from django_agents.admin import overview
 from django_agents.models import WorkflowRun
 from tests.admin.pages import FRAGMENT, OVERVIEW, beating, url, words
 from tests.admin.scenery import populate
@@ -44,14 +44,14 @@ def test_on_another_admin_site_it_links_within_that_site(agents, operator, manag
     assert 'href="/admin/' not in html
 
 
-@pytest.mark.parametrize("busy", [0, chart.BUSY], ids=["remembered", "counted afresh"])
+@pytest.mark.parametrize("busy", [0, overview.BUSY], ids=["remembered", "counted afresh"])
 def test_the_chart_counts_each_run_once_in_its_hour(agents, monkeypatch, busy):
-    monkeypatch.setattr(chart, "BUSY", busy)
+    monkeypatch.setattr(overview, "BUSY", busy)
     agents.travel_to(datetime(2031, 3, 3, 10, 58, tzinfo=UTC))
     for pause in ("1 day", "90s", "2 minutes", "2 minutes"):
         AdminEcho.start(), AdminEcho.start(), AdminLabel.start()
         agents.advance(pause, raise_errors=False)
-        drawn = chart.chart(may_take_long=True)
+        drawn = overview.chart(may_take_long=True)
     assert (drawn["complete"], drawn["errored"]) == ("6", "3")
     assert [bar["title"] for bar in drawn["bars"][-2:]] == [
         "From 11:00: 4 complete, 2 errored",
@@ -63,7 +63,7 @@ def test_the_chart_counts_each_run_once_in_its_hour(agents, monkeypatch, busy):
 @pytest.fixture
 def busy_day(agents, monkeypatch):
     """Three complete runs and an errored one, two hours ago."""
-    monkeypatch.setattr(chart, "BUSY", 1)
+    monkeypatch.setattr(overview, "BUSY", 1)
     agents.travel_to(timezone.now())
     AdminEcho.start(), AdminEcho.start(), AdminEcho.start(), AdminLabel.start()
     agents.advance("2 hours", raise_errors=False)
@@ -84,7 +84,7 @@ def test_a_busy_day_is_counted_after_the_page_has_loaded(operator, busy_day):
 
 
 def test_a_busy_day_is_counted_within_limits_and_remembered(operator, busy_day, monkeypatch):
-    monkeypatch.setattr(chart, "MOST_IN_AN_HOUR", 2)
+    monkeypatch.setattr(overview, "MOST_IN_AN_HOUR", 2)
     fragment = url(WorkflowRun, "overview")
     (first, cold), (second, warm) = (
         counts_of_runs(operator, fragment, headers=FRAGMENT) for _ in range(2)

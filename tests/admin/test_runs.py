@@ -1,7 +1,7 @@
 import pytest
 from django.contrib.admin.models import LogEntry
 
-from django_agents.admin import run_controls
+from django_agents.admin import runs as run_pages
 from django_agents.models import RunEvent, StepRecord, WorkflowRun
 from tests.admin.pages import buttons, confirm, fresh, select, settled, told, url, words
 from tests.admin.work import (
@@ -114,7 +114,7 @@ def test_a_restart_from_a_step_keeps_the_earlier_ones(agents, operator):
 def test_a_restart_from_a_step_past_the_list_of_choices_keeps_the_earlier_ones(
     agents, operator, monkeypatch
 ):
-    monkeypatch.setattr(run_controls, "MOST_STEP_CHOICES", 1)
+    monkeypatch.setattr(run_pages, "MOST_STEP_CHOICES", 1)
     run = settled(agents, AdminLabel.start())
     link = f"{url(run, 'restart')}?step=1"
     assert '"1" selected' in operator.get(link).text

@@ -12,7 +12,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_agents.admin import chart
+from django_agents.admin import overview
 from django_agents.admin.links import token_of
 from django_agents.models import StepRecord, WorkflowRun
 from django_agents.testing.kit import Kit
@@ -115,7 +115,7 @@ def measure(bench, count):
     client, pages = fill(count)
     for page in pages:
         visit(client, page)
-    chart.memory.clear()
+    overview.memory.clear()
     cold_and_warm = [visit(client, url(WorkflowRun, "overview"), FRAGMENT)[0] for _ in range(2)]
     # In rounds, so that a busy moment of the machine is spread over all the pages.
     rounds = [[visit(client, page) for page in pages] for _ in range(VISITS)]
