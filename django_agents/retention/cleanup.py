@@ -11,8 +11,8 @@ from django_agents.database.clock import clock
 from django_agents.database.querysets import MOST_COUNTED
 from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm
-from django_agents.retention import policy, store, tables
-from django_agents.retention.rule import Rule
+from django_agents.retention import policy, store
+from django_agents.retention.rules import FailedAlarms, Fibers, Rule, Runs, Tasks
 from django_agents.retention.sweep import Sweep, preview
 
 # More than this is too much for a web request to wait for.
@@ -68,6 +68,5 @@ class Cleanup:
 
 
 def _by_noun(counts: Mapping[str, int]) -> dict[str, int]:
-    rules = (tables.Runs, tables.Fibers, tables.Tasks, tables.FailedAlarms)
-    nouns = [str(rule.noun) for rule in rules]
+    nouns = [str(rule.noun) for rule in (Runs, Fibers, Tasks, FailedAlarms)]
     return {noun: counts.get(noun, 0) for noun in nouns}

@@ -24,7 +24,7 @@ from django_agents.queue.models import Alarm, State
 from django_agents.queue.writes import Outcome, PutOff, Release
 from django_agents.retention import policy, store
 from django_agents.retention.cleanup import Cleanup
-from django_agents.retention.rule import Rule
+from django_agents.retention.rules import Rule
 from django_agents.retention.sweep import Sweep, summary
 
 LOOK_SECONDS = 60
@@ -74,13 +74,13 @@ class RetentionHandler(Handler):
         for alarm in standing:
             _keep_within_reach(alarm, is_starting)
         is_set = any(alarm.type == store.PRUNE_TYPE for alarm in standing)
-        if not is_set and any(rule.is_due() for rule in _automatic_rules()):
+        if not is_set and any(rule.is_due() for rule in policy.automatic()):
             with worker_transaction():
                 store.add(store.PRUNE_TYPE)
 
     def begin(self) -> Outcome:
         claim, alarm = self.claim, self.alarm
-        make_rules: Callable[[], list[Rule]] = _automatic_rules
+        make_rules: Callable[[], list[Rule]] = policy.automatic
         if alarm.type == store.CLEANUP_TYPE:
             make_rules = Cleanup.carried_by(alarm).rules
         elif store.existing().filter(type=alarm.type, pk__lt=alarm.pk).exists():
@@ -88,17 +88,15 @@ class RetentionHandler(Handler):
         sweep = Sweep(**json.loads(alarm.encoded_record))
         # Behind a long queue it runs seldom, and so must run longer to keep up.
         waited = (clock.now() - alarm.due_at).total_seconds()
-        ends_at = time.monotonic() + min(
-            max(waited / 5, SHORTEST_SWEEP_SECONDS), LONGEST_SWEEP_SECONDS
-        )
+        seconds = min(max(waited / 5, SHORTEST_SWEEP_SECONDS), LONGEST_SWEEP_SECONDS)
+        ends_at = time.monotonic() + seconds
         with translation.override(None):  # The nouns are for the log.
             for _ in sweep.batches(make_rules):
                 if claim.stopping or time.monotonic() >= ends_at:
-                    record = json.dumps(asdict(sweep))
                     return Release(
                         claim,
                         **alarms.due(),
-                        encoded_record=record,
+                        encoded_record=json.dumps(asdict(sweep)),
                         **alarms.NO_TROUBLE,
                         put_off_because=alarm.put_off_because,  # Or each round would log it anew.
                     )
@@ -110,10 +108,6 @@ class RetentionHandler(Handler):
     @staticmethod
     def describe(alarm: Alarm) -> str:
         return "A cleanup" if alarm.type == store.CLEANUP_TYPE else "Retention"
-
-
-def _automatic_rules() -> list[Rule]:
-    return policy.automatic(clock.now())
 
 
 def _keep_within_reach(alarm: Alarm, is_starting: bool) -> None:

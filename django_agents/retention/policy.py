@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import chain
 
 from django.db.models import Q
 
 from django_agents.core.conf import conf
 from django_agents.core.options import STATUSES, Periods, read_periods
+from django_agents.database.clock import clock
 from django_agents.queue.models import State, Worker
-from django_agents.retention import tables
-from django_agents.retention.rule import Rule
-from django_agents.retention.tables import LiveUpdates
+from django_agents.retention import rules
+from django_agents.retention.rules import Rule
 from django_agents.workflows import workflow_classes
 from django_agents.workflows.models import WorkflowRun
 
@@ -37,12 +38,8 @@ def declarations() -> list[str]:
 
 def known_only_elsewhere() -> set[str]:
     """Workflows whose own `retention` only other workers know, as in a rolling deploy."""
-    declared = {
-        item.removeprefix(DECLARATION)
-        for items in Worker.objects.values_list("declares", flat=True)
-        for item in items
-        if item.startswith(DECLARATION)
-    }
+    items = chain(*Worker.objects.values_list("declares", flat=True))
+    declared = {item.removeprefix(DECLARATION) for item in items if item.startswith(DECLARATION)}
     return {label for label in declared if workflow_classes.find(label) is None}
 
 
@@ -52,21 +49,21 @@ def shortest_period() -> timedelta:
     return min(periods, default=timedelta.max)
 
 
-def automatic(now: datetime, statuses: list[str] | None = None) -> list[Rule]:
+def automatic(now: datetime | None = None, statuses: list[str] | None = None) -> list[Rule]:
     """The project's policy: for every table, or for finished work in `statuses` alone."""
-    periods = conf.retention
+    now, periods = now or clock.now(), conf.retention
     work = finished_work(now, statuses or STATUSES, periods, overrides())
     if statuses:
         return work
-    rules: list[Rule] = [
-        LiveUpdates(),
-        tables.DeadWorkers(now - DEAD_WORKERS),
+    found: list[Rule] = [
+        rules.LiveUpdates(),
+        rules.DeadWorkers(now - DEAD_WORKERS),
         *work,
-        tables.UnusedInstances(now - UNUSED_INSTANCES, has_state__in=[False], encoded_state=None),
+        rules.UnusedInstances(now - UNUSED_INSTANCES, has_state__in=[False], encoded_state=None),
     ]
     if (period := periods["approvals"]) is not None:
-        rules.append(tables.Approvals(now - period, run=None))
-    return rules
+        found.append(rules.Approvals(now - period, run=None))
+    return found
 
 
 def finished_work(
@@ -74,7 +71,7 @@ def finished_work(
 ) -> list[Rule]:
     """The rules for runs, fibers, tasks and failed schedules. `own` has workflows' periods."""
     own = own | {label: dict.fromkeys(STATUSES) for label in known_only_elsewhere()}
-    rules: list[Rule] = []
+    found: list[Rule] = []
     leaving_parents = Q(pk__in=[])
     # Errored runs go first, which frees their children.
     for status in sorted(statuses, key=lambda status: status != "errored"):
@@ -88,13 +85,13 @@ def finished_work(
             for label, cutoff in cutoffs.items():
                 leaving_parents |= Q(parent__workflow=label, parent__finished_at__lte=cutoff)
         for label, cutoff in cutoffs.items():
-            rules.append(tables.Runs(cutoff, leaving_parents, status=status, workflow=label))
+            found.append(rules.Runs(cutoff, leaving_parents, status=status, workflow=label))
         if (period := periods[status]) is not None:
-            rules.append(tables.Fibers(now - period, status=OWN_STATUSES[status]))
-            rules.append(tables.Tasks(now - period, status=OWN_STATUSES[status]))
+            found.append(rules.Fibers(now - period, status=OWN_STATUSES[status]))
+            found.append(rules.Tasks(now - period, status=OWN_STATUSES[status]))
             if status == "errored":
-                rules.append(tables.FailedAlarms(now - period, state=State.FAILED))
-    return rules
+                found.append(rules.FailedAlarms(now - period, state=State.FAILED))
+    return found
 
 
 def _oldest_by_class(status: str) -> Iterator[tuple[str, datetime]]:

@@ -10,8 +10,7 @@ from typing import Any
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import in_transaction, is_outage
-from django_agents.retention.rule import Rule
-from django_agents.retention.tables import Runs
+from django_agents.retention.rules import Rule, Runs
 
 
 def preview(rules: list[Rule], most: int | None) -> Counter[str]:
@@ -71,12 +70,8 @@ class Sweep:
             if isinstance(rule, Runs):
                 self.has_spared_runs |= batch.skipped > 0
                 self.has_freed_runs |= batch.deleted > 0 and rule.holds_children
-            if batch.cursor is not None:
-                _let_others_write(time.monotonic() - began)
+            # SQLite's writers poll for its one lock, and would never find it free between batches.
+            has_one_writer = dialect_of(connection()).has_one_writer
+            if batch.cursor is not None and has_one_writer and not in_transaction():
+                time.sleep(min(time.monotonic() - began, 0.25))
             yield
-
-
-def _let_others_write(seconds: float) -> None:
-    # SQLite's writers poll for its one lock, and would never find it free between our batches.
-    if dialect_of(connection()).has_one_writer and not in_transaction():
-        time.sleep(min(seconds, 0.25))

@@ -5,7 +5,7 @@ from django.core.management import CommandError, call_command
 
 from django_agents.management.commands import pruneagents
 from django_agents.models import WorkflowRun
-from django_agents.retention import rule, tables
+from django_agents.retention import rules
 from tests.retention.rows import old_runs
 
 pytestmark = pytest.mark.django_db
@@ -67,7 +67,7 @@ def test_a_doubtful_flag_deletes_nothing(history, arguments, cause):
 
 @pytest.mark.parametrize("output", [StringIO, Terminal])
 def test_progress_is_shown_and_only_a_terminal_gets_control_characters(monkeypatch, output):
-    monkeypatch.setattr(rule, "BATCH", 2)
+    monkeypatch.setattr(rules, "BATCH", 2)
     monkeypatch.setattr(pruneagents, "LOG_SECONDS", 0)
     monkeypatch.setattr(pruneagents, "TERMINAL_SECONDS", 0)
     old_runs(5)
@@ -84,8 +84,8 @@ def test_an_interrupt_says_how_far_it_came(monkeypatch):
             raise KeyboardInterrupt
         return ids
 
-    monkeypatch.setattr(rule, "BATCH", 2)
-    monkeypatch.setattr(tables.Runs, "deletable", interrupt_the_second)
+    monkeypatch.setattr(rules, "BATCH", 2)
+    monkeypatch.setattr(rules.Runs, "deletable", interrupt_the_second)
     old_runs(5)
     output = StringIO()
     with pytest.raises(CommandError, match="Run it again"):

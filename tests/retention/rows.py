@@ -8,7 +8,7 @@ from django.utils import timezone
 from django_agents.execution.handler import handlers
 from django_agents.models import Worker, WorkflowRun
 from django_agents.retention import policy
-from django_agents.retention.rule import Expiry
+from django_agents.retention.rules import Expiry
 
 
 def old_runs(count, *, days=40, status="complete", workflow="PrunedOrder", **columns):

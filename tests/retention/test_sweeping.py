@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from django_agents.execution.handler import handlers
 from django_agents.models import Alarm, Frame, StepRecord, Worker, WorkflowRun
-from django_agents.retention import STATUSES, Cleanup, handler, policy, rule, tables
+from django_agents.retention import STATUSES, Cleanup, handler, policy, rules
 from django_agents.retention import store as retention_store
 from django_agents.workflows.api import deletion
 from tests.retention.rows import exists, expiries, look, old_runs, prune, worker_row
@@ -37,7 +37,7 @@ def transactions(monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(rule, "BATCH", 4)
+    monkeypatch.setattr(rules, "BATCH", 4)
 
 
 def test_a_transaction_takes_one_batch(agents, small_batches, transactions):
@@ -49,7 +49,7 @@ def test_a_transaction_takes_one_batch(agents, small_batches, transactions):
 def test_a_transaction_takes_fewer_runs_when_they_have_many_steps(
     agents, transactions, monkeypatch
 ):
-    monkeypatch.setattr(tables, "MOST_DEPENDENTS", 3)
+    monkeypatch.setattr(rules, "MOST_DEPENDENTS", 3)
     for _ in range(4):
         PrunedAtOnce.start()
     agents.drain()
@@ -91,14 +91,14 @@ def test_other_work_gets_its_turn_in_the_middle_of_a_sweep(
 def test_a_run_restarted_after_it_was_chosen_is_spared(agents, monkeypatch):
     run = PrunedOrder.start()
     agents.advance("8 days")
-    deletable = tables.Runs.deletable
+    deletable = rules.Runs.deletable
 
     def finish_again(self, ids):
         chosen = deletable(self, ids)
         WorkflowRun.objects.update(finished_at=timezone.now())
         return chosen
 
-    monkeypatch.setattr(tables.Runs, "deletable", finish_again)
+    monkeypatch.setattr(rules.Runs, "deletable", finish_again)
     prune(agents)
     assert exists(run)
 
@@ -128,7 +128,7 @@ def test_a_failed_prune_stops_nothing_is_logged_once_and_is_tried_again(
     run = old_runs(1).get()
     worker_row(1, expires_in=timedelta(hours=-1))
     with monkeypatch.context() as patch:
-        patch.setattr(tables.DeadWorkers, "erase", lambda *_: 1 / 0)
+        patch.setattr(rules.DeadWorkers, "erase", lambda *_: 1 / 0)
         look()
         shop.queue(shop.succeed)
         agents.advance("3 seconds")

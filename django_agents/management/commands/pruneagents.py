@@ -1,7 +1,7 @@
 """`manage.py pruneagents`: deletes finished work now."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -13,7 +13,7 @@ from django_agents.core.options import check_choices
 from django_agents.database.clock import clock
 from django_agents.management.preflight import comma_separated, plain_errors, require_tables
 from django_agents.retention import STATUSES, Cleanup, policy
-from django_agents.retention.rule import Rule
+from django_agents.retention.rules import Rule
 from django_agents.retention.sweep import Sweep, preview, summary
 
 # What fibers and schedules call the same thing.
@@ -52,26 +52,25 @@ class Command(BaseCommand):
                 self.stdout.write(f"Would delete {summary(counts)}.")
                 return
             sweep = Sweep()
-            batches = sweep.batches(make_rules)
             is_done = False
             with suppress(KeyboardInterrupt):
-                self._run(batches, sweep.deleted, is_quiet=not options["verbosity"])
+                self._run(sweep, make_rules, is_quiet=not options["verbosity"])
                 is_done = True
         if options["verbosity"]:
             self.stdout.write(f"Deleted {summary(sweep.deleted)}.")
         if not is_done:
             raise CommandError("Interrupted. Run it again to delete the rest.", returncode=130)
 
-    def _run(self, batches: Iterator[None], counts: Mapping[str, int], is_quiet: bool) -> None:
+    def _run(self, sweep: Sweep, make_rules: Callable[[], list[Rule]], is_quiet: bool) -> None:
         """A terminal gets one line that is rewritten, and a log gets a line now and then."""
         is_terminal = self.stdout.isatty()
         began = shown_at = time.monotonic()
         try:
-            for _ in batches:
+            for _ in sweep.batches(make_rules):
                 now = time.monotonic()
                 if is_quiet or now - shown_at < (TERMINAL_SECONDS if is_terminal else LOG_SECONDS):
                     continue
-                shown_at, total = now, sum(counts.values())
+                shown_at, total = now, sum(sweep.deleted.values())
                 line = f"{total:,} deleted so far, {total / (now - began):,.0f} a second"
                 self._show(f"\r\x1b[K{line}" if is_terminal else f"{line}\n")
         finally:

@@ -1,28 +1,122 @@
-"""The retention rule of each table."""
+"""Retention rules: each finds expired rows of one table, and deletes them in batches."""
 
+from abc import ABC, abstractmethod
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from django.db import Error
-from django.db.models import Q, QuerySet
+from django.db.models import BooleanField, ExpressionWrapper, F, Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.database.querysets import bounded_count
+from django_agents.database.models import Rows, Table
+from django_agents.database.querysets import Pinned, bounded_count
 from django_agents.database.transactions import is_contention, worker_transaction
 from django_agents.execution.models import AgentInstance
 from django_agents.fibers.models import Fiber
 from django_agents.live import pruning
 from django_agents.queue import rescue
+from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm, Worker
-from django_agents.retention.rule import Batch, Expiry, Rule
 from django_agents.tasks.models import TaskRecord
 from django_agents.workflows.api import deletion
 from django_agents.workflows.approvals import api as approvals
 from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.models import UNFINISHED, RunEvent, StepRecord, WorkflowRun
 
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+BATCH = 500
 # A transaction takes fewer runs when they have more steps or events than this between them.
 MOST_DEPENDENTS = 5_000
+
+
+class Batch(NamedTuple):
+    deleted: int
+    skipped: int
+    # Where the next batch begins, as plain JSON; None after the last one.
+    cursor: list[Any] | None
+
+
+class Rule(ABC):
+    name: str  # The same on every worker.
+    noun: ClassVar["StrOrPromise"]
+
+    @abstractmethod
+    def is_due(self) -> bool:
+        """A cheap check for expired rows. It may give false positives."""
+
+    @abstractmethod
+    def count(self, most: int) -> int: ...
+
+    @abstractmethod
+    def prune(self, cursor: list[Any] | None) -> Batch:
+        """Delete one batch. Continuing from `cursor` avoids reading skipped rows again."""
+
+
+class Expiry(Rule):
+    """The rows that match `columns` and are older than `cutoff`: one range of an index."""
+
+    model: ClassVar[type[Table]]
+    # The column that a period counts from. An index serves `rows` in this order.
+    since: ClassVar[str] = "finished_at"
+    # The columns before `since` in that index, if other indexes begin with them too.
+    pinned: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, cutoff: datetime, **columns: Any) -> None:
+        self.name = repr([self.model.__name__, *columns.values()])
+        pins = [Pinned(F(name), columns.pop(name)) for name in self.pinned]
+        self.condition = Q(*pins, **columns, **{f"{self.since}__lte": cutoff})
+        self.table: Rows[Any] = Rows(self.model)
+        self.rows = self.table.filter(self.condition)
+
+    def is_due(self) -> bool:
+        return bool(self.rows.order_by(*self.pinned, self.since).values_list("pk")[:1])
+
+    def count(self, most: int) -> int:
+        return bounded_count(self.rows, most)
+
+    def prune(self, cursor: list[Any] | None) -> Batch:
+        ages = dict(self.after(cursor).values_list("pk", self.since)[:BATCH])
+        ids = self.trim(list(ages))
+        deletable = self.deletable(ids) if ids else []
+        deleted = write(lambda: self._lock_and_delete(deletable)) if deletable else 0
+        is_last = len(ids) == len(ages) < BATCH
+        following = None if is_last else [ages[ids[-1]].isoformat(), ids[-1]]
+        return Batch(deleted, len(ids) - deleted, following)
+
+    def after(self, cursor: list[Any] | None) -> Rows[Any]:
+        rows = self.rows.order_by(*self.pinned, self.since, "pk")
+        if cursor is None:
+            return rows
+        moment, pk = datetime.fromisoformat(cursor[0]), cursor[1]
+        is_later = Q(**{f"{self.since}__gt": moment}) | Q(pk__gt=pk)
+        return rows.filter(is_later, **{f"{self.since}__gte": moment})
+
+    def trim(self, ids: list[Any]) -> list[Any]:
+        """As much of the front of a batch as one small transaction can delete."""
+        return ids
+
+    def deletable(self, ids: list[Any]) -> list[Any]:
+        """The rows that nothing needs. Checked before locking, so that the rest are not locked."""
+        return ids
+
+    def erase(self, ids: list[Any]) -> int:
+        """Delete these locked rows, and whatever goes with them."""
+        self.table.erase_ids(ids)
+        return len(ids)
+
+    def _lock_and_delete(self, ids: list[Any]) -> int:
+        # Locked by primary key alone: on MySQL, a search locks the rows that it merely passes.
+        # A row that someone else holds is in use, and waits for the next sweep.
+        free = self.table.filter(pk__in=ids).order_by("pk").locked(skip=True)
+        locked = list(free.values_list("pk", flat=True))
+        # Checked again under the lock, since it may have been retried or restarted meanwhile.
+        # As a column and not as a filter, so that the planner keeps to the primary key.
+        matches = ExpressionWrapper(self.condition, BooleanField())
+        checked = self.table.filter(pk__in=locked).values_list("pk", matches)
+        due = [pk for pk, is_due in checked if is_due]
+        return self.erase(due) if due else 0
 
 
 class Runs(Expiry):
@@ -30,7 +124,6 @@ class Runs(Expiry):
 
     model = WorkflowRun
     noun = _("workflow runs")
-    since = "finished_at"
     pinned = ("status", "workflow")
 
     def __init__(self, cutoff: datetime, leaving_parents: Q, **columns: Any) -> None:
@@ -65,7 +158,6 @@ def _is_heavy(dependents: QuerySet[Any]) -> bool:
 class Fibers(Expiry):
     model = Fiber
     noun = _("fibers")
-    since = "finished_at"
 
     def erase(self, ids: list[int]) -> int:
         return Fiber.objects.filter(pk__in=ids).delete()[0]  # It skips those with hooks to run.
@@ -74,7 +166,6 @@ class Fibers(Expiry):
 class Tasks(Expiry):
     model = TaskRecord
     noun = _("tasks")
-    since = "finished_at"
 
     def deletable(self, ids: list[int]) -> list[int]:
         # A finished task keeps its alarm until `task_finished` has been sent.
