@@ -43,15 +43,16 @@ class Connection:
 
     def send(self, message: Any) -> None:
         """Send plain JSON to this client alone, even if the caller's transaction rolls back."""
-        self._soon(self._outbox.put, plain_json.encode(message, "message"))
+        call_soon(self._loop, self._outbox.put, plain_json.encode(message, "message"))
 
     def close(self, code: int = NORMAL_CLOSURE, reason: str = "") -> None:
         """Close the socket. The client reconnects, unless `code` is from 4000 to 4999."""
         if type(code) is not int or not (code == NORMAL_CLOSURE or 3000 <= code <= 4999):
             raise InvalidArgument(f"A close code is 1000, or from 3000 to 4999, not {code!r}.")
         fitting = reason.encode(errors="replace")[:LONGEST_REASON_BYTES].decode(errors="ignore")
-        self._soon(self._outbox.close, code, fitting)
+        call_soon(self._loop, self._outbox.close, code, fitting)
 
-    def _soon(self, function: Callable[..., None], *args: Any) -> None:
-        with suppress(RuntimeError):  # The server has stopped.
-            self._loop.call_soon_threadsafe(function, *args)
+
+def call_soon(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *args: Any) -> None:
+    with suppress(RuntimeError):  # The loop has closed, as when the server stops.
+        loop.call_soon_threadsafe(function, *args)

@@ -26,6 +26,9 @@ class Message(NamedTuple):
     # The connection that caused it.
     origin: str = ""
 
+    def pack(self) -> "Message":
+        return self
+
 
 @dataclass(frozen=True, slots=True)
 class Update:

@@ -3,14 +3,8 @@
 from django.db import models
 from django.db.models import Exists, OuterRef
 
-from django_agents.database.clock import clock
-from django_agents.database.models import Rows, Table
+from django_agents.database.models import Table
 from django_agents.queue.models import Alarm
-
-
-class WatchRows(Rows["Watch"]):
-    def current(self) -> "WatchRows":
-        return self.filter(expires_at__gt=clock.now())
 
 
 class Watch(Table):
@@ -19,8 +13,6 @@ class Watch(Table):
     agent_id = models.CharField(max_length=32)
     reader = models.BigIntegerField()
     expires_at = models.DateTimeField()
-
-    objects = WatchRows.as_manager()  # type: ignore[misc]
 
     class Meta(Table.Meta):
         constraints = [models.UniqueConstraint(name="agents_watch", fields=["agent_id", "reader"])]

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from channels import DEFAULT_CHANNEL_LAYER
@@ -76,17 +77,14 @@ class LayerLoop:
     def __init__(self) -> None:
         self.owner = os.getpid(), _config()
         self.loop = asyncio.new_event_loop()
-        self._backend: Any = None
         self._pending: set[str] = set()
         self._senders: dict[str, asyncio.Task[None]] = {}
         self._warned_at = -float(WARN_SECONDS)
         threading.Thread(target=self.loop.run_forever, name="agents-layer", daemon=True).start()
 
-    @property
+    @cached_property
     def backend(self) -> Any:
-        if self._backend is None:
-            self._backend = channel_layers.make_backend(DEFAULT_CHANNEL_LAYER)
-        return self._backend
+        return channel_layers.make_backend(DEFAULT_CHANNEL_LAYER)
 
     def notify(self, channels: Iterable[str]) -> None:
         """Notifications that arrive during a send are coalesced into one more send."""
@@ -138,19 +136,7 @@ def _current_loop() -> LayerLoop:
         return _layer_loop
 
 
-class LayerListener:
-    """Calls `callback` for each notification, and whenever some may have been missed."""
-
-    _listening: Future[None]
-
-    def __init__(self, channel: str, callback: Callable[[], None]) -> None:
-        self._channel = channel
-        self._callback = callback
-
-    def start(self) -> None:
-        current = _current_loop()
-        listening = current.listen(self._channel, self._callback)
-        self._listening = asyncio.run_coroutine_threadsafe(listening, current.loop)
-
-    def stop(self) -> None:
-        self._listening.cancel()
+def listen(channel: str, callback: Callable[[], None]) -> Future[None]:
+    """Call `callback` for each notification, and when some may be missed, until cancelled."""
+    current = _current_loop()
+    return asyncio.run_coroutine_threadsafe(current.listen(channel, callback), current.loop)

@@ -8,7 +8,15 @@ from django.db.models import Exists, OuterRef
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows
 from django_agents.database.transactions import retry_on_contention, write_transaction
-from django_agents.live import models
+from django_agents.live.models import (
+    EventCounter,
+    Frame,
+    SentEvent,
+    StreamHead,
+    StreamPart,
+    Watch,
+    is_held,
+)
 from django_agents.live.watchers import RECORDER
 
 BATCH = 500
@@ -21,20 +29,17 @@ COUNTERS_KEPT_FOR = timedelta(days=30)
 def prune() -> int:
     """Delete one small batch of expired rows from each table, and return how many there were."""
     now = clock.now()
-    watches = models.Watch.objects.current()
+    old = now - KEPT_FOR
+    watches = Watch.objects.filter(expires_at__gt=now)
     is_watched = Exists(watches.filter(agent_id=OuterRef("pk")))
     is_awaited = Exists(watches.filter(reader=OuterRef("reader")))
     return (
-        _erase_some(models.Watch.objects.filter(expires_at__lt=now))
-        + _erase_some(models.Frame.objects.exclude(reader=RECORDER), ~is_awaited)
-        + _erase_some(models.SentEvent.objects.filter(created_at__lt=now - KEPT_FOR))
-        + _erase_some(models.StreamPart.objects.filter(created_at__lt=now - KEPT_FOR))
-        + _erase_some(
-            models.StreamHead.objects.filter(written_at__lt=now - KEPT_FOR), ~models.is_held()
-        )
-        + _erase_some(
-            models.EventCounter.objects.filter(used_at__lt=now - COUNTERS_KEPT_FOR), ~is_watched
-        )
+        _erase_some(Watch.objects.filter(expires_at__lt=now))
+        + _erase_some(Frame.objects.exclude(reader=RECORDER), ~is_awaited)
+        + _erase_some(SentEvent.objects.filter(created_at__lt=old))
+        + _erase_some(StreamPart.objects.filter(created_at__lt=old))
+        + _erase_some(StreamHead.objects.filter(written_at__lt=old), ~is_held())
+        + _erase_some(EventCounter.objects.filter(used_at__lt=now - COUNTERS_KEPT_FOR), ~is_watched)
     )
 
 

@@ -49,7 +49,7 @@ def publish_all(addressed: Iterable[tuple[Address | None, Any]]) -> None:
         # A reader that gets the first frames after the commit must not get later ones before.
         if readers[to] and (first := _first_recipients.get((current, to))):
             readers[to] &= first[to] | {watchers.RECORDER}
-    store.add({to: [_pack(item) for item in unsent[to]] for to in unsent if readers[to]}, readers)
+    store.add({to: [item.pack() for item in unsent[to]] for to in unsent if readers[to]}, readers)
     # An update sent after the commit may be stale, so send its topic and let the reader load it.
     kept = {
         to: [Message("", item.topic) if isinstance(item, Update) else item for item in items]
@@ -96,10 +96,6 @@ def _delete_by_key(rows: Rows[Any]) -> None:
     """On MySQL, any other DELETE may wait for the uncommitted rows of other instances."""
     for ids in rows.id_pages():
         rows.erase_ids(ids)
-
-
-def _pack(item: Message | Update) -> Message:
-    return item.pack() if isinstance(item, Update) else item
 
 
 def _after_commit(messages: dict[Address, list[Message]], recipients: Recipients) -> None:

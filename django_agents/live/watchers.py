@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from django_agents.core import registry
 from django_agents.core.address import Address
@@ -24,13 +23,8 @@ MOST_CACHED = 10_000
 # The reader id of the test kit, which watches every instance.
 RECORDER = 0
 
-
-class Cached(NamedTuple):
-    readers: frozenset[int]
-    read_at: float
-
-
-_cache: dict[Address, Cached] = {}
+# The readers of each instance, and when they were looked up.
+_cache: dict[Address, tuple[frozenset[int], float]] = {}
 _recorders: list[int] = []
 
 
@@ -54,9 +48,9 @@ def readers_of(addresses: Iterable[Address], within: float) -> dict[Address, fro
     found: dict[Address, frozenset[int]] = {}
     unknown = []
     for address in addresses:
-        cached = _cache.get(address)
-        if cached is not None and cached.read_at > oldest:
-            found[address] = cached.readers
+        readers, read_at = _cache.get(address, (frozenset(), oldest))
+        if read_at > oldest:
+            found[address] = readers
         elif _admits_clients(address):
             unknown.append(address)
         else:
@@ -84,5 +78,5 @@ def _query(addresses: Iterable[Address]) -> dict[Address, frozenset[int]]:
     if not ("isolation_level" in connection().settings_dict["OPTIONS"] and in_transaction()):
         if len(_cache) > MOST_CACHED:
             _cache.clear()
-        _cache.update({address: Cached(found[address], read_at) for address in found})
+        _cache.update({address: (found[address], read_at) for address in found})
     return found

@@ -139,13 +139,8 @@ class Socket:
 
 
 def _class_at(word: str | None) -> type[Agent] | None:
-    found = [
-        cls
-        for cls in registry.agents
-        if issubclass(cls, Agent)
-        and is_overridden(cls, "can_connect")
-        and kebab(cls._label) == word
-    ]
+    named = (cls for cls in registry.agents if kebab(cls._label) == word)
+    found = [cls for cls in named if issubclass(cls, Agent) and is_overridden(cls, "can_connect")]
     if len(found) > 1:
         labels = " and ".join(cls._label for cls in found)
         logger.error("%s have the same URL, so both are refused. Give one another label.", labels)

@@ -41,11 +41,8 @@ class Feed:
         }
         self._state = updates.get(STATE, snapshot.state)
         self._seq, self._positions = snapshot.seq, snapshot.positions
-        identity: dict[str, object] = {
-            "type": "cf_agent_identity",
-            "name": self.agent.name,
-            "agent": kebab(self.agent._label),
-        }
+        name, label = self.agent.name, kebab(self.agent._label)
+        identity: dict[str, object] = {"type": "cf_agent_identity", "name": name, "agent": label}
         if STATE in updates:
             identity["stateFollows"] = True
         self._outbox.put_snapshot([encode(identity), *updates.values(), *snapshot.missed])

@@ -37,7 +37,7 @@ class Refusal:
     """A frame that cannot be handled. `of` decides which type of error frame answers it."""
 
     error: str
-    of: Call | StateWrite | Message | None = None
+    of: "Incoming | None" = None
 
 
 Incoming = Call | StateWrite | Message | Refusal
@@ -71,14 +71,9 @@ class RateLimiter:
 def parse(text: str | None) -> Incoming:
     if text is None:
         return Refusal("Binary frames are not understood. Send JSON as text.")
+    frame = None  # It stays so if the text is not JSON.
     try:
-        value = plain_json.decode(text)
-    except AgentsError as error:
-        return Refusal(str(error))
-    frame = _recognise(value)
-    if isinstance(frame, Refusal):
-        return frame
-    try:
+        frame = _recognise(plain_json.decode(text))
         match frame:
             case Call():
                 plain_json.encode(frame.args, "args")

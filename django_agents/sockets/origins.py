@@ -16,8 +16,10 @@ def is_foreign(scope: Any) -> bool:
         origin = urlsplit(headers[b"origin"].lower())
     except ValueError:
         return True
-    if _is_trusted(origin.scheme, origin.netloc):
-        return False
+    for trusted in (urlsplit(one.lower()) for one in settings.CSRF_TRUSTED_ORIGINS):
+        is_in_domain = is_same_domain(origin.netloc, trusted.netloc.lstrip("*"))
+        if origin.scheme == trusted.scheme and is_in_domain:
+            return False
     schemes = ("https",) if _is_secure(scope, headers) else ("http", "https")
     host = headers.get(b"host", origin.netloc)
     if settings.USE_X_FORWARDED_HOST:
@@ -33,14 +35,6 @@ def _is_secure(scope: Any, headers: dict[bytes, str]) -> bool:
         if headers.get(name, "").partition(",")[0].strip() == secure:
             return True
     return scope.get("scheme") == "wss" or settings.SECURE_SSL_REDIRECT
-
-
-def _is_trusted(scheme: str, netloc: str) -> bool:
-    trusted = [urlsplit(origin.lower()) for origin in settings.CSRF_TRUSTED_ORIGINS]
-    return any(
-        scheme == origin.scheme and is_same_domain(netloc, origin.netloc.lstrip("*"))
-        for origin in trusted
-    )
 
 
 def _is_ours(host: str) -> bool:

@@ -4,10 +4,10 @@ import asyncio
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from django.db import Error
 
@@ -17,6 +17,7 @@ from django_agents.core.logs import logger
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.live import notifier, store, watchers
+from django_agents.live.connection import call_soon
 from django_agents.live.frames import Message
 from django_agents.sockets import snapshots
 from django_agents.sockets.feed import Feed
@@ -92,17 +93,14 @@ class Reader(Service):
 
     def run(self) -> None:
         try:
-            stop_listening = _listen(self._subscription.id, self._on_notification)
-            try:
+            with _listening(self._subscription.id, self._on_notification):
                 super().run()
-            finally:
-                stop_listening()
         finally:
             with self._lock:
                 self._retire()
             # Members remain only if this thread crashed. They reconnect to a new reader.
             for feed in list(self._members):
-                _soon(feed.loop, feed.interrupt)
+                call_soon(feed.loop, feed.interrupt)
             _release([*self._arriving.values(), *self._waiting])
 
     def serve(self) -> None:
@@ -183,7 +181,7 @@ class Reader(Service):
                 for feed in group.feeds:
                     by_loop[feed.loop].append((feed, messages))
         for loop, deliveries in by_loop.items():
-            _soon(loop, _deliver_to_feeds, deliveries)
+            call_soon(loop, _deliver_to_feeds, deliveries)
 
     def _settles_in(self, feed: Feed) -> float:
         group = self._groups.get(feed.agent_id)
@@ -230,7 +228,7 @@ def _deliver_to_feeds(deliveries: list[tuple[Feed, list[Message] | None]]) -> No
 
 def _release(waiters: list[Waiter]) -> None:
     for waiter in waiters:
-        _soon(waiter.get_loop(), _finish, waiter)
+        call_soon(waiter.get_loop(), _finish, waiter)
 
 
 def _finish(waiter: Waiter) -> None:
@@ -238,25 +236,16 @@ def _finish(waiter: Waiter) -> None:
         waiter.set_result(None)
 
 
-def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *args: Any) -> None:
-    with suppress(RuntimeError):  # The loop has closed.
-        loop.call_soon_threadsafe(function, *args)
-
-
-def _listen(reader: int, callback: Callable[[], None]) -> Callable[[], None]:
-    """Call `callback` on each notification, on any thread. Returns a function that stops it."""
-    notifier.local_readers[reader] = callback
-    listener: notifier.LayerListener | Listener | None = None
-    if notifier.has_shared_layer():
-        listener = notifier.LayerListener(notifier.channel_of(reader), callback)
-    elif dialect_of(connection()).has_notify:
-        listener = Listener(notifier.channel_of(reader), callback)
-    if listener is not None:
-        listener.start()
-
-    def stop() -> None:
-        del notifier.local_readers[reader]
-        if listener is not None:
-            listener.stop()
-
-    return stop
+@contextmanager
+def _listening(reader: int, callback: Callable[[], None]) -> Iterator[None]:
+    """Call `callback` on each notification, on any thread."""
+    with ExitStack() as stack:
+        notifier.local_readers[reader] = callback
+        stack.callback(notifier.local_readers.pop, reader)
+        if notifier.has_shared_layer():
+            stack.callback(notifier.listen(notifier.channel_of(reader), callback).cancel)
+        elif dialect_of(connection()).has_notify:
+            listener = Listener(notifier.channel_of(reader), callback)
+            listener.start()
+            stack.callback(listener.stop)
+        yield

@@ -26,15 +26,11 @@ MOST_OF_A_KIND = 100
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _POSITION = re.compile(r"([0-9a-f]{32})-([0-9]{1,18}):([0-9]{1,18})")
 
-TABLES: dict[str, Any] = {
-    "workflow": models.WorkflowRun,
-    "fiber": models.Fiber,
-    "approval": models.Approval,
-}
-COLUMNS = {
-    "workflow": ("workflow_id", "status", "encoded_progress"),
-    "fiber": ("status", "encoded_progress"),
-    "approval": ("workflow_id", "status", "title"),
+# By kind, with only the columns that its frames need.
+ROWS: dict[str, Any] = {
+    "workflow": models.WorkflowRun.objects.only("workflow_id", "status", "encoded_progress"),
+    "fiber": models.Fiber.objects.only("status", "encoded_progress"),
+    "approval": models.Approval.objects.only("workflow_id", "status", "title"),
 }
 
 
@@ -78,6 +74,10 @@ def _position(text: str) -> tuple[str, tuple[int, int]]:
     return found[1], (int(found[2]), int(found[3]))
 
 
+def _gap(**where: Any) -> str:
+    return encode({"type": "gap", **where})
+
+
 class Snapshot:
     def __init__(self, agent: Agent, resume: Resume) -> None:
         self._address = agent._address
@@ -94,15 +94,13 @@ class Snapshot:
             self.updates[frames.STATE] = self.state
         runs = self._add_jobs("workflow", Q(workflow_id__in=resume.workflow_ids))
         self._add_jobs("fiber", Q(pk__in=resume.fiber_ids))
-        self._add_approvals(runs)
+        for approval in ROWS["approval"].pending().filter(run_id__in=runs).order_by("id"):
+            self._add(approval.status_frame())
         self._add_events(resume)
         self._add_streams(resume.streams)
 
     def _add(self, update: Update) -> None:
         self.updates[update.topic] = update.pack().text
-
-    def _add_gap(self, **where: Any) -> None:
-        self.missed.append(encode({"type": "gap", **where}))
 
     @contextmanager
     def _skip_if_corrupt(self, what: object) -> Iterator[None]:
@@ -113,11 +111,11 @@ class Snapshot:
             logger.exception("Clients of %s go without %s, which is damaged", self._address, what)
 
     def _add_jobs(self, kind: str, asked_for: Q) -> list[int]:
-        own = TABLES[kind].objects.of(self._address).only(*COLUMNS[kind])
+        own = ROWS[kind].of(self._address)
         newest = list(own.unfinished().order_by("-id")[: MOST_JOBS + 1])
         if len(newest) > MOST_JOBS:
             newest.pop()
-            self._add_gap(omitted=f"{kind}s")
+            self.missed.append(_gap(omitted=f"{kind}s"))
         jobs = {job.pk: job for job in [*newest, *own.filter(asked_for)]}
         for _, job in sorted(jobs.items()):
             self._add(frames.status(job))
@@ -125,11 +123,6 @@ class Snapshot:
                 if (progress := job.progress) is not None:
                     self._add(frames.progress(job, progress))
         return list(jobs)
-
-    def _add_approvals(self, run_ids: list[int]) -> None:
-        pending = models.Approval.objects.pending().filter(run_id__in=run_ids)
-        for approval in pending.only(*COLUMNS["approval"]).order_by("id"):
-            self._add(approval.status_frame())
 
     def _add_events(self, resume: Resume) -> None:
         counter = models.EventCounter.objects.filter(pk=self._address.id)
@@ -143,21 +136,21 @@ class Snapshot:
             with self._skip_if_corrupt(f"event {seq}"):
                 plain_json.decode(text)
                 if seq != seen + 1:
-                    self._add_gap(after=seen, seq=seq - 1)
+                    self.missed.append(_gap(after=seen, seq=seq - 1))
                 self.missed.append(text)
                 seen = seq
         if seen != self.seq:
-            self._add_gap(after=seen, seq=self.seq)
+            self.missed.append(_gap(after=seen, seq=self.seq))
 
     def _add_streams(self, seen: dict[str, tuple[int, int]]) -> None:
         own = models.StreamHead.objects.filter(agent_id=self._address.id)
         running = own.filter(is_held(), has_ended=False).in_bulk()
         heads = own.in_bulk(seen.keys() - running.keys()) | running
         for id in seen.keys() - heads.keys():
-            self._add_gap(stream=f"{id}-{seen[id][0]}")
+            self.missed.append(_gap(stream=f"{id}-{seen[id][0]}"))
         for head in sorted(heads.values(), key=lambda head: head.generation):
             is_open = head.pk in running
-            caught_up = [encode({"type": "gap", "stream": str(head), "index": head.length})]
+            caught_up = [_gap(stream=str(head), index=head.length)]
             with self._skip_if_corrupt(f"the stream {head}"):
                 caught_up = list(self._catch_up(head, seen.get(head.pk), is_open))
             self.missed += caught_up
@@ -179,14 +172,14 @@ class Snapshot:
         wanted = parts.filter(start__gte=first[0] if first else 0).order_by("start")
         for start, text in wanted.values_list("start", "text"):
             if start > index:
-                yield encode({"type": "gap", "stream": str(head), "index": start})
+                yield _gap(stream=str(head), index=start)
             for number, chunk in enumerate(text.split("\n"), start):
                 if number >= index:
                     plain_json.decode(chunk)  # It goes into its frame as it is.
                     yield make.chunk(number, chunk).text
                     index = number + 1
         if index < head.length:
-            yield encode({"type": "gap", "stream": str(head), "index": head.length})
+            yield _gap(stream=str(head), index=head.length)
         if not is_open:
             yield make.end(head.length).text
 
@@ -196,7 +189,7 @@ def look_up(agent: Agent, topic: str) -> Message | None:
     if topic == frames.STATE:
         return frames.state(state.read(agent)).pack()
     kind, aspect, pk = topic.split("/")
-    row = TABLES[kind].objects.filter(pk=pk).only(*COLUMNS[kind]).first()
+    row = ROWS[kind].filter(pk=pk).first()
     if row is None:
         return None
     if kind == "approval":
