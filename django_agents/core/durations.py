@@ -76,14 +76,10 @@ def _check_range(seconds: float | Fraction | Decimal, what: str) -> None:
         raise LimitExceeded(f"{what} is longer than the limit of 100 years. Check its unit.")
 
 
+@lru_cache(maxsize=256)
 def _read(text: str) -> Fraction:
     if len(text) > _LONGEST_TEXT:
         raise _Unreadable(_EXAMPLES)
-    return _signed_seconds(text)
-
-
-@lru_cache(maxsize=256)
-def _signed_seconds(text: str) -> Fraction:
     text = normalize_text(text).removeprefix("in ")
     if text.startswith("-"):
         return -_seconds(text[1:].lstrip())

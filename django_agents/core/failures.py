@@ -38,7 +38,9 @@ class Failure:
         name = storable(type(error).__name__, MAX_TYPE_LENGTH)
         message = storable(_message(error), MAX_MESSAGE_LENGTH)
         try:
-            traceback = _traceback(error)
+            # Cut piece by piece, so that one huge message cannot push out the frames around it.
+            pieces = TracebackException.from_exception(error, compact=True).format()
+            traceback = "".join(storable(piece, MAX_MESSAGE_LENGTH) for piece in pieces)
         except BaseException:  # formatting runs the exception's own code
             traceback = "".join(format_tb(error.__traceback__)) + cls(name, message).text
         return cls(name, message, storable(traceback, MAX_TRACEBACK_LENGTH))
@@ -53,20 +55,10 @@ def _message(error: BaseException) -> str:
         message = str.__str__(str(error))
         if isinstance(error, BaseExceptionGroup):
             # A group's own message says only how many errors it holds.
-            first = _first_leaf(error)
+            first: BaseException = error
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
             message += f", first {Failure(type(first).__name__, _message(first)).text}"
     except BaseException as trouble:  # even SystemExit, raised by a `__str__`
         return f"<str() raised {type(trouble).__name__}>"
     return message
-
-
-def _first_leaf(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
-
-
-def _traceback(error: BaseException) -> str:
-    # Cut piece by piece, so that one huge message cannot push out the frames around it.
-    pieces = TracebackException.from_exception(error, compact=True).format()
-    return "".join(storable(piece, MAX_MESSAGE_LENGTH) for piece in pieces)

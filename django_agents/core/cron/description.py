@@ -54,9 +54,8 @@ def _repeating_times(pattern: Pattern) -> str | None:
         return phrase % {"minutes": _join(minutes)}
     elif len(minutes) == 1 and (step := pattern.hour.step):
         frequency = _("Every hour") if step == 1 else _("Every %(num)d hours") % {"num": step}
-        return (
-            frequency if _period(pattern.hour) and minutes == (0,) else _between(frequency, pattern)
-        )
+        is_even = _period(pattern.hour) and minutes == (0,)
+        return frequency if is_even else _between(frequency, pattern)
     else:
         return None
     if pattern.hour.is_full:

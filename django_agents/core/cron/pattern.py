@@ -55,10 +55,6 @@ class Pattern:
 
 
 def parse_pattern(expression: str) -> Pattern:
-    return _normalize(Pattern(*map(parse_field, _six_fields(expression), UNITS)))
-
-
-def _six_fields(expression: str) -> list[str]:
     if len(expression) > _LONGEST_EXPRESSION:
         raise CronProblem(f"It is longer than the limit of {_LONGEST_EXPRESSION:,} characters.")
     text = re.sub(" ?, ?", ",", normalize_text(expression))
@@ -72,7 +68,8 @@ def _six_fields(expression: str) -> list[str]:
             "It needs five fields (minute, hour, day of the month, month, day of the week), "
             f'as in "0 3 * * *", or six with seconds first. It has {len(fields)}.'
         )
-    return fields if len(fields) == 6 else ["0", *fields]
+    fields = fields if len(fields) == 6 else ["0", *fields]
+    return _normalize(Pattern(*map(parse_field, fields, UNITS)))
 
 
 def _normalize(pattern: Pattern) -> Pattern:
