@@ -12,22 +12,13 @@ from django_agents.models import Approval, Fiber, TaskRecord, Worker, WorkflowRu
 from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, State
 from django_agents.queue.writes import PutOff
 
-__all__ = [
-    "MOST_COUNTED",
-    "OVERDUE",
-    "PutOffWork",
-    "QueueHealth",
-    "Snapshot",
-    "count_ended",
-    "snapshot",
-]
-
 OVERDUE = timedelta(minutes=5)
 RECENT = timedelta(days=1)
 # How many ready alarms are read at once. With more, each queue is queried separately.
 SAMPLE = 1_000
 MOST_QUEUES = 100
 MOST_CAUSES = 20
+READY = Alarm.objects.filter(state=State.READY)
 
 
 @dataclass(frozen=True)
@@ -102,7 +93,10 @@ def count_ended(
 def _queues(now: datetime, workers: list[Worker]) -> list[QueueHealth]:
     counts: Counter[str] = Counter()
     oldest: dict[str, datetime] = {}
-    for name, count, due_at in (*_ready(), *_due_but_sleeping(now)):
+    # Any worker moves these to the ready queue, so there are many only if none is running.
+    due = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=now).order_by("due_at")
+    sleeping = ((name, 1, at) for name, at in due.values_list("queue", "due_at")[:MOST_COUNTED])
+    for name, count, due_at in (*_ready(), *sleeping):
         counts[name] += count
         oldest[name] = min(due_at, oldest.get(name, due_at))
     return [
@@ -118,27 +112,19 @@ def _queues(now: datetime, workers: list[Worker]) -> list[QueueHealth]:
 
 
 def _ready() -> list[tuple[str, int, datetime]]:
-    ready = Alarm.objects.filter(state=State.READY)
-    front = list(ready.order_by("long_lived", *READY_ORDER).values_list("queue", "due_at")[:SAMPLE])
+    front = list(READY.order_by("long_lived", *READY_ORDER).values_list("queue", "due_at")[:SAMPLE])
     if len(front) < SAMPLE:
         return [(name, 1, due_at) for name, due_at in front]
     return [
-        (name, bounded_count(ready.filter(queue=name)), min(heads))
+        (name, bounded_count(READY.filter(queue=name)), min(heads))
         for name in dict.fromkeys([front[0][0], *_queue_names()])
         if (heads := list(_heads(name)))
     ]
 
 
-def _due_but_sleeping(now: datetime) -> list[tuple[str, int, datetime]]:
-    """Any worker moves these to the ready queue, so there are many only if none is running."""
-    due = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=now).order_by("due_at")
-    return [(name, 1, due_at) for name, due_at in due.values_list("queue", "due_at")[:MOST_COUNTED]]
-
-
 def _queue_names() -> list[str]:
     """One index lookup per name."""
-    ready = Alarm.objects.filter(state=State.READY)
-    in_order = ready.order_by("queue").values_list("queue", flat=True)
+    in_order = READY.order_by("queue").values_list("queue", flat=True)
     names = list(in_order[:1])
     while 0 < len(names) < MOST_QUEUES and (more := in_order.filter(queue__gt=names[-1])[:1]):
         names += more
@@ -148,7 +134,7 @@ def _queue_names() -> list[str]:
 def _heads(queue: str) -> Iterator[datetime]:
     """The earliest due time at each priority, since the index sorts by priority first."""
     for long_lived in (False, True):
-        ready = Alarm.objects.filter(queue=queue, state=State.READY, long_lived__in=[long_lived])
+        ready = READY.filter(queue=queue, long_lived__in=[long_lived])
         heads = ready.order_by("sort_priority", "due_at").values_list("sort_priority", "due_at")
         head = heads.first()
         while head is not None:
@@ -161,16 +147,14 @@ def _put_off(now: datetime) -> list[PutOffWork]:
     counts: Counter[str] = Counter()
     examples: dict[str, int] = {}
     near = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=now + PutOff.LONGEST)
-    ready = Alarm.objects.filter(state=State.READY)
-    for window in (near.order_by("due_at"), ready.order_by("long_lived", *READY_ORDER)):
+    for window in (near.order_by("due_at"), READY.order_by("long_lived", *READY_ORDER)):
         for pk, because in window.values_list("pk", "put_off_because")[:MOST_COUNTED]:
             if because:
                 counts[because] += 1
                 examples.setdefault(because, pk)
     causes = counts.most_common(MOST_CAUSES)
-    alarms = Alarm.objects.defer("encoded_payload").in_bulk(
-        [examples[cause] for cause, _ in causes]
-    )
+    ids = [examples[because] for because, _ in causes]
+    alarms = Alarm.objects.defer("encoded_payload").in_bulk(ids)
     return [
         PutOffWork(because, min(count, MOST_COUNTED), describe(alarm))
         for because, count in causes

@@ -196,10 +196,8 @@ def _advise_on_sqlite(current: BaseDatabaseWrapper) -> Messages:
     if current.is_in_memory_db():  # type: ignore[attr-defined]
         return []
     mode = current.settings_dict["OPTIONS"].get("transaction_mode") or ""
-    if (
-        mode.upper() in ("IMMEDIATE", "EXCLUSIVE")
-        and _read(current, "PRAGMA journal_mode") == "wal"
-    ):
+    is_immediate = mode.upper() in ("IMMEDIATE", "EXCLUSIVE")
+    if is_immediate and _read(current, "PRAGMA journal_mode") == "wal":
         return []
     message = (
         "django_agents works with these SQLite settings, but your own transactions may meet "

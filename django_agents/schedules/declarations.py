@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from itertools import chain
 
 from django_agents.core import registry
 from django_agents.core.address import Address
@@ -46,9 +47,9 @@ class Wanted:
     @property
     def timing(self) -> Recurrence:
         timing = self.declared.timing
-        return (
-            Interval(timing, clock.now()) if isinstance(timing, timedelta) else CronTiming(timing)
-        )
+        if isinstance(timing, timedelta):
+            return Interval(timing, clock.now())
+        return CronTiming(timing)
 
     @property
     def version(self) -> str:
@@ -107,11 +108,7 @@ def synchronise(*, is_starting: bool) -> None:
         return
     # A worker that is restarting should not lose its schedules to an older one that is not.
     since = clock.now() - (timedelta() if is_starting else conf.worker_timeout)
-    live = {
-        item
-        for declares in Worker.objects.alive(since).values_list("declares", flat=True)
-        for item in declares
-    }
+    live = set(chain(*Worker.objects.alive(since).values_list("declares", flat=True)))
     schedules = Schedule.objects.filter(pk__in=[row.schedule_id or 0 for row in stored.values()])
     existing = schedules.only("state", "lane_width").in_bulk()
     by_method = defaultdict(list)

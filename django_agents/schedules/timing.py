@@ -92,10 +92,8 @@ class Interval(Recurrence):
         return f"every {self.period // timedelta.resolution}"
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "microseconds": self.period // timedelta.resolution,
-            "from": self.anchor.isoformat(),
-        }
+        microseconds = self.period // timedelta.resolution
+        return {"microseconds": microseconds, "from": self.anchor.isoformat()}
 
     def describe(self) -> str:
         return gettext("Every %(period)s") % {"period": describe(self.period)}

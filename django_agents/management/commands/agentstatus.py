@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
@@ -10,6 +11,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from django_agents import health
 from django_agents.core.durations import describe
 from django_agents.core.names import printable
+from django_agents.database.querysets import MOST_COUNTED
 from django_agents.management.preflight import require_tables
 
 
@@ -97,10 +99,7 @@ def _as_json(now: health.Snapshot, problems: list[str]) -> dict[str, Any]:
             }
             for queue in now.queues
         ],
-        "put_off": [
-            {"because": work.because, "count": work.count, "example": work.example}
-            for work in now.put_off
-        ],
+        "put_off": [asdict(work) for work in now.put_off],
         "errored_runs": now.errored_runs,
         "errored_fibers": now.errored_fibers,
         "errored_tasks": now.errored_tasks,
@@ -110,7 +109,7 @@ def _as_json(now: health.Snapshot, problems: list[str]) -> dict[str, Any]:
 
 
 def _count(count: int) -> str:
-    return f"{count:,}{'+' if count >= health.MOST_COUNTED else ''}"
+    return f"{count:,}{'+' if count >= MOST_COUNTED else ''}"
 
 
 def _roughly(duration: timedelta) -> str:

@@ -36,16 +36,12 @@ def _whole_if_possible(text: str) -> float:
 
 
 def find(address: Address, workflow_id: str) -> WorkflowRun | None:
-    workflow_id = check_name(workflow_id, "workflow_id")
-    run: WorkflowRun | None = (
-        WorkflowRun.objects.of(address).filter(workflow_id=workflow_id).first()
-    )
-    return run
+    runs: RunRows = WorkflowRun.objects.of(address)
+    return runs.filter(workflow_id=check_name(workflow_id, "workflow_id")).first()
 
 
 def get(address: Address, workflow_id: str) -> WorkflowRun:
-    run = find(address, workflow_id)
-    if run is None:
+    if (run := find(address, workflow_id)) is None:
         raise WorkflowNotFound(f"{address} has no run with the id {quoted(str(workflow_id))}.")
     return run
 
@@ -59,16 +55,12 @@ def search(
     runs: RunRows = WorkflowRun.objects.of(address)
     if status is not None:
         runs = runs.filter(status__in=check_choices(status, WorkflowRun.Status.values, "status"))
-    if workflow is not None:
-        runs = runs.filter(workflow=_label_of(workflow))
+    if isinstance(workflow, str):
+        runs = runs.filter(workflow=workflow)
+    elif workflow is not None and workflow_classes.has(workflow):
+        runs = runs.filter(workflow=workflow._label)
+    elif workflow is not None:
+        raise InvalidType(f"workflow must be a Workflow class or its label, not {shown(workflow)}.")
     for tag in tags_of(plain_json.decode(encode_metadata(metadata))):
         runs = runs.filter(pk__in=RunTag.objects.filter(digest=tag).values("run_id"))
     return runs.order_by("-id")
-
-
-def _label_of(workflow: "type[Workflow] | str") -> str:
-    if isinstance(workflow, str):
-        return workflow
-    if not workflow_classes.has(workflow):
-        raise InvalidType(f"workflow must be a Workflow class or its label, not {shown(workflow)}.")
-    return workflow._label

@@ -27,15 +27,13 @@ from django_agents.workflows.models import WorkflowRun
 
 def approval_of(run: WorkflowRun, approval: Approval | int | str | None) -> Approval:
     """The run's first approval unless one is named, so a repeated call passes no later one."""
-    approvals = Approval.objects.filter(run_id=run.pk).order_by("id")
+    approvals: Rows[Approval] = Approval.objects.filter(run_id=run.pk).order_by("id")
     if approval is None:
-        found: Approval | None = approvals.first()
-        if found is None:
+        if (found := approvals.first()) is None:
             raise errors.ApprovalNotPending(f"The run {run} has not asked for an approval.")
         return found
     pk = approval.pk if isinstance(approval, Approval) else check_id(approval, "approval")
-    found = approvals.filter(pk=pk).first()
-    if found is None:
+    if (found := approvals.filter(pk=pk).first()) is None:
         raise errors.InvalidArgument(f"The run {run} has no approval with the id {pk}.")
     return found
 

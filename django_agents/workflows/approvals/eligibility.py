@@ -42,7 +42,8 @@ def is_approver(user: Any) -> Q:
     if not _is_active(user):
         return Q(pk__in=[])
     key = user_key(user)
-    allowed = ~Q(pk__in=_approvals_with(Q(kind=Kind.EXCLUDED, value=key)))
+    rules = Approver.objects.values("approval_id")
+    allowed = ~Q(pk__in=rules.filter(kind=Kind.EXCLUDED, value=key))
     if getattr(user, "is_superuser", False):
         return allowed
     permissions = user.get_all_permissions() if hasattr(user, "get_all_permissions") else ()
@@ -51,7 +52,7 @@ def is_approver(user: Any) -> Q:
         | Q(kind=Kind.GROUP, value__in=_groups_of(user))
         | Q(kind=Kind.PERMISSION, value__in=list(permissions))
     )
-    return allowed & Q(pk__in=_approvals_with(matches))
+    return allowed & Q(pk__in=rules.filter(matches))
 
 
 def may_decide(approval: Approval, user: Any) -> bool:
@@ -95,15 +96,10 @@ def _groups_of(user: Any) -> list[str]:
     return list(fresh(user.groups).values_list("name", flat=True)) if has_groups else []
 
 
-def _approvals_with(rule: Q) -> Any:
-    return Approver.objects.filter(rule).values("approval_id")
-
-
 def _rules_by_kind(approval: Approval) -> dict[str, set[str]]:
     rules: dict[str, set[str]] = {kind: set() for kind in Kind.values}
-    for kind, value in Approver.objects.filter(approval_id=approval.pk).values_list(
-        "kind", "value"
-    ):
+    rows = Approver.objects.filter(approval_id=approval.pk)
+    for kind, value in rows.values_list("kind", "value"):
         rules[kind].add(value)
     return rules
 

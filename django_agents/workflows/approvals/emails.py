@@ -60,12 +60,6 @@ def _address_of(user: Any) -> str:
     return getattr(user, user.get_email_field_name(), None) or ""
 
 
-def _absolute(path: str) -> str:
-    """`path` has the script prefix, which `SITE_URL` may end in too."""
-    site = urlsplit(conf.site_url)
-    return site._replace(path=site.path.removesuffix(get_script_prefix()[:-1])).geturl() + path
-
-
 def _send(alarm: Alarm) -> None:
     options = json.loads(alarm.encoded_options)
     approval = Approval.objects.pending().filter(pk=alarm.subject_id or 0).first()
@@ -73,12 +67,10 @@ def _send(alarm: Alarm) -> None:
     if approval is None or user is None or not eligibility.may_decide(approval, user):
         return
     path = reverse("admin:django_agents_approval_change", args=[approval.pk])
-    context = {
-        "approval": approval,
-        "user": user,
-        "occasion": options["occasion"],
-        "url": _absolute(path),
-    }
+    # `path` has the script prefix, which `SITE_URL` may end in too.
+    site = urlsplit(conf.site_url)
+    url = site._replace(path=site.path.removesuffix(get_script_prefix()[:-1])).geturl() + path
+    context = {"approval": approval, "user": user, "occasion": options["occasion"], "url": url}
     subject = render_to_string("django_agents/email/approval_subject.txt", context)
     body = render_to_string("django_agents/email/approval_body.txt", context)
     # A header is one line, whatever the title holds.
@@ -92,29 +84,26 @@ class NotSent(Outcome):
         self.failure = failed.final_error
 
     def log(self) -> None:
-        self.failed.log(_describe(self.claim.alarm))
-
-
-def _describe(alarm: Alarm) -> str:
-    return f"An e-mail about approval {alarm.subject_id}"
-
-
-def _identify(alarm: Alarm) -> Work:
-    workflow_id = json.loads(alarm.encoded_options).get("workflow_id", "")
-    return work_of(alarm, "email", "approval", workflow_id=workflow_id)
+        self.failed.log(EmailHandler.describe(self.claim.alarm))
 
 
 @handles(EMAIL_TYPE)
 class EmailHandler(Handler):
-    identify = staticmethod(_identify)
-    describe = staticmethod(_describe)
+    @staticmethod
+    def describe(alarm: Alarm) -> str:
+        return f"An e-mail about approval {alarm.subject_id}"
+
+    @staticmethod
+    def identify(alarm: Alarm) -> Work:
+        workflow_id = json.loads(alarm.encoded_options).get("workflow_id", "")
+        return work_of(alarm, "email", "approval", workflow_id=workflow_id)
 
     def begin(self) -> Attempt:
         alarm = self.alarm
         return Attempt(
             _send,
             (alarm,),
-            work=lambda: _identify(alarm),
+            work=lambda: self.identify(alarm),
             identity=("email", alarm.lane, alarm.pk),
             scheduled_for=alarm.scheduled_for,
             number=self.number,

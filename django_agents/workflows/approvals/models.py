@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import models
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import values
@@ -139,12 +139,10 @@ class Approval(AgentsWork):
     def subject(self) -> models.Model | None:
         """The object that this is about, if there is one and it still exists."""
         try:
-            model = apps.get_model(self.subject_model)
-            rows = fresh(model._base_manager)
-            subject: models.Model | None = rows.filter(pk=self.subject_pk).first()
+            rows: QuerySet[models.Model] = fresh(apps.get_model(self.subject_model)._base_manager)
+            return rows.filter(pk=self.subject_pk).first()
         except (LookupError, ValueError, ValidationError):
             return None
-        return subject
 
     def status_frame(self) -> frames.Update:
         return frames.approval_status(self.pk, self.workflow_id, self.status, self.title)

@@ -29,7 +29,30 @@ class ApprovalWait(waits.Wait):
         self._draft = draft
 
     def poll(self, run: WorkflowRun) -> StepRecord:
-        return _advance(run, self.record, self._draft)
+        """Bring the approval up to date, and give the step's record as it now stands."""
+        step, draft = self.record, self._draft
+        if draft is None:
+            approval = Approval.objects.locked().get(pk=step.facts["approval"])
+        else:
+            approval = copy.copy(draft.approval)
+            Approval.objects.insert(approval)
+            eligibility.add_rules(approval, draft.rules)
+            store.note(approval, "requested")
+        if approval.status == "pending":
+            # Only an event that came before the request is still unread.
+            cancel_on = json.loads(approval.encoded_cancel_on) if draft else []
+            if cancel_on and (event := run_store.consume(run, cancel_on, approval.expires_at)):
+                store.withdraw(approval, event.type)
+            elif approval.expires_at is not None and approval.expires_at <= clock.now():
+                store.close(approval, "expired")
+            elif draft is not None:
+                publish(approval.address, approval.status_frame())
+                _announce(run, approval, "on_approval_requested", "requested")
+        step = records.waiting(step, None, approval=approval.pk, title=str(approval))
+        if approval.status != "pending":
+            return _settled(run, step, approval)
+        moments = [_escalate(run, approval), approval.expires_at]
+        return records.waiting(step, min(filter(None, moments), default=None))
 
 
 def wait_for_decision(replay: Replay, name: str, request: Request) -> Decision:
@@ -55,32 +78,6 @@ def _error_of(replay: Replay, step: StepRecord) -> Exception:
         return error
     kind = WorkflowTimeoutError if step.facts.get("timed_out") else ApprovalCancelled
     return kind(step.error_message)
-
-
-def _advance(run: WorkflowRun, step: StepRecord, draft: Draft | None) -> StepRecord:
-    """Bring the approval up to date, and give the step's record as it now stands."""
-    if draft is None:
-        approval = Approval.objects.locked().get(pk=step.facts["approval"])
-    else:
-        approval = copy.copy(draft.approval)
-        Approval.objects.insert(approval)
-        eligibility.add_rules(approval, draft.rules)
-        store.note(approval, "requested")
-    if approval.status == "pending":
-        # Only an event that came before the request is still unread.
-        cancel_on = json.loads(approval.encoded_cancel_on) if draft else []
-        if cancel_on and (event := run_store.consume(run, cancel_on, approval.expires_at)):
-            store.withdraw(approval, event.type)
-        elif approval.expires_at is not None and approval.expires_at <= clock.now():
-            store.close(approval, "expired")
-        elif draft is not None:
-            publish(approval.address, approval.status_frame())
-            _announce(run, approval, "on_approval_requested", "requested")
-    step = records.waiting(step, None, approval=approval.pk, title=str(approval))
-    if approval.status != "pending":
-        return _settled(run, step, approval)
-    moments = [_escalate(run, approval), approval.expires_at]
-    return records.waiting(step, min(filter(None, moments), default=None))
 
 
 def _escalate(run: WorkflowRun, approval: Approval) -> datetime | None:
@@ -120,15 +117,12 @@ def _load_approval(alarm: Alarm) -> tuple[Approval] | None:
 
 def _settled(run: WorkflowRun, step: StepRecord, approval: Approval) -> StepRecord:
     if approval.status == "approved":
+        votes = store.votes_for(approval)
         return records.complete(
             step,
             approval.encoded_metadata,
             reason=approval.reason,
-            by=[
-                vote.encoded_user_pk
-                for vote in store.votes_for(approval)
-                if vote.user_pk is not None
-            ],
+            by=[vote.encoded_user_pk for vote in votes if vote.user_pk is not None],
             decided_at=(approval.decided_at or clock.now()).isoformat(),
         )
     if approval.status == "rejected":
