@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
@@ -99,7 +98,10 @@ def _as_json(now: health.Snapshot, problems: list[str]) -> dict[str, Any]:
             }
             for queue in now.queues
         ],
-        "put_off": [asdict(work) for work in now.put_off],
+        "put_off": [
+            {"because": work.because, "count": work.count, "example": work.example}
+            for work in now.put_off
+        ],
         "errored_runs": now.errored_runs,
         "errored_fibers": now.errored_fibers,
         "errored_tasks": now.errored_tasks,
