@@ -10,6 +10,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from django_agents import health
 from django_agents.core.durations import describe
 from django_agents.core.names import printable
+from django_agents.database.querysets import MOST_COUNTED
 from django_agents.management.preflight import require_tables
 
 
@@ -110,7 +111,7 @@ def _as_json(now: health.Snapshot, problems: list[str]) -> dict[str, Any]:
 
 
 def _count(count: int) -> str:
-    return f"{count:,}{'+' if count >= health.MOST_COUNTED else ''}"
+    return f"{count:,}{'+' if count >= MOST_COUNTED else ''}"
 
 
 def _roughly(duration: timedelta) -> str:
