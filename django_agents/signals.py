@@ -5,6 +5,8 @@ Async receivers run on the process's event loop. A receiver's error is logged, a
 
 from django.dispatch import Signal
 
+__all__ = ["worker_started", "worker_stopping"]
+
 worker_started = Signal()
 """Sent before the process takes any work."""
 

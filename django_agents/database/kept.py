@@ -151,7 +151,7 @@ class Pooled(Kept):
     def is_changed(self) -> bool:
         if self._is_offered or self.current.connection is None:
             return False
-        if self.is_in_transaction:
+        if self.is_in_transaction or self._is_cut_off:
             return True
         self._depth += 1  # The session may ask the database, and that must not offer it.
         try:
@@ -187,13 +187,11 @@ class Pooled(Kept):
         return Open(raw, self._session, self._used_at)
 
     def cut_off(self) -> None:
-        """Its place goes to others, since the thread may never come back to close it."""
-        self._is_cut_off = True
-        self.pool.take_back(self)
-        if self.current.connection is not None:
+        """One that is in use is ended, since the thread may never come back to close it."""
+        if self.current.connection is not None and self.pool.expel(self):
+            self._is_cut_off = True
             super().cut_off()
             watchdog.sever(self.current)
-            self.pool.release(self)
 
     def _use(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._take_back()
@@ -221,10 +219,7 @@ class Pooled(Kept):
         if current.connection is None or current.closed_in_transaction:
             self._cursors.clear()
             self.pool.release(self)
-        elif self._is_cut_off and not self.is_in_transaction:
-            self._is_cut_off = False
-            self.drop()
-        elif not self.is_tied_down and not self._is_broken():
+        elif not self._is_cut_off and not self.is_tied_down and not self._is_broken():
             self._is_offered = True
             self.pool.offer(self)
 
@@ -262,11 +257,13 @@ class Pooled(Kept):
 
     def _check(self) -> None:
         self._take_back()
+        if self._is_cut_off and not self.is_in_transaction:
+            self.drop()
         super()._check()
 
     def _connect_anew(self) -> None:
         self._depth += 1
-        before = set(vars(self.current))
+        before, self._is_cut_off = set(vars(self.current)), False
         try:
             if not self._adopt(self.pool.acquire(self)):
                 super()._connect_anew()

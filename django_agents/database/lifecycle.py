@@ -65,7 +65,7 @@ class ThreadConnections:
         own = vars(threading.current_thread())
         own["agents_sets_up"] = True
         self.all = [
-            Pooled(one, _pools[one.alias]) if runs_users_code else Kept(one)
+            Pooled(one, _pools[one.alias]) if runs_users_code and _pools else Kept(one)
             for one in connections.all()
         ]
         own["agents_connections"] = self
@@ -105,14 +105,17 @@ def clean_sessions() -> Iterator[None]:
 
     One that was in use before the block stays open, since a step must see what its run has set.
     """
-    before = [(kept, kept.is_tied_down, kept.wrappers(), kept.attributes()) for kept in pooled()]
+    before = [
+        (kept, kept.is_tied_down, kept.current.execute_wrappers.copy(), kept.attributes())
+        for kept in pooled()
+    ]
     try:
         yield
     finally:
         for kept, was_in_use, wrappers, attributes in before:
-            for wrapper in kept.wrappers():
-                if wrapper not in wrappers:
-                    kept.current.execute_wrappers.remove(wrapper)
+            if (now := kept.current.execute_wrappers) != wrappers:
+                set_up = [one for one in now if one in kept.set_up_wrappers and one not in wrappers]
+                now[:] = wrappers + set_up
             for name in kept.attributes():
                 del vars(kept.current)[name]
             vars(kept.current).update(attributes)

@@ -80,6 +80,13 @@ class ConnectionPool:
             if holder in self._holders:
                 self._pass_on(holder, None)
 
+    def expel(self, holder: Holder) -> bool:
+        """Give the place of a connection that is in use to others. False if it has no such one."""
+        with self._lock:
+            if is_in_use := holder in self._holders and holder not in self._offered:
+                self._pass_on(holder, None)
+            return is_in_use
+
     def close_idle(self) -> None:
         """Also those of threads that have ended without closing theirs."""
         before = time.monotonic() - IDLE_SECONDS

@@ -7,6 +7,7 @@ SQLite stores anything in any column, PostgreSQL has the time "infinity", and Ma
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from django.db import migrations
 from django.db.models import (
     BaseConstraint,
     BooleanField,
@@ -73,6 +74,27 @@ class Readable(BaseConstraint):
             elif terms := terms_for(column, field):
                 checks[name] = _all_of(terms)
         return checks
+
+
+class AddColumn(migrations.AddField):
+    """On SQLite it rebuilds the table, which is how the constraint gains or loses the column."""
+
+    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
+        if not self._rebuild(app_label, editor, before, after, "create_field"):
+            super().database_forwards(app_label, editor, before, after)
+
+    def database_backwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
+        if not self._rebuild(app_label, editor, before, before, "delete_field"):
+            super().database_backwards(app_label, editor, before, after)
+
+    def _rebuild(self, app_label: str, editor: Any, before: Any, wider: Any, how: str) -> bool:
+        model = before.apps.get_model(app_label, self.model_name)
+        connection = editor.connection
+        if connection.vendor != "sqlite" or not self.allow_migrate_model(connection.alias, model):
+            return False
+        field = wider.apps.get_model(app_label, self.model_name)._meta.get_field(self.name)
+        editor._remake_table(model, **{how: field})
+        return True
 
 
 def _all_of(terms: Iterable[str]) -> str:

@@ -3,20 +3,23 @@
 from django.db import migrations, models
 
 from django_agents.database.fields import NarrowIndex
+from django_agents.database.readable import AddColumn
+
+ORDER = ["runs_on", "long_lived", "sort_priority", "due_at", "id"]
+INDEXES = {
+    "agents_alarm_ready": ["state", *ORDER],
+    "agents_alarm_ready_of_queue": ["state", "queue", *ORDER],
+}
 
 
 class Migration(migrations.Migration):
     dependencies = [("django_agents", "0002_plain_names")]
     operations = [
-        migrations.AddField("alarm", "runs_on", models.SmallIntegerField(default=0, db_default=0)),
-        migrations.AddField("alarm", "suspect_token", models.BigIntegerField(null=True)),
-        migrations.AddField("alarm", "encoded_verdict", models.TextField(null=True)),
-        migrations.AddIndex(
-            "alarm",
-            NarrowIndex(
-                name="agents_alarm_ready",
-                fields=["state", "runs_on", "long_lived", "sort_priority", "due_at", "id"],
-                where=models.Q(state=2),
-            ),
+        AddColumn("alarm", "runs_on", models.SmallIntegerField(default=0, db_default=0)),
+        AddColumn("alarm", "suspect_token", models.BigIntegerField(null=True)),
+        AddColumn("alarm", "encoded_verdict", models.TextField(null=True)),
+        *(
+            migrations.AddIndex("alarm", NarrowIndex(name=name, fields=on, where=models.Q(state=2)))
+            for name, on in INDEXES.items()
         ),
     ]

@@ -92,7 +92,12 @@ class Alarm(AgentsWork):
                 fields=["state", "runs_on", "long_lived", "sort_priority", "due_at", "id"],
                 where=Q(state=State.READY.value),
             ),
-            # Workers that know no `runs_on` claim by this one.
+            NarrowIndex(
+                name="agents_alarm_ready_of_queue",
+                fields=["state", "queue", "runs_on", "long_lived", "sort_priority", "due_at", "id"],
+                where=Q(state=State.READY.value),
+            ),
+            # These two serve polls, and the claims of workers that know no `runs_on`.
             NarrowIndex(
                 name="agents_alarm_line",
                 fields=["state", "long_lived", "sort_priority", "due_at", "id"],

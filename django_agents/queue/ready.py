@@ -18,7 +18,7 @@ from django_agents.queue.lanes import WAKE_UP, update_if_alone
 from django_agents.queue.models import Alarm, RunsOn, State
 
 PROMOTE_AT_ONCE = 500
-NO_KIND = (-1, False)
+NO_KIND, ANY_KIND = (-1, False), (max(RunsOn), True)
 
 
 class Capacity(NamedTuple):
@@ -63,6 +63,12 @@ class ReadyQueue:
         if self.queues:
             return bool(store.any_in_queues(self.queues, limit=1))
         return bool(store.any_ready(limit=1))
+
+    def capacity_for_first(self) -> Capacity | None:
+        """What claims the first ready alarm, whichever executor it is for."""
+        for runs_on, long_lived in store.any_ready(limit=1):
+            return Capacity(int(not long_lived), int(long_lived), 1, RunsOn(runs_on))
+        return None
 
     def is_empty(self) -> bool:
         """Whether nothing is due, not even a lane's wake-up in a moment."""
@@ -131,9 +137,9 @@ class ReadyQueue:
         if keeps_plans:
             dialect_of(connection()).rule_out_sorting()  # That leaves each query one index.
         # This look is cheaper than the full query for each of the other kinds.
-        looked = store.last_kind.ask(limit=1, keeps_plan=keeps_plans)
+        looked = capacity.long_lived and store.last_kind.ask(limit=1, keeps_plan=keeps_plans)
         short = self._front(capacity.runs_on, False, capacity.short, keeps_plan=keeps_plans)
-        last = max(looked.get(), default=NO_KIND)
+        last = max(looked.get(), default=NO_KIND) if looked else ANY_KIND
         most = capacity.long_lived if last >= (capacity.runs_on, True) else 0
         return short, self._front(capacity.runs_on, True, most), last
 

@@ -51,9 +51,9 @@ def last_kind() -> Tuples:
 
 
 @Prepared
-def any_ready() -> Ids:
+def any_ready() -> Tuples:
     ready = Alarm.objects.filter(state=State.READY).order_by("long_lived", *READY_ORDER)
-    return ready.values_list("pk", flat=True)
+    return ready.values_list("runs_on", "long_lived")
 
 
 @Prepared

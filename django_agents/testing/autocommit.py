@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
+from asgiref.sync import SyncToAsync
+from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_agents.core.logs import logger
@@ -25,6 +27,26 @@ def as_in_autocommit(connection: BaseDatabaseWrapper) -> Iterator[None]:
             stack.enter_context(_running_commit_hooks(connection, depth))
             if connection.vendor == "postgresql":  # The others undo only the statement that failed.
                 stack.enter_context(_statements_in_savepoints(connection, depth))
+        yield
+
+
+@contextmanager
+def shared_with_async_code() -> Iterator[None]:
+    """Under pytest, `sync_to_async` has a thread of its own, outside the test's transaction."""
+
+    def swap(given: list[BaseDatabaseWrapper]) -> list[BaseDatabaseWrapper]:
+        before = connections.all()
+        for one in given:
+            connections[one.alias] = one
+        return before
+
+    own, thread = connections.all(), SyncToAsync.single_thread_executor
+    with ExitStack() as stack:
+        for one in own:
+            one.inc_thread_sharing()
+            stack.callback(one.dec_thread_sharing)
+        theirs = thread.submit(swap, own).result()
+        stack.callback(lambda: thread.submit(swap, theirs).result())
         yield
 
 

@@ -10,7 +10,7 @@ from django_agents.execution.executors import InlineExecutor
 from django_agents.queue import rescue
 from django_agents.queue.claim import Claim, Host
 from django_agents.queue.commit import commit_batch
-from django_agents.queue.ready import Capacity, ReadyQueue, new_id
+from django_agents.queue.ready import ReadyQueue, new_id
 from django_agents.queue.writes import Outcome, Write
 
 
@@ -53,9 +53,9 @@ class InlineWorker(Host):
         while True:
             while self.ready.promote():
                 pass
-            batch = self.ready.claim(self.id, Capacity(short=1, long_lived=0))
-            if not batch.has_moved:
-                batch = self.ready.claim(self.id, Capacity(short=0, long_lived=1))
+            if (capacity := self.ready.capacity_for_first()) is None:
+                return None
+            batch = self.ready.claim(self.id, capacity)
             if batch.chains:
                 return Claim(batch.chains[0][0], self)
             if not batch.has_moved:
@@ -63,6 +63,7 @@ class InlineWorker(Host):
 
     def run(self, claim: Claim) -> Outcome | None:
         """Returns the outcome, if it was committed."""
+        self._thread = threading.current_thread()
         kernel.process(claim, _with_connections(defaults.new_context(defaults.script_prefix())))
         if (outcome := self._outcomes.pop(claim, None)) is None:
             return None

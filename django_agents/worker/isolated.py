@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import Context
 from queue import SimpleQueue
 
-from django.db import Error
+from django.db import Error, connections
 
 from django_agents.core.logs import logger
 from django_agents.database import lifecycle, watchdog
@@ -156,6 +156,7 @@ def _load(alarm_id: int, token: int) -> Alarm | None:
         except Error as error:
             if not is_transient(error) or time.monotonic() > give_up_at:
                 raise
+        connections.close_all()
         time.sleep(TICK_SECONDS / 2)
 
 

@@ -98,15 +98,13 @@ class Isolation:
 
     @contextmanager
     def _as_suspect(self, claim: Claim) -> Iterator[None]:
-        """After a first try beside others, it runs alone: it may take the whole container down."""
+        """One that was running isolated when its whole worker died runs alone, to find out."""
         subject, count = describe(claim.alarm), claim.alarm.crash_count
         logger.warning("%s has lost %d workers, so it is isolated", subject, count)
         while not claim.stopping:
             with self._lock:
-                others = [
-                    c.alarm.crash_count for c in self._suspects if rescue.is_suspected(c.alarm)
-                ]
-                if not others or max(count, *others) == rescue.SHARED_CRASHES:
+                others = [one.alarm for one in self._suspects if rescue.is_suspected(one.alarm)]
+                if not others or not any(map(_must_run_alone, [claim.alarm, *others])):
                     self._suspects.add(claim)
                     break
             time.sleep(POLL_SECONDS)
@@ -202,6 +200,10 @@ class Isolation:
         return Crashed(claim, child)
 
 
+def _must_run_alone(alarm: Alarm) -> bool:
+    return alarm.suspect_token is not None and alarm.crash_count > rescue.SHARED_CRASHES
+
+
 def _kill(child: Child) -> None:
     """Wait for its end, so that the next attempt cannot overlap this one."""
     child.kill()
@@ -238,6 +240,7 @@ class Crashed(Release):
 
     def _judge(self, count: int) -> None:
         assert self.changes is not None
+        self.changes["suspect_token"] = None  # It does not take its worker along.
         slot = self._slot
         if slot is not None and self._asks_for_isolation:
             self.changes["encoded_verdict"] = verdicts.crashed(slot, self._cause)

@@ -1,14 +1,12 @@
-"""Process groups. A worker leads one, with the processes in which it runs suspects apart."""
+"""A worker and its isolated processes."""
 
-import os
 from contextlib import suppress
+
+import psutil
 
 
 def led_by(leader):
-    """The leader's process id, and then its followers'."""
-    pids = [leader]
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
-        with suppress(OSError):
-            if pid != leader and os.getpgid(pid) == leader:
-                pids.append(pid)
-    return pids
+    """The leader's process id, and then those of its descendants."""
+    with suppress(psutil.Error):
+        return [leader, *(child.pid for child in psutil.Process(leader).children(recursive=True))]
+    return [leader]

@@ -25,7 +25,7 @@ def play(role, port, log_path, *arguments):
     print(f"Process {os.getpid()} begins", flush=True)
     if port is not None:
         connection.settings_dict["PORT"] = port
-        # For the processes in which a worker runs suspects apart.
+        # For the processes that a worker isolates work in.
         os.environ["TEST_DATABASE_OVERRIDES"] = json.dumps(
             json.loads(os.environ["TEST_DATABASE_OVERRIDES"]) | {"PORT": port}
         )

@@ -25,6 +25,8 @@ from tests.chaos.bank.work import CRASHED, ChaosBranch
 
 PLAIN = {
     "latency": 0,
+    "is_async": False,
+    "harm": None,
     "is_flaky": False,
     "event": None,
     "approval": False,

@@ -11,7 +11,7 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from django_agents import InvalidTransition
-from django_agents.models import Alarm, Fiber, Schedule, Worker, WorkflowRun
+from django_agents.models import Alarm, Fiber, Schedule, WorkflowRun
 from django_agents.queue.models import State
 from django_agents.schedules import api as schedules
 from django_agents.schedules.models import RECURRING_TYPES
@@ -43,7 +43,9 @@ def run(options, units, fault_count, directory, server):
     call_command("migrate", "django_agents", verbosity=0)
     tables.create()
     producer.set_clocks_going(options.producers)
-    producer.Producer(0, options.seed).payroll(pages=40)  # Something to hit from the start.
+    producer.Producer(0, options.seed).payroll(
+        pages=40, is_async=False
+    )  # Something to hit from the start.
     generator = random.Random(options.seed)
     deck = faults.deal(fault_count, generator, on_sqlite=server is None, only=options.only)
     with Crew(options, directory, server) as crew:
@@ -72,7 +74,7 @@ def unprovoked_exits(crew, books):
 def signs_of_life():
     """Ticks are none, as they go on beside work that is stuck."""
     booked = Start.objects.filter(method="book")
-    return Entry.objects.last(), booked.last(), Worker.objects.filter(is_isolated=True).count()
+    return Entry.objects.last(), booked.last(), Fault.objects.count()
 
 
 def storm(crew, injector, deck, units):

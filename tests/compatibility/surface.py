@@ -23,7 +23,7 @@ from django_agents.templatetags import agents as tags
 from tests.support.processes import REPOSITORY
 
 PACKAGE = Path(django_agents.__file__).parent
-MODULES = ["", ".admin", ".models", ".routing", ".tasks", ".testing", ".tracing"]
+MODULES = ["", ".admin", ".models", ".routing", ".signals", ".tasks", ".testing", ".tracing"]
 # Users construct these. They are only handed instances of the other classes.
 CONSTRUCTED = {"Agent", "Approvers", "Escalation", "Event", "Retry"}
 # Classes that users never import, by how they come to hold one.

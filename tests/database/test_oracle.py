@@ -63,7 +63,12 @@ def play_everything(agents):
     assert ReadyQueue().has_work()
     held = ready.claim(1, Capacity(2, 1)).chains
     assert rescue.holders() == {1}
-    assert held
+    (first, *_), *_ = held
+    assert store.claimed(first.pk, first.token) == [first]
+    assert store.signalled(1) == []
+    Alarm.objects.filter(pk=first.pk).update(signal=1)
+    assert store.signalled(1)
+    Alarm.objects.filter(pk=first.pk).update(signal=0)
     agents.advance(2)
     run.deliver_event("nul\0")
     run.deliver_event("paid")

@@ -26,9 +26,9 @@ def add(**columns):
 def test_a_transaction_that_reads_once_takes_two_round_trips():
     with CaptureQueriesContext(connection) as sent, write_transaction():
         add(lane=1)
-        first = queue_store.any_ready.ask(limit=9)
+        first = queue_store.any_in_queues.ask(["default"], limit=9)
         add(lane=2)
-        both = queue_store.any_ready.ask(limit=9)
+        both = queue_store.any_in_queues.ask(["default"], limit=9)
         assert (len(first.get()), len(both.get())) == (1, 2)
         statements.delete(Alarm, first.get())
 
@@ -98,9 +98,9 @@ def test_answers_stay_true_beside_a_wrapper_that_adds_a_statement_and_skips_its_
         return result
 
     with connection.execute_wrapper(audit), write_transaction():
-        before = queue_store.any_ready.ask(limit=9)
+        before = queue_store.any_in_queues.ask(["default"], limit=9)
         add()
-        after = queue_store.any_ready.ask(limit=9)
+        after = queue_store.any_in_queues.ask(["default"], limit=9)
         assert (before.get(), after.get()) == ([], [Alarm.objects.get().pk])
 
 

@@ -172,7 +172,7 @@ def test_a_connection_that_died_while_idle_is_replaced_before_a_plan_is_named(mo
     record_step(claimed, "first")
     [(pid,)] = execute("SELECT pg_backend_pid()")
     race(lambda: execute("SELECT pg_terminate_backend(%s, 5000)", pid))
-    monkeypatch.setattr("django_agents.database.lifecycle.TRUST_SECONDS", 0)
+    monkeypatch.setattr("django_agents.database.kept.TRUST_SECONDS", 0)
 
     assert record_step(claimed, "second")
 

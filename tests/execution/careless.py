@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import sentry_sdk
 from django.core.cache import caches
 from django.db import connection, transaction
-from django.db.models import CharField, Count, Func, Max, Value
+from django.db.models import CharField, Count, Func, Max, QuerySet, Value
 from django.db.models.functions import TruncDay
 from django.urls import get_urlconf, reverse, set_script_prefix, set_urlconf
 from django.utils import timezone, translation
@@ -77,10 +77,11 @@ SETTINGS = {
 }
 
 
-def _through_the_orm():
+def _through_the_orm(read=iter):
     function = Func(Value("app.tenant"), Value("9"), Value(False), function="set_config")
     Note.objects.write("any")
-    list(Note.objects.annotate(value=Func(function, function="LOWER", output_field=CharField())))
+    lowered = Func(function, function="LOWER", output_field=CharField())
+    list(read(Note.objects.annotate(value=lowered)))
 
 
 def _call_procedure():
@@ -111,6 +112,12 @@ CHANGES = {
     "atomic": _leave_a_transaction_open,
     "autocommit": _turn_autocommit_off,
     "begin": lambda: (ask("BEGIN"), Note.objects.write("uncommitted")),
+    "attribute": lambda: setattr(connection, "tenant", "acme"),
+    "iterator": lambda: _through_the_orm(QuerySet.iterator),
+    "into pg_temp": lambda: ask("SELECT 1 AS id INTO pg_temp.testapp_note"),
+    "pg_settings": lambda: ask(
+        "UPDATE pg_settings SET setting = 'acme' WHERE name = 'search_path'"
+    ),
     "driver": _on_the_driver,
     "search path": lambda: ask("SET search_path = acme"),
     "second statement": lambda: ask("SELECT 1; /* a comment */ set app.tenant = 9"),
@@ -127,6 +134,7 @@ def change_session(how):
 
 
 def look_at_session(label):
+    assert not hasattr(connection, "tenant")
     number = int(ask(SETTINGS[connection.vendor][1]))
     wrappers = [one.__name__ for one in connection.execute_wrappers]
     Note.objects.write("session", json.dumps([label, number, wrappers]))
@@ -212,13 +220,29 @@ class SessionSteps(Workflow):
     def run(self, event, step):
         if event.payload == "sets its own":
             change_session("setting")
-            step.do("look", look_at_session, "the run's own")
-            return
+            step.do(
+                "look", look_at_session, "the run's own", undo=lambda _: look_at_session("undo")
+            )
+            raise ValueError("So that the step is undone.")
         for kind in ("do", "atomic"):
             getattr(step, kind)("change", change_session, "setting")
             step.do("look", look_at_session, kind)
         both = lambda _: (look_at_session("map"), change_session("setting"))  # noqa: E731
         step.map("items", both, [1, 2], concurrency=1)
+
+
+class LocalSettings(Workflow):
+    def run(self, event, step):
+        with transaction.atomic():
+            ask("SET LOCAL app.tenant = 8")
+        step.do("change", change_session, "setting")
+        step.do("look", look_at_session, "after")
+
+
+class IteratingSteps(Workflow):
+    def run(self, event, step):
+        rows = Note.objects.about("row").iterator(chunk_size=2)
+        return len([step.do("change", change_session, "setting") for _ in rows])
 
 
 def outlast(*_):

@@ -20,6 +20,7 @@ EVERYWHERE = [
     "atomic",
     "autocommit",
     "begin",
+    "attribute",
 ]
 CHANGES = {
     "sqlite": EVERYWHERE,
@@ -27,6 +28,7 @@ CHANGES = {
     "postgresql": [
         *EVERYWHERE,
         *("driver", "search path", "second statement", "orm function", "own function", "callproc"),
+        *("iterator", "into pg_temp", "pg_settings"),
     ],
 }
 FUNCTIONS = {
@@ -88,9 +90,9 @@ def test_each_attempt_gets_the_session_that_the_project_sets_up(workers):
     worker = workers.run_once("--threads=1", modules=WITH_SET_UP)
 
     assert seen("session") == [[how, 7, ["own_wrapper"]] for how in changes]
-    assert not agent.get_schedules().exists()
+    assert [one.payload for one in agent.get_schedules()] == ["atomic", "autocommit"]
     assert not Note.objects.about("uncommitted").exists()
-    assert worker.output.count("A transaction was left open") == 2
+    assert worker.output.count("attempt 1: AgentsError: It left a transaction open") == 2
 
 
 def test_a_step_has_the_session_of_its_run_and_not_that_of_other_steps(workers):
@@ -100,7 +102,33 @@ def test_a_step_has_the_session_of_its_run_and_not_that_of_other_steps(workers):
     workers.run_once("--threads=1", modules=WITH_SET_UP)
 
     found = [(label, number) for label, number, _ in seen("session")]
-    assert found == [("do", 7), ("atomic", 7), ("map", 7), ("map", 7), ("the run's own", 9)]
+    assert found == [
+        ("do", 7),
+        ("atomic", 7),
+        ("map", 7),
+        ("map", 7),
+        ("the run's own", 9),
+        ("undo", 9),
+    ]
+
+
+@pytest.mark.postgresql
+def test_a_setting_that_ends_with_its_transaction_changes_no_session(workers):
+    careless.LocalSettings.start()
+
+    workers.run_once(modules=WITH_SET_UP)
+
+    assert [number for _, number, _ in seen("session")] == [7]
+
+
+def test_a_step_leaves_the_cursor_of_its_run_open(workers):
+    Note.objects.bulk_create(Note(topic="row") for _ in range(5))
+    run = careless.IteratingSteps.start()
+
+    worker = workers.run_once(modules=WITH_SET_UP)
+
+    assert run.wait(0) == 5
+    assert "will start again" not in worker.output
 
 
 def test_work_that_only_uses_the_orm_keeps_its_connection_and_its_cache_client(workers):

@@ -86,7 +86,7 @@ def test_connections_and_the_query_log_level_off(workers, debug, options):
     FaultCrowd().queue_many("note_connection", range(jobs))
     FaultCrowd().queue_many("count_notes", range(20))
     workers.start(
-        *("--threads", threads),
+        *("--threads", threads, "--max-connections", 30),
         modules=MODULES,
         database=with_options(**options),
         django_settings={"DEBUG": debug},

@@ -5,7 +5,7 @@ from pathlib import Path
 from django.db import connection, transaction
 
 from django_agents import current
-from django_agents.database import lifecycle
+from django_agents.database import kept, lifecycle
 from tests.faults.databases import execute, with_a_server
 from tests.faults.work import FaultFlow, note, wait_until_all_is_done
 from tests.support import race
@@ -15,7 +15,7 @@ from tests.testapp.models import Note
 def test_a_thread_that_has_long_had_no_connection_can_begin_with_a_transaction(
     transactional_db, monkeypatch
 ):
-    monkeypatch.setattr(lifecycle, "TRUST_SECONDS", 0)
+    monkeypatch.setattr(kept, "TRUST_SECONDS", 0)
 
     def reconnect():
         lifecycle.ThreadConnections().close()

@@ -60,7 +60,7 @@ def test_a_worker_that_cannot_even_connect_in_silence_exits(workers, proxy):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has TCP_USER_TIMEOUT.")
 def test_the_kernel_is_told_to_watch_a_threads_connection(transactional_db):
     def read_options():
-        ThreadConnections()
+        ThreadConnections().close()
         Note.objects.count()
         with socket.fromfd(
             connection.connection.fileno(), socket.AF_INET, socket.SOCK_STREAM
@@ -79,7 +79,7 @@ def test_watching_a_connection_leaves_its_socket_in_its_mode(transactional_db, d
     def read_modes():
         connection.ensure_connection()
         before = os.get_blocking(connection.connection.fileno())
-        ThreadConnections()
+        ThreadConnections().close()
         Note.objects.count()
         return before, os.get_blocking(connection.connection.fileno())
 

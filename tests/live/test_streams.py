@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from django_agents import current
@@ -183,7 +185,7 @@ def test_code_that_outruns_the_database_waits_and_holds_a_bounded_backlog(
 
 
 def test_closing_a_stream_that_was_not_used_touches_nothing():
-    claim = object()  # It has nothing that could be called.
+    claim = SimpleNamespace(alarm=SimpleNamespace(encoded_verdict=None))  # It has no methods.
     attempt = Attempt(str, work=None, identity=(), scheduled_for=None, stream=streams.Stream(None))
 
     assert Execution(attempt, claim).call() == ""

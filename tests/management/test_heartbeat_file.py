@@ -32,9 +32,12 @@ def test_one_frozen_child_makes_it_grow_old(workers, tmp_path):
     parent.wait_for_output("started", times=2)
     frozen = Worker.objects.first().pid
 
-    os.kill(frozen, signal.SIGSTOP)
+    with transaction.atomic():  # On SQLite, it must not freeze with the write lock.
+        Worker.objects.update(pid=F("pid"))
+        os.kill(frozen, signal.SIGSTOP)
     frozen_at = time.time()
-    wait_until(lambda: max(one.stat().st_mtime for one in tmp_path.iterdir()) > frozen_at + 3)
+    others = Worker.objects.exclude(pid=frozen)
+    wait_until(lambda: others.get().beat_at.timestamp() > frozen_at + 3)
     assert path.stat().st_mtime < frozen_at + 0.5
     os.kill(frozen, signal.SIGCONT)
     wait_until(lambda: path.stat().st_mtime > frozen_at + 3)

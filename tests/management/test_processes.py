@@ -2,13 +2,13 @@
 
 import os
 import signal
-import subprocess
 import sys
 
 import pytest
 
 from django_agents.management import processes
 from django_agents.models import Schedule, Worker
+from django_agents.worker.children import Launcher
 from tests.management.subjects import CommandedShop
 from tests.support import wait_until
 
@@ -36,7 +36,7 @@ def test_a_child_that_dies_is_replaced_and_none_outlives_a_killed_parent(workers
     assert survivor in running_pids()
 
     os.kill(parent.pid, signal.SIGKILL)
-    wait_until(lambda: running_pids() == {victim})
+    wait_until(lambda: not running_pids())
     assert parent.output.count("The parent process is gone") == 2
 
 
@@ -84,13 +84,11 @@ def test_with_once_the_children_share_the_work_and_all_exit(workers):
 def test_children_that_cannot_start_are_retried_ever_more_slowly_and_once_gives_up(
     monkeypatch, caplog
 ):
-    def spawn_a_failure(*_, stdin):
-        return subprocess.Popen([sys.executable, "-S", "-c", "raise SystemExit(7)"], stdin=stdin)
-
-    monkeypatch.setattr("django_agents.management.processes.spawn_runagents", spawn_a_failure)
+    launcher = Launcher()
+    launcher.command = [sys.executable, "-S", "-c", "raise SystemExit(7)"]
     monkeypatch.setattr("django_agents.management.processes.FIRST_BACKOFF_SECONDS", 0.01)
 
-    assert not processes.ProcessSupervisor(1, [], once=True, grace=0).run()
+    assert not processes.ProcessSupervisor(1, launcher, [], once=True, grace=0).run()
     assert [message.partition("status 7. ")[2] for message in caplog.messages] == [
         *(f"Another starts in {delay} s" for delay in (0.01, 0.02, 0.04, 0.08)),
         "That is 5 in a row, so none follows",

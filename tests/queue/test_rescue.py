@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 from django.db import transaction
+from django.db.models import F
 
 from django_agents.database.clock import clock
 from django_agents.models import Alarm, Schedule, Worker, WorkflowRun
@@ -17,15 +18,17 @@ from tests.support.waiting import wait_until
 from tests.testapp.models import Note
 
 
-def registered_claimer(*, isolated=False):
+def registered_claimer():
     claimer = Claimer()
-    Heartbeat(claimer.host.id, 1, (), isolated).beat()
+    Heartbeat(claimer.host.id, 1, ()).beat()
     return claimer
 
 
 def die_holding_the_next_claim(agents, *, isolated):
-    claimer = registered_claimer(isolated=isolated)
-    claimer.claim()
+    claimer = registered_claimer()
+    claimer.ready.claim(claimer.host.id, claimer.ready.capacity_for_first())
+    if isolated:
+        Alarm.objects.update(suspect_token=F("token"))
     agents.travel_to(clock.now() + timedelta(seconds=31))
     assert rescue.rescue(claimer.host.id, lambda: True) == 1
 

@@ -13,8 +13,10 @@ from django_agents.queue import store as queue_store
 from django_agents.queue.models import Alarm, State
 
 USES = {
-    "agents_alarm_line": lambda: queue_store.front([False], limit=10),
-    "agents_alarm_line_of_queue": lambda: queue_store.front_of_queue([False], "q1", limit=10),
+    "agents_alarm_ready": lambda: queue_store.front(1, [False], limit=10),
+    "agents_alarm_line": lambda: queue_store.any_ready(limit=1),
+    "agents_alarm_line_of_queue": lambda: queue_store.any_in_queues(["q1"], limit=1),
+    "agents_alarm_ready_of_queue": lambda: queue_store.front_of_queue(1, [False], "q1", limit=10),
     "agents_alarm_next_due": lambda: queue_store.next_due(limit=1),
     "agents_alarm_lane": lambda: queue_store.backlog(7, limit=10),
 }
@@ -46,6 +48,7 @@ def test_the_query_walks_its_index_and_sorts_nothing(db, index):
             Alarm(
                 type="test",
                 lane=n % 20,
+                runs_on=int(n % 50 == 1),
                 queue=f"q{n % 20}",
                 **alarms.new(now + timedelta(seconds=n)) | {"state": states[n % 3]},
             )

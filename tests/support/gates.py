@@ -4,6 +4,7 @@ The body calls `stop_at_gate("charging")`. The test calls `gates.wait_for("charg
 its harm, and calls `gates.open("charging")`. A gate that is open stays open.
 """
 
+import asyncio
 import os
 import time
 from pathlib import Path
@@ -18,15 +19,29 @@ def stop_at_gate(name):
     Gates(Path(os.environ[DIRECTORY_VARIABLE])).stop_at(name)
 
 
+async def await_gate(name):
+    """As `stop_at_gate`, holding no thread."""
+    gates = Gates(Path(os.environ[DIRECTORY_VARIABLE]))
+    gates.arrive(name)
+    while not gates.is_open(name):
+        await asyncio.sleep(0.05)
+
+
 class Gates:
     def __init__(self, directory):
         self.directory = directory
 
     def stop_at(self, name):
+        self.arrive(name)
+        while not self.is_open(name):
+            time.sleep(0.01)
+
+    def arrive(self, name):
         with (self.directory / f"{name}.arrivals").open("a") as arrivals:
             arrivals.write(f"{os.getpid()}\n")
-        while not ((self.directory / f"{name}.open").exists() or self._all_open.exists()):
-            time.sleep(0.01)
+
+    def is_open(self, name):
+        return (self.directory / f"{name}.open").exists() or self._all_open.exists()
 
     def arrivals(self, name):
         """The process id of each arrival so far, in order."""

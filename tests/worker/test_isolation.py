@@ -13,7 +13,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     "trouble",
-    ["no start", pytest.param("lost answer", marks=[pytest.mark.postgresql, pytest.mark.mysql])],
+    [
+        "no start",
+        pytest.param("lost connection", marks=[pytest.mark.postgresql, pytest.mark.mysql]),
+    ],
 )
 def test_a_suspect_keeps_its_place_and_its_last_chance(workers, gates, trouble):
     agent = EngineAgent("suspect")

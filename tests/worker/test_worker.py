@@ -7,7 +7,7 @@ import pytest
 from django.db import transaction
 
 from django_agents.models import Alarm, Schedule, Worker
-from django_agents.queue.models import State
+from django_agents.queue.models import RunsOn, State
 from django_agents.worker.worker import Worker as WorkerProcess
 from tests.queue.work import MODULES, EngineAgent, EngineElsewhere, EngineUnlimited
 from tests.support.waiting import wait_until
@@ -59,7 +59,7 @@ def test_only_slower_work_is_claimed_ahead_of_uncommitted_outcomes(
         worker.short_pool.prefetch.note(1 - seconds_each, 1)
     worker.committer.outcomes_in_hand = 3
 
-    assert worker.capacity(for_news=False).short == capacity
+    assert worker.capacity(RunsOn.THREAD, for_news=False).short == capacity
 
 
 def test_work_claimed_ahead_goes_back_when_the_threads_turn_out_slow(workers, gates):
@@ -149,7 +149,7 @@ def test_a_worker_whose_own_thread_dies_exits_with_an_error(workers, thread):
 
 
 @pytest.mark.slow
-def test_a_worker_with_too_many_stuck_threads_starts_itself_afresh(workers):
+def test_a_worker_with_too_many_stuck_threads_is_replaced(workers):
     for _ in range(33):
         EngineUnlimited().queue("held", "for ever", timeout=0.05)
     worker = workers.start(modules=MODULES, fork=False)

@@ -2,12 +2,11 @@
 
 import os
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 from django.db import connection
+from django.db.backends.signals import connection_created
 
-from tests.chaos.commits.watching import watch_new_connections
 from tests.support.gates import DIRECTORY_VARIABLE
 
 
@@ -18,10 +17,8 @@ def is_first_time():
     return is_first
 
 
-@contextmanager
-def lose_the_answer(writes):
-    yield
-    if writes == "update alarm" and is_first_time():
+def lose_the_connection(**_):
+    if is_first_time():
         sql = {
             "postgresql": "SELECT pg_terminate_backend(pg_backend_pid())",
             "mysql": "KILL CONNECTION_ID()",
@@ -30,8 +27,8 @@ def lose_the_answer(writes):
             connection.connection.cursor().execute(sql[connection.vendor])
 
 
-if any(argument.startswith("--isolated") for argument in sys.argv):
-    if os.environ["TROUBLE"] == "lost answer":
-        watch_new_connections(lose_the_answer)
+if "--isolated" in sys.argv:
+    if os.environ["TROUBLE"] == "lost connection":
+        connection_created.connect(lose_the_connection)
     elif is_first_time():
         sys.exit("The database cannot be reached.")

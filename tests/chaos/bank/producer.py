@@ -11,7 +11,7 @@ from django_agents import SYSTEM, Agent, ApprovalNotPending, InvalidTransition
 from django_agents.models import Alarm, Approval, WorkflowRun
 from django_agents.queue.models import State
 from tests.chaos.bank.tables import ACCOUNTS, Act, Order
-from tests.chaos.bank.work import ChaosBranch, ChaosTransfer, ChaosWire
+from tests.chaos.bank.work import ChaosBranch, ChaosIsolated, ChaosTransfer, ChaosWire
 
 BRANCHES_EACH = 12
 PERIOD = 0.7
@@ -85,10 +85,13 @@ class Producer:
             "dawdles": chance(0.02),
             "bounces": chance(0.1),
             "is_wire": chance(0.2),
+            "harm": choice(["crash", "hang"]) if chance(0.03) else None,
             **fixed,
         }
+        plan["is_wire"] &= not plan["harm"]
+        ordinary = ChaosIsolated if plan["harm"] else ChaosTransfer
         run = self._accept("transfer", plan, units=2).run_workflow(
-            ChaosWire if plan["is_wire"] else ChaosTransfer,
+            ChaosWire if plan["is_wire"] else ordinary,
             plan,
             workflow_id=plan["reference"],
             concurrency_key=str(plan["source"] % 5) if plan["is_wire"] else None,
@@ -100,7 +103,7 @@ class Producer:
     def payroll(self, **fixed):
         plan = self._plan() | {"pages": self.random.randint(5, 15), "latency": 0.05, **fixed}
         branch = self._accept("payroll", plan, units=2)
-        branch.spawn_fiber(branch.pay_wages, plan)
+        branch.spawn_fiber(branch.apay_wages if plan["is_async"] else branch.pay_wages, plan)
 
     def callbacks(self, count=None, kills=0):
         """The first of them kills its process this many times."""
@@ -110,8 +113,9 @@ class Producer:
             for number in range(count)
         ]
         branch = self._accept("callbacks", {"reference": reference}, units=count)
-        branch.queue(branch.book, items[0] | {"kills": kills})
-        branch.queue_many(branch.book, items[1:])
+        first, rest = self.random.choices([branch.book, branch.abook], [3, 1], k=2)
+        branch.queue(first, items[0] | {"kills": kills})
+        branch.queue_many(rest, items[1:])
 
     def answer(self):
         for order in Order.objects.filter(owes_event__in=[True])[:20]:
@@ -158,6 +162,7 @@ class Producer:
             "source": source,
             "target": target,
             "latency": latency,
+            "is_async": self._chance(0.4),
         }
 
     def _chance(self, probability):

@@ -3,12 +3,15 @@
 Nothing has an attempt to spare but a step with a timeout, so a fault that used one fails the work.
 """
 
+import asyncio
+import ctypes
 import os
 import signal
 import time
 import uuid
 from functools import partial
 
+from asgiref.sync import sync_to_async
 from django.db import Error, connection, transaction
 from django.db.models import F
 from django.utils import timezone
@@ -46,6 +49,18 @@ def get_quote(plan):
     return uuid.uuid4().hex
 
 
+async def await_quote(plan):
+    await asyncio.sleep(plan["latency"])
+    await Account.objects.aget(pk=plan["source"])
+    return get_quote(plan | {"latency": 0})
+
+
+def print_receipt(harm):
+    """Its first attempt takes its process down, or has to be killed."""
+    if current().attempt == 1:
+        os.kill(os.getpid(), signal.SIGKILL) if harm == "crash" else ctypes.PyDLL(None).sleep(600)
+
+
 def debit(plan, quote):
     post(plan["reference"], "debit", plan["source"], -plan["amount"], quote)
     if plan["event"] == "late":
@@ -69,7 +84,10 @@ class ChaosTransfer(Workflow):
 
     def run(self, event, step):
         plan = event.payload
-        quote = step.do("quote", get_quote, plan, retry=Retry(1 + plan["is_flaky"], delay=0.05))
+        ask, pause = (await_quote, asyncio.sleep) if plan["is_async"] else (get_quote, time.sleep)
+        quote = step.do("quote", ask, plan, retry=Retry(1 + plan["is_flaky"], delay=0.05))
+        if plan["harm"]:
+            step.do("receipt", print_receipt, plan["harm"], timeout=TIME_LIMIT, retry=PERSISTENTLY)
         step.atomic("debit", debit, plan, quote, undo=partial(reverse, plan, "debit"))
         self.report_progress({"percent": 0.5})
         if plan["event"]:
@@ -81,7 +99,7 @@ class ChaosTransfer(Workflow):
         if plan["has_fee"]:
             step.wait_for_workflow("fee paid", step.start_workflow("charge", ChaosFee, plan))
         if plan["is_screened"]:
-            step.map("screen", time.sleep, [plan["latency"]] * 3, concurrency=2)
+            step.map("screen", pause, [plan["latency"]] * 3, concurrency=2)
             step.send_event(plan["reference"])
         limits = {"timeout": TIME_LIMIT, "retry": PERSISTENTLY} if plan["dawdles"] else {}
         step.atomic("credit", credit, plan, quote, undo=partial(reverse, plan, "credit"), **limits)
@@ -92,6 +110,10 @@ class ChaosTransfer(Workflow):
 
 class ChaosWire(ChaosTransfer):
     concurrency = 2
+
+
+class ChaosIsolated(ChaosTransfer):
+    isolate = True
 
 
 class ChaosFee(Workflow):
@@ -112,6 +134,10 @@ class ChaosBranch(Agent):
             _save_come_what_may(Fault(kind=KILLED_BY_WORK, pids=pids, at=timezone.now()))
             os.kill(os.getpid(), signal.SIGKILL)
 
+    async def abook(self, item):
+        await asyncio.sleep(0)
+        await sync_to_async(self.book)(item)
+
     def each_second(self):
         self._begin("each_second", visits=True)
 
@@ -121,9 +147,13 @@ class ChaosBranch(Agent):
     def pay_wages(self, plan, fiber):
         for page in range(fiber.snapshot or 0, plan["pages"]):
             time.sleep(plan["latency"])
-            with transaction.atomic():
-                move(plan, f"page {page}")
-                fiber.stash(page + 1)
+            _pay_page(plan, fiber, page)
+        return plan["pages"]
+
+    async def apay_wages(self, plan, fiber):
+        for page in range(fiber.snapshot or 0, plan["pages"]):
+            await asyncio.sleep(plan["latency"])
+            await sync_to_async(_pay_page)(plan, fiber, page)
         return plan["pages"]
 
     def on_workflow_event(self, run, event):
@@ -165,6 +195,12 @@ class ChaosBranch(Agent):
                 Visit.objects.create(
                     execution=start.execution, branch=self.name, is_leaving=is_leaving
                 )
+
+
+def _pay_page(plan, fiber, page):
+    with transaction.atomic():
+        move(plan, f"page {page}")
+        fiber.stash(page + 1)
 
 
 def _cause_of_another_try(alarm):

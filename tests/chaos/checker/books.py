@@ -46,7 +46,7 @@ class Books:
 
         self.alarms = _all(Alarm)
         self.clocks = list(Schedule.objects.filter(type__in=RECURRING_TYPES))
-        self.workers = _all(Worker)
+        self.worker_pids = {worker.pid for worker in _all(Worker)}
         self.runs = _all(WorkflowRun)
         self.transfers = [run for run in self.runs if run.parent_id is None]
         self.children = grouped(self.runs, lambda run: run.parent_id)
@@ -73,6 +73,7 @@ class Books:
     def tally(self):
         kinds = Counter(fault.kind for fault in self.faults)
         methods = Counter({start.key: start.method for start in self.starts}.values())
+        plans = [run.payload for run in self.transfers]
         ticks = sum(methods[method] for method in TICKS)
         return Tally(
             faults={kind: kinds[kind] for kind in KINDS},
@@ -88,7 +89,11 @@ class Books:
                 "Approvals within the runs": sum(map(len, self.approvals.values())),
                 "Callbacks, hooks and ticks run again": len(self.starts) - methods.total(),
                 "Fibers recovered": sum(fiber.recoveries for fiber in self.fibers),
-                "Work run isolated": sum(worker.is_isolated for worker in self.workers),
+                "Transfers with async steps": sum(plan["is_async"] for plan in plans),
+                "Isolated transfers, whose step crashed or hung": sum(
+                    bool(p["harm"]) for p in plans
+                ),
+                "Suspects run isolated": sum(s.pid not in self.worker_pids for s in self.starts),
                 "Failed as crashed 3 times": len(self.verdicts()),
             },
         )

@@ -5,6 +5,8 @@ from django_agents.queue.models import State
 from django_agents.schedules.models import RECURRING_TYPES
 from tests.chaos.bank.work import KILLED_BY_WORK
 
+DEADLY = (KILLED_BY_WORK, "worker killed", "worker frozen", "worker partitioned")
+
 
 def nothing_is_stranded(books):
     lanes_with_a_turn = {alarm.lane for alarm in books.alarms if alarm.type == WAKE_UP}
@@ -26,11 +28,9 @@ def nothing_is_stranded(books):
 
 
 def only_repeated_harm_failed_work(books):
-    """A verdict takes three faults on processes apart. Nothing else may fail a callback."""
-    harmed = {pid for fault in books.faults for pid in fault.pids}
-    apart = [worker for worker in books.workers if worker.is_isolated and worker.pid in harmed]
-    for count, verdict in enumerate(books.verdicts(), 1):
-        if (deaths := sum(worker.started_at < verdict.at for worker in apart)) < 3 * count:
-            yield f"{verdict} is verdict {count}, after faults on only {deaths} processes apart."
+    """A verdict takes three faults on isolated processes. Nothing else may fail a callback."""
+    harmed = {pid for f in books.faults if f.kind in DEADLY for pid in f.pids} - books.worker_pids
+    if len(harmed) < 3 * len(books.verdicts()):
+        yield f"There are {len(books.verdicts())} verdicts, after faults on {len(harmed)} processes."
     for start in books.starts_of("on_error"):
         yield f"Work of the branch {start.branch} failed with {start.reference}"
