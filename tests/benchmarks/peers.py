@@ -3,9 +3,9 @@
     python -m tests.benchmarks peers
     python -m tests.benchmarks peers --database postgresql --only steps,ours --set ours.threads=16
 
-`--only` takes workloads (drain, steps, long, start, idle, resume, enqueue), contenders (ours, dbos,
-absurd, procrastinate, django-tasks-db, huey) or both. `--set` changes what `contenders/roster.py`
-gives a contender. A target is judged only if all the rivals that it names have run.
+`--only` takes workloads (drain, awaiting, steps, long, start, idle, resume, enqueue), contenders
+(ours, dbos, absurd, procrastinate, django-tasks-db, huey) or both. `--set` changes what
+`contenders/roster.py` gives a contender. A target is judged only if all its rivals have run.
 
 Everyone gets one worker process, no-op bodies, a fresh copy of a database that was filled
 beforehand, and commits that wait for the disk. A rate is timed from the start of the first body to
@@ -58,6 +58,7 @@ class Target:
 
 WORKLOADS = {
     "drain": Workload("Drain {:,} due callbacks", workloads.drain_rate, 5000, "/s"),
+    "awaiting": Workload("{:,} async jobs of 1 s", workloads.awaiting_rate, 2000, "/s"),
     "steps": Workload("{:,} workflows of 10 steps", workloads.step_rate, 500, "steps/s"),
     "long": Workload("One workflow of {:,} steps", workloads.step_milliseconds, 1000, "ms a step"),
     "start": Workload(
@@ -71,6 +72,7 @@ TARGETS = {
     # Huey loses the running job in a crash, so it is a rival only on SQLite, which has few.
     "postgresql": {
         "drain": Target(4, ("dbos", "absurd", "procrastinate", "django-tasks-db"), ("huey",)),
+        "awaiting": Target(2, ("dbos", "procrastinate")),
         "steps": Target(3, ("dbos", "absurd")),
         "long": Target(1.5, ("dbos", "absurd")),
         "start": Target(1, ("procrastinate",), ("huey",)),

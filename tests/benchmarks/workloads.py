@@ -24,6 +24,11 @@ def drain_rate(arena, contender, settings, count):
     return drain(arena, contender, settings, count).rate
 
 
+def awaiting_rate(arena, contender, settings, count):
+    with arena.site(contender, "fill_awaiting", count=count) as site:
+        return site.finish(count, [site.start_worker(settings)]).rate
+
+
 def step_rate(arena, contender, settings, count):
     return workflows(arena, contender, settings, count, steps=10).rate
 

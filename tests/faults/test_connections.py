@@ -95,7 +95,8 @@ def test_connections_and_the_query_log_level_off(workers, debug, options):
 
     assert Note.objects.count() == jobs
     assert len(set(Note.objects.numbers("connections"))) <= threads
-    assert set(Note.objects.texts("connections")) == {"1" if debug else "0"}
+    # The second, on a thread's first job, asks the database what the function does.
+    assert set(Note.objects.texts("connections")) <= ({"1", "2"} if debug else {"0"})
 
     for _ in range(5):  # Items have threads of their own, which come and go.
         FaultMap.start()

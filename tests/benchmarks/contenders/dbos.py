@@ -1,5 +1,6 @@
 """DBOS. A callback is a workflow with no steps, which is the least that it can queue."""
 
+import asyncio
 import threading
 from contextlib import contextmanager
 from functools import cache
@@ -25,6 +26,12 @@ recorded_step = DBOS.step(name="record")(record)
 @DBOS.workflow()
 def note(number):
     record(number)
+
+
+@DBOS.workflow()
+async def note_and_await(number):
+    record(number)
+    await asyncio.sleep(1)
 
 
 @DBOS.workflow()
@@ -73,11 +80,15 @@ def enqueue(number):
     connect().enqueue(options(note), number)
 
 
-def fill(count):
+def fill(count, workflow=note):
     url = database_url().replace("postgresql:", "postgresql+psycopg:")
     with sqlalchemy.create_engine(url).begin() as connection:
         for number in range(count):
-            connect().enqueue_in_transaction(connection, options(note), number)
+            connect().enqueue_in_transaction(connection, options(workflow), number)
+
+
+def fill_awaiting(count):
+    fill(count, note_and_await)
 
 
 def start_workflow(first, steps):

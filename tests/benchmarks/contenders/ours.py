@@ -1,5 +1,6 @@
 """This app, with retention, history and its log line as they come."""
 
+import asyncio
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -23,6 +24,14 @@ class BenchNoop(Agent):
         time.sleep(WAIT_SECONDS)
 
 
+class BenchAwaiting(Agent):
+    concurrency = None
+
+    async def note_and_await(self, number):
+        record(number)
+        await asyncio.sleep(1)
+
+
 class BenchSteps(Workflow):
     def run(self, event, step):
         first, steps = event.payload
@@ -44,8 +53,8 @@ def install():
     call_command("migrate", verbosity=0)
 
 
-def work(threads=None):
-    options = [] if threads is None else ["--threads", str(threads)]
+def work(**flags):
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
     execute_from_command_line(["manage.py", "runagents", *options])
 
 
@@ -62,6 +71,10 @@ def fill(count, callback="note"):
     with transaction.atomic():
         for number in range(count):
             agent_for(number).queue(callback, number)
+
+
+def fill_awaiting(count):
+    BenchAwaiting().queue_many("note_and_await", range(count))
 
 
 def burst(count, first=0):

@@ -1,5 +1,7 @@
 """Procrastinate. Its task is async, which spares it a hop to a thread."""
 
+import asyncio
+
 from procrastinate import App, PsycopgConnector
 
 from tests.benchmarks.contenders import database_url
@@ -11,6 +13,12 @@ app = App(connector=PsycopgConnector(conninfo=database_url()))
 @app.task(name="note")
 async def note(number):
     record(number)
+
+
+@app.task(name="note_and_await")
+async def note_and_await(number):
+    record(number)
+    await asyncio.sleep(1)
 
 
 client = app.open
@@ -31,3 +39,7 @@ def enqueue(number):
 
 def fill(count):
     note.batch_defer(*({"number": number} for number in range(count)))
+
+
+def fill_awaiting(count):
+    note_and_await.batch_defer(*({"number": number} for number in range(count)))

@@ -30,7 +30,7 @@ OURS = Contender(
         "SELECT 1 FROM django_agents_workflowrun"
         " WHERE status IN ('queued', 'running', 'waiting', 'errored')",
     ],
-    {"drain": {"threads": 64}, "steps": {"threads": 64}},
+    {"drain": {"threads": 64}, "steps": {"threads": 64}, "awaiting": {"async_concurrency": 2000}},
 )
 PEERS = [
     Contender(
@@ -40,6 +40,7 @@ PEERS = [
         ["SELECT 1 FROM dbos.workflow_status WHERE status <> 'SUCCESS'"],
         {
             "drain": {"worker_concurrency": 512, "polling_interval_sec": 0.01},
+            "awaiting": {"worker_concurrency": 2000, "polling_interval_sec": 0.01},
             "steps": {"worker_concurrency": 64, "polling_interval_sec": 0.01},
         },
         ["SELECT 1 FROM workflow_status WHERE status <> 'SUCCESS'"],
@@ -56,7 +57,7 @@ PEERS = [
         "Procrastinate",
         "procrastinate",
         ["SELECT 1 FROM procrastinate_jobs WHERE status <> 'succeeded'"],
-        {"drain": {"concurrency": 16, "share": 0.2}},
+        {"drain": {"concurrency": 16, "share": 0.2}, "awaiting": {"concurrency": 2000}},
     ),
     Contender(
         "django-tasks-db",

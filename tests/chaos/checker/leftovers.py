@@ -31,6 +31,6 @@ def only_repeated_harm_failed_work(books):
     """A verdict takes three faults on isolated processes. Nothing else may fail a callback."""
     harmed = {pid for f in books.faults if f.kind in DEADLY for pid in f.pids} - books.worker_pids
     if len(harmed) < 3 * len(books.verdicts()):
-        yield f"There are {len(books.verdicts())} verdicts, after faults on {len(harmed)} processes."
+        yield f"{len(books.verdicts())} verdicts follow faults on {len(harmed)} processes."
     for start in books.starts_of("on_error"):
         yield f"Work of the branch {start.branch} failed with {start.reference}"
