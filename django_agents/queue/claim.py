@@ -59,7 +59,7 @@ class Claim:
         self.signal: int = alarm.signal
         self.taken_at = time.monotonic()
         self.is_lost = False
-        self.is_concluded = self.is_spared = self.is_moved = False
+        self.is_concluded = self.is_spared = self.is_released = False
         self.handler: Any = None  # Its `Handler`, once it has begun.
         self.interrupted_by = Signal.CANCEL
         self._cancelled_at = math.inf

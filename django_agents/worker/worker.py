@@ -128,7 +128,8 @@ class Worker(CommittingHost):
             return Capacity(free, free, 1, runs_on, in_all=free)
         if runs_on == RunsOn.PROCESS:
             short_pool, long_pool = self.isolated_pools
-            return Capacity(short_pool.capacity(), long_pool.capacity(), 1, runs_on)
+            _, chain_length = short_pool.prefetch.allowance()
+            return Capacity(short_pool.capacity(), long_pool.capacity(), chain_length, runs_on)
         ahead, chain_length = self.short_pool.prefetch.allowance()
         # An outcome holds its lane until it is committed. A large claim of quick work before that
         # would find the worker in its own way. Slower work must not leave threads idle meanwhile.
@@ -166,6 +167,7 @@ class Worker(CommittingHost):
 
     def conclude(self, outcome: Outcome) -> None:
         if outcome.claim.conclude():
+            outcome.claim.is_released = isinstance(outcome, Release)
             self.coroutines.expected.discard(outcome.claim)
             self.committer.submit(outcome)
 
@@ -175,7 +177,6 @@ class Worker(CommittingHost):
         is_on_a_runner = claim.alarm.runs_on == RunsOn.THREAD
         if runs_on == RunsOn.LOOP and is_on_a_runner and self.coroutines.has_room(claim):
             return None
-        claim.is_moved = True
         return Release(claim, runs_on=runs_on)
 
     def resume(self, claim: Claim) -> None:
@@ -244,7 +245,7 @@ class Worker(CommittingHost):
             kernel.advance(claim, lambda: self._run_isolated(claim))
         else:
             kernel.process(claim, self._defaults())
-        return claim.is_concluded and not claim.is_moved
+        return claim.is_concluded and not claim.is_released
 
     def _run_isolated(self, claim: Claim) -> Outcome | None:
         if (outcome := kernel.admit(claim) or self.isolation.run(claim)) is not None:
