@@ -16,11 +16,14 @@ nav:
       - approvals.md
       - fibers.md
       - tasks.md
+      - async.md
+      - isolation.md
       - live.md
       - assistant.md
       - testing.md
   - Operate:
       - deployment.md
+      - upgrading.md
       - admin.md
       - commands.md
       - settings.md

@@ -1,1 +1,1 @@
-"""An old home of the errors. Tasks have stored and signed its path."""
+"""Stored task errors name this package, so it re-exports the app's errors."""

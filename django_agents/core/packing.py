@@ -1,4 +1,4 @@
-"""The traversal that both codecs share. It enforces the limits, and reports where they broke."""
+"""The traversal that `values` and `plain_json` share. It enforces the limits, and says where."""
 
 import json
 from abc import ABC, abstractmethod

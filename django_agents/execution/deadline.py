@@ -1,4 +1,4 @@
-"""Time limits on running code, and `keep_alive`, which holds them off."""
+"""Time limits on running code, and `keep_alive`, which suspends them."""
 
 import math
 import threading

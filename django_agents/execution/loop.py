@@ -1,7 +1,9 @@
 """The event loop of a process. It lasts as long as the process, and so may clients made on it."""
 
 import asyncio
+import atexit
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +16,11 @@ from django_agents.core.logs import logger
 
 class SharedLoop:
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+        # The standard library's own, in which a blocking call can be found.
+        self.loop = (
+            asyncio.ProactorEventLoop() if sys.platform == "win32" else asyncio.SelectorEventLoop()
+        )
+        atexit.register(self._close)
         self.thread: threading.Thread | None = None
         self._users = 0
         self._lock = threading.Lock()
@@ -38,6 +44,10 @@ class SharedLoop:
                     thread.join(1)  # Users' code may be blocking it.
                     if thread.is_alive():
                         self.thread, self._users = thread, 1
+
+    def _close(self) -> None:
+        if not self.loop.is_running():
+            self.loop.close()
 
     def _stop_unless_wanted(self) -> None:
         if self.thread is None:

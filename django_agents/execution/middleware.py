@@ -1,4 +1,4 @@
-"""Asks middleware for headers where work is started, and holds it open where work runs."""
+"""Asks middleware for headers where work is started, and wraps each attempt in it."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -25,7 +25,9 @@ from django_agents.queue.writes import Write
 MAX_CHUNK_BYTES = plain_json.MAX_FRAME_BYTES - 8 * 1024
 # Code that is this far ahead of the database waits for it.
 BACKLOG_BYTES = 2 * 1024 * 1024
-# Async code cannot, nor can a transaction: the commit may be waiting for its locks.
+# Async code waits later, since that holds up all else on its event loop.
+BACKLOG_BYTES_ON_A_LOOP = 16 * 1024 * 1024
+# In a transaction it cannot: the commit that it would wait for may be waiting for its locks.
 BACKLOG_BYTES_IN_TRANSACTION = 32 * 1024 * 1024
 BYTES_PER_CHUNK = 200
 
@@ -50,12 +52,12 @@ class Stream:
         backlog = self._backlog
         if backlog.size > BACKLOG_BYTES_IN_TRANSACTION:
             raise LimitExceeded(
-                "Over 32 MiB of chunks are waiting for the database. Stream outside transactions, "
-                "and in async code, await between chunks."
+                "Over 32 MiB of chunks are waiting for the database. Stream outside transactions."
             )
         backlog.add(encoded)
         write = StoreChunks(claim, backlog)
-        if backlog.size > BACKLOG_BYTES and not in_transaction() and not _is_on_a_loop():
+        most = BACKLOG_BYTES if asyncio._get_running_loop() is None else BACKLOG_BYTES_ON_A_LOOP
+        if backlog.size > most and not in_transaction():
             claim.commit(write)
             if write.was_applied:
                 backlog.take_from(write.length)
@@ -68,10 +70,6 @@ class Stream:
             if not is_abandoned:
                 with suppress(ClaimLost):
                     claim.submit(StoreChunks(claim, self._backlog))
-
-
-def _is_on_a_loop() -> bool:
-    return asyncio._get_running_loop() is not None
 
 
 class Backlog:

@@ -1,7 +1,7 @@
 """Finds which readers watch an agent instance.
 
 A lookup is cached for `SETTLE_SECONDS`. A reader waits that long between adding a watch and
-reading its snapshot, so the snapshot includes whatever was committed on a stale lookup.
+reading its snapshot, so the snapshot includes whatever was sent before senders saw the watch.
 """
 
 import time

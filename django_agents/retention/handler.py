@@ -1,7 +1,7 @@
 """Retention inside `runagents`.
 
-There is no leader. Each worker looks now and then, with a few queries, whether anything has had its
-time, and only then sets an alarm. Whoever claims it sweeps for a moment, and releases it.
+There is no leader. Each worker looks now and then, with a few queries, whether anything has
+expired, and only then sets an alarm. Whoever claims it sweeps for a moment, and releases it.
 """
 
 import json

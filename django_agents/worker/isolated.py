@@ -53,7 +53,7 @@ class IsolatedWorker(CommittingHost):
 
     def run(self) -> None:
         # A service manager may signal every process. The parent decides when this one stops.
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stopping", True))
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         for thread in (self.committer, self.committer.retry_committer):
             thread.start()
         for duty, arguments in ((self._read_orders, [parents_pipe()]), (self._tick, [])):
@@ -107,6 +107,9 @@ class IsolatedWorker(CommittingHost):
     def on_signal(self, alarm_ids: Iterable[int], signal: int) -> None:
         if (claim := self._claim) is not None and claim.alarm.pk in alarm_ids:
             claim.hear(signal)
+
+    def _on_sigterm(self, *_: object) -> None:
+        self.stopping = self._board.wants_replacement = True
 
     def _work(self, alarm: Alarm, context: Context) -> None:
         self._limits.admits_another()

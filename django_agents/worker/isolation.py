@@ -192,7 +192,7 @@ class Isolation:
                 return Release(claim)
             time.sleep(pause)
             pause = min(pause * 1.2, POLL_SECONDS)
-        if board.ended == token:
+        if board.ended == token or claim.is_concluded:
             return None
         if board.begun != token:
             raise CannotStart(f"Its isolated process {child.how_it_ended} before it began.")

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from django_agents.core.logs import logger
 from django_agents.database import lifecycle
@@ -80,7 +80,7 @@ class Worker(CommittingHost):
         others, for_sync_calls = pools_for_sync_calls(threads)
         self.pools = (self.short_pool, self.long_pool, self.helpers, *self.isolated_pools, *others)
         self.coroutines = Coroutines(
-            async_concurrency, self.helpers.call_soon, for_sync_calls, self.on_capacity
+            async_concurrency, self._call_on_helper, for_sync_calls, self.on_capacity
         )
         self.executor = ThreadExecutor(self._replace_thread, self.coroutines, scoreboard)
         self.isolation = Isolation(launcher or Launcher(), self.limits)
@@ -224,6 +224,9 @@ class Worker(CommittingHost):
             self._by_thread.context = defaults.new_context(self._script_prefix)
         context: contextvars.Context = self._by_thread.context
         return context
+
+    def _call_on_helper(self, claim: Claim | None, call: Callable[[], None]) -> None:
+        self.helpers.call_soon(claim, lambda: self._defaults().run(defaults.fork).run(call))
 
     def _hold(self, alarm: Alarm) -> Claim:
         claim = self.held[alarm.pk, alarm.token] = Claim(alarm, self)

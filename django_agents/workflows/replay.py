@@ -1,4 +1,4 @@
-"""One pass of a worker through a run's code, and the rules that keep it true to the record."""
+"""One pass through a run's code, and the rules that keep it consistent with its steps."""
 
 import sys
 import threading

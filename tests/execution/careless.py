@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+import time
 from contextlib import contextmanager
 from contextvars import ContextVar
 from zoneinfo import ZoneInfo
@@ -153,6 +155,9 @@ class Careless(Agent):
         pollute()
         raise ValueError
 
+    async def pollute_and_fail_async(self):
+        self.pollute_and_fail()
+
     def on_error(self, error):
         look()
 
@@ -249,6 +254,12 @@ def outlast(*_):
     wait_until(lambda: current().stopping)
 
 
+def spin_until_stopping(_):
+    Note.objects.write("undoing")
+    while not current().stopping:
+        time.sleep(0.001)
+
+
 async def outlast_async(*_):
     try:
         await asyncio.Event().wait()
@@ -270,6 +281,10 @@ class Late(Agent):
     outlast = staticmethod(outlast)
     outlast_async = staticmethod(outlast_async)
 
+    def lock_and_hang(self):
+        ask("SELECT pg_advisory_lock(77)")
+        threading.Event().wait()
+
     def change_state(self):
         self.set_state(1)
 
@@ -285,7 +300,10 @@ class LateSteps(Workflow):
             step.do("late", outlast, timeout=0.2)
         if event.payload == "item":
             step.map("late", outlast, [1], timeout=0.2)
-        step.do("late", int, undo=outlast_async, timeout=0.5)
+        if event.payload == "prompt undo":
+            step.do("late", int, undo=spin_until_stopping, timeout=0.2)
+        else:
+            step.do("late", int, undo=outlast_async, timeout=0.5)
         raise ValueError("So that the step is undone.")
 
 

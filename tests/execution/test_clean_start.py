@@ -56,7 +56,12 @@ def run_all(request, settings):
 @pytest.mark.django_db(transaction=True)
 def test_no_kind_of_work_sees_the_context_of_the_work_before(run_all):
     agent = Careless()
-    for polluter in (agent.pollute, agent.pollute_async, agent.pollute_and_fail):
+    for polluter in (
+        agent.pollute,
+        agent.pollute_async,
+        agent.pollute_and_fail,
+        agent.pollute_and_fail_async,
+    ):
         agent.queue(polluter)
         agent.queue(agent.look)
     for pollutes in (True, False):
@@ -65,7 +70,7 @@ def test_no_kind_of_work_sees_the_context_of_the_work_before(run_all):
 
     run_all()
 
-    assert seen() == [DEFAULTS] * 6  # Three callbacks, `on_error`, a fiber and a task.
+    assert seen() == [DEFAULTS] * 8  # Four callbacks, `on_error` twice, a fiber and a task.
     assert careless.tenant.get() == "nobody"
 
 

@@ -40,3 +40,22 @@ def test_async_code_is_cancelled_at_its_timeout_in_an_undo_and_in_a_state_hook(w
     wait_until(lambda: sorted(Note.objects.texts("cancelled")) == ["callback", "undo"])
     wait_until(lambda: run.refresh_from_db() or run.is_finished)
     assert "could not be undone: WorkTimeoutError" in run.error
+
+
+def test_an_undo_that_returns_just_as_it_times_out_is_not_run_again(workers):
+    runs = [LateSteps.start("prompt undo") for _ in range(20)]
+
+    worker = workers.run_once(modules=careless.MODULES)
+
+    assert Note.objects.about("undoing").count() == len(runs)
+    assert worker.output.count("could not be undone: WorkTimeoutError") == len(runs)
+
+
+@pytest.mark.postgresql
+def test_a_thread_that_times_out_loses_the_locks_of_its_session(workers):
+    Late().queue("lock_and_hang")
+    worker = workers.start(modules=careless.MODULES)
+
+    worker.wait_for_output("failed for good")
+
+    wait_until(lambda: careless.ask("SELECT pg_try_advisory_xact_lock(77)"))

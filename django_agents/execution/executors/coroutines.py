@@ -28,6 +28,7 @@ class InFlight:
     task: asyncio.Task[None] | None = None
     has_slot: bool = False
     cancelled_at: float | None = None
+    awaits_helper: bool = False  # Its body has ended, so this wait cannot time it out.
 
 
 class Coroutines:
@@ -93,6 +94,8 @@ class Coroutines:
         """Cancel what nobody wants any more. Returns the attempts that have just timed out."""
         late = []
         for execution, flight in self.in_flight.copy().items():
+            if flight.awaits_helper:
+                continue
             if execution.deadline is not None and execution.deadline.has_passed:
                 if self.in_flight.pop(execution, None) is not None:
                     execution.has_timed_out = True
@@ -148,9 +151,16 @@ class Coroutines:
     def _settled(self, flight: InFlight, _: object) -> None:
         self._free_slot(flight)
         self._timed_out.discard(flight)
-        flight.calls.close(partial(self._helpers, flight.claim, partial(self._end, flight)))
+        flight.calls.close(partial(self._end_soon, flight))
+
+    def _end_soon(self, flight: InFlight) -> None:
+        flight.awaits_helper = True
+        self._helpers(flight.claim, partial(self._end, flight))
 
     def _end(self, flight: InFlight) -> None:
+        if flight.execution.deadline is not None:
+            flight.execution.deadline.start_over()
+        flight.awaits_helper = False
         flight.execution.has_left_transaction = flight.calls.has_left_transaction
         result = flight.execution.end()
         if self.in_flight.pop(flight.execution, None) is not None:
