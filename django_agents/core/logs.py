@@ -16,6 +16,9 @@ execution: ContextVar[Any] = ContextVar("django_agents.execution", default=None)
 # For the lines that the app writes about work after it has run, often on another thread.
 subject: ContextVar[Callable[[], Work] | None] = ContextVar("django_agents.subject", default=None)
 
+# Set for the lines of a group commit, after which the handlers are flushed.
+is_batched: ContextVar[bool] = ContextVar("django_agents.is_batched", default=False)
+
 NO_WORK = {"agent": "", "run": "", "step": "", "task": ""}
 
 

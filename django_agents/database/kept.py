@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -133,7 +133,7 @@ class Pooled(Kept):
         self.pool = pool
         self._depth = 0
         self._is_offered = self._is_set_up = self._is_cut_off = False
-        self._cursors: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._cursors: set[ref[Any]] = set()
         self._ensure_connection = current.ensure_connection
         self._cursor = current._cursor  # type: ignore[attr-defined]
         vars(current).update(
@@ -141,11 +141,13 @@ class Pooled(Kept):
             _cursor=partial(self._use, self._open_cursor),
             ensure_connection=self._hold,
         )
-        self._known = set(BUILT_IN)
+        self._known, self._count_of_known = set(BUILT_IN), 0
 
     @property
     def is_tied_down(self) -> bool:
         """Whether the code that is running counts on this very connection."""
+        if self._is_offered or self.current.connection is None:
+            return False
         return bool(self._cursors) or self.is_changed()
 
     def is_changed(self) -> bool:
@@ -162,10 +164,13 @@ class Pooled(Kept):
     def attributes(self) -> dict[str, Any]:
         """What libraries keep on Django's side of the connection, such as a tenant."""
         own = vars(self.current)
-        if not (names := own.keys() - self._known):
+        if len(own) == self._count_of_known:
             return {}
+        names = own.keys() - self._known
         self._known.update(name for name in names if hasattr(type(self.current), name))
-        return {name: own[name] for name in sorted(names - self._known)}
+        found = {name: own[name] for name in sorted(names - self._known)}
+        self._count_of_known = 0 if found else len(own)
+        return found
 
     def wrappers(self) -> list[Any]:
         """The execute wrappers that running code has installed."""
@@ -176,10 +181,10 @@ class Pooled(Kept):
         ]
 
     def tidy(self) -> None:
-        self._cursors.clear()
         if self._is_offered or self.current.connection is None:
             self.current.queries_log.clear()
         else:
+            self._cursors.clear()
             self._use(super().tidy)
 
     def give_up(self) -> Open:
@@ -242,15 +247,15 @@ class Pooled(Kept):
         cursor = self._cursor(name)
         if name is not None and self._session is not None:
             self._session.watch(cursor.cursor)
-        self._cursors[id(cursor)] = cursor
-        cursor.close = partial(self._close_cursor, cursor.cursor, id(cursor))
+        self._cursors.add(key := ref(cursor, self._cursors.discard))
+        cursor.close = partial(self._close_cursor, cursor.cursor, key)
         return cursor
 
-    def _close_cursor(self, raw: Any, key: int) -> None:
+    def _close_cursor(self, raw: Any, key: ref[Any]) -> None:
         try:
             raw.close()
         finally:
-            self._cursors.pop(key, None)
+            self._cursors.discard(key)
             # The garbage collector closes an unfinished iterator's cursor on any thread.
             if threading.current_thread() is self.thread:
                 self._offer()

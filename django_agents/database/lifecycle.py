@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import connections
@@ -14,6 +13,14 @@ from django_agents.database.pool import ConnectionPool
 
 _pools: dict[str, ConnectionPool] = {}
 _inherited: list[Any] = []
+
+
+class OfThread(threading.local):
+    pooled: Sequence[Pooled] = ()
+    is_the_workers = False
+
+
+_thread = OfThread()
 
 
 def leave_pools() -> None:
@@ -36,7 +43,7 @@ def cover_all_threads() -> None:
 
     def create_pooled(name: str) -> BaseDatabaseWrapper:
         current: BaseDatabaseWrapper = create(name)
-        if not vars(threading.current_thread()).get("agents_sets_up") and name in _pools:
+        if not _thread.is_the_workers and name in _pools:
             Pooled(current, _pools[name])
         return current
 
@@ -62,13 +69,13 @@ class ThreadConnections:
     """The connections of the new thread that makes this object."""
 
     def __init__(self, *, runs_users_code: bool = False) -> None:
-        own = vars(threading.current_thread())
-        own["agents_sets_up"] = True
+        _thread.is_the_workers = True
         self.all = [
             Pooled(one, _pools[one.alias]) if runs_users_code and _pools else Kept(one)
             for one in connections.all()
         ]
-        own["agents_connections"] = self
+        _thread.pooled = [kept for kept in self.all if isinstance(kept, Pooled)]
+        vars(threading.current_thread())["agents_connections"] = self
 
     def tidy(self) -> None:
         for kept in self.all:
@@ -88,36 +95,39 @@ def connections_of(thread: threading.Thread) -> ThreadConnections | None:
     return vars(thread).get("agents_connections")
 
 
-def pooled() -> list[Pooled]:
+def pooled() -> Sequence[Pooled]:
     """Those of the calling thread, if it is a worker's and runs users' code."""
-    own = connections_of(threading.current_thread())
-    return [kept for kept in own.all if isinstance(kept, Pooled)] if own else []
+    return _thread.pooled
 
 
 def open_transactions() -> int:
-    opened = [kept for kept in pooled() if kept.current.connection and kept.is_in_transaction]
-    return sum(len(kept.current.atomic_blocks) or 1 for kept in opened)
+    count = 0
+    for kept in _thread.pooled:
+        if kept.current.connection is not None and kept.is_in_transaction:
+            count += len(kept.current.atomic_blocks) or 1
+    return count
 
 
-@contextmanager
-def clean_sessions() -> Iterator[None]:
-    """Undo what the block does to a worker's connections.
+class CleanSessions:
+    """A `with` block whose changes to a worker's connections are undone.
 
     One that was in use before the block stays open, since a step must see what its run has set.
     """
-    before = [
-        (kept, kept.is_tied_down, kept.current.execute_wrappers.copy(), kept.attributes())
-        for kept in pooled()
-    ]
-    try:
-        yield
-    finally:
-        for kept, was_in_use, wrappers, attributes in before:
+
+    def __enter__(self) -> None:
+        self._before = [
+            (kept, kept.is_tied_down, kept.current.execute_wrappers.copy(), kept.attributes())
+            for kept in _thread.pooled
+        ]
+
+    def __exit__(self, *_: object) -> None:
+        for kept, was_in_use, wrappers, attributes in self._before:
             if (now := kept.current.execute_wrappers) != wrappers:
                 set_up = [one for one in now if one in kept.set_up_wrappers and one not in wrappers]
                 now[:] = wrappers + set_up
             for name in kept.attributes():
                 del vars(kept.current)[name]
-            vars(kept.current).update(attributes)
+            if attributes:
+                vars(kept.current).update(attributes)
             if not was_in_use and kept.is_changed():
                 kept.drop()

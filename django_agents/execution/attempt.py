@@ -21,7 +21,7 @@ from django_agents.live.streams import Stream
 from django_agents.queue import alarms
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Attempt:
     """All that an executor needs to make the call."""
 
@@ -30,7 +30,7 @@ class Attempt:
     _: KW_ONLY
     # Called only for middleware and log records, so that work without them pays nothing.
     work: Callable[[], Work]
-    identity: tuple[str | int, ...]  # What its idempotency key is made from.
+    identity: tuple[str | int | datetime, ...]  # What its idempotency key is made from.
     scheduled_for: datetime
     number: int = 1
     retry: Retry | None = None
@@ -45,9 +45,13 @@ class Attempt:
     is_item: bool = False  # Of a map, whose other items must not fail for it.
 
     @property
+    def idempotency_key(self) -> str:
+        return digest(*(p.isoformat() if isinstance(p, datetime) else p for p in self.identity))
+
+    @property
     def key(self) -> str:
         """The same in every process. The name tells a hook from the attempt that it follows."""
-        return digest(*self.identity, self.number, getattr(self.function, "__name__", ""))
+        return digest(self.idempotency_key, self.number, getattr(self.function, "__name__", ""))
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -15,7 +16,6 @@ from asgiref.sync import async_to_sync
 from django_agents.core import logs
 from django_agents.core.conf import conf
 from django_agents.core.errors import AgentsError, ClaimLost, MiddlewareFailed
-from django_agents.core.names import digest
 from django_agents.database import lifecycle
 from django_agents.database.transactions import is_out_of_space, is_outage
 from django_agents.execution import defaults, loop, verdicts
@@ -34,6 +34,7 @@ from django_agents.queue.claim import Claim
 from django_agents.queue.rescue import FREE_DISCONNECTS
 
 ABANDON_CHECK_SECONDS = 0.1
+GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 _execution: ContextVar["Execution | None"] = logs.execution
 
@@ -68,7 +69,7 @@ class Execution:
     @property
     def idempotency_key(self) -> str:
         """The same across retries and crashes. Give it to outside APIs."""
-        return digest(*self._attempt.identity)
+        return self._attempt.idempotency_key
 
     @property
     def stopping(self) -> bool:
@@ -104,7 +105,8 @@ class Execution:
         """Enter the middleware, and call the function. What this returns is still to be awaited."""
         self._started = time.monotonic()
         self.context.run(self._enter)
-        return self._returned if inspect.isawaitable(self._returned) else None
+        returned = self._returned
+        return returned if returned is not None and inspect.isawaitable(returned) else None
 
     def wait_here(self, awaitable: Awaitable[Any]) -> None:
         """Await on the loop, while this thread runs the `sync_to_async` calls."""
@@ -155,8 +157,9 @@ class Execution:
             self._posted.append(partial(scoreboard.remove, index, self._attempt))
 
     def unpost(self) -> None:
-        with suppress(IndexError):
-            self._posted.pop()()
+        if self._posted:
+            with suppress(IndexError):  # A timeout has just done it.
+                self._posted.pop()()
 
     def _enter(self) -> None:
         self._token = _execution.set(self)
@@ -194,7 +197,7 @@ class Execution:
             self.has_left_transaction = lifecycle.open_transactions() > self._outer_transactions
         if error is None and self.has_left_transaction:
             return AgentsError("It left a transaction open, so its writes were rolled back.")
-        if error is None and (inspect.isgenerator(returned) or inspect.isasyncgen(returned)):
+        if error is None and isinstance(returned, GENERATORS):
             return AgentsError(
                 f"{returned.__name__}() is a generator, so calling it did nothing. "
                 "Return a value, and send pieces with current().stream()."

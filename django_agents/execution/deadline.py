@@ -3,8 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Self
 
 from django_agents.core.errors import WorkTimeoutError
@@ -35,6 +34,7 @@ class Deadline:
 
     may_retry = True
     on_change: Callable[[], None] | None = None
+    _lock = threading.Lock()
 
     def __init__(
         self,
@@ -47,14 +47,13 @@ class Deadline:
         self._within = within
         self._advice = advice
         self._holds: set[KeepAlive] = set()
-        self._lock = threading.Lock()
-        self._is_paused = False
+        self._pauses: list[None] = []  # A count that threads can share.
         self.start_over()
 
     @property
     def expires_at(self) -> float:
         is_held = self._holds or (self._within is not None and self._within._holds)
-        return math.inf if is_held or self._is_paused else self._at
+        return math.inf if is_held or self._pauses else self._at
 
     @property
     def has_passed(self) -> bool:
@@ -72,17 +71,15 @@ class Deadline:
         self._at = math.inf if seconds is None else time.monotonic() + seconds
         self._changed()
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Unlike a hold, this leaves the deadlines within it running."""
-        was_paused, self._is_paused = self._is_paused, True
+    def pause(self) -> None:
+        """Until `resume`. Unlike a hold, this leaves the deadlines within it running."""
+        self._pauses.append(None)
         self._changed()
-        try:
-            yield
-        finally:
-            self.start_over()
-            self._is_paused = was_paused
-            self._changed()
+
+    def resume(self) -> None:
+        self.start_over()
+        self._pauses.pop()
+        self._changed()
 
     def hold(self) -> KeepAlive:
         hold = KeepAlive(self._release)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from asgiref.sync import iscoroutinefunction
@@ -127,11 +127,16 @@ def where_to_run(function: object, isolate: bool) -> RunsOn:
     return RunsOn.LOOP if iscoroutinefunction(function) else RunsOn.THREAD
 
 
+@lru_cache(maxsize=4096)
+def _where_method_runs(cls: type, name: str, isolate: bool) -> RunsOn:
+    return where_to_run(getattr(cls, name, None), isolate)
+
+
 def where_method_runs(alarm: Alarm) -> int:
     """For an alarm that names a method of an agent."""
     if (cls := registry.agents.find(alarm.agent_label)) is None:
         return alarm.runs_on
-    return where_to_run(getattr(cls, alarm.callback, None), cls.isolate)
+    return _where_method_runs(cls, alarm.callback, cls.isolate)
 
 
 def work_of(alarm: Alarm, kind: Kind, name: str, **facts: Any) -> Work:

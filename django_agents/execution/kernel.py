@@ -1,6 +1,6 @@
 """Takes a claim to its outcome: the handler begins, an executor runs, the handler finishes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import Context
 from datetime import timedelta
 from functools import partial
@@ -63,15 +63,15 @@ def executor_of(claim: Claim) -> Executor:
     return executor
 
 
-def log(outcome: Outcome) -> None:
-    """Tell of a committed outcome."""
-
-    def tell() -> None:
-        with logs.about(subject_of(outcome.claim.alarm)):
-            outcome.log()
-
-    context = outcome.claim.context
-    (Context() if context is None else context.copy()).run(tell)
+def log(outcomes: Iterable[Outcome]) -> None:
+    """Tell of committed outcomes."""
+    for outcome in outcomes:
+        context = Context() if outcome.claim.context is None else outcome.claim.context.copy()
+        context.run(logs.subject.set, subject_of(outcome.claim.alarm))
+        context.run(logs.is_batched.set, True)
+        context.run(outcome.log)
+    for handler in logger.handlers:
+        handler.flush()
 
 
 def admit(claim: Claim) -> Outcome | None:

@@ -76,7 +76,7 @@ class SyncCalls:
         def run() -> None:
             self.threads.add(threading.current_thread())
             try:
-                with lifecycle.clean_sessions():
+                with lifecycle.CleanSessions():
                     call()
                     self.has_left_transaction |= lifecycle.open_transactions() > 0
             finally:

@@ -1,20 +1,44 @@
 """Sends a worker's log to the console, unless the project already logs it."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from django_agents.core.logs import logger
+from django_agents.core.logs import is_batched, logger
 
 LEVELS = [logging.WARNING, logging.INFO, logging.DEBUG, logging.DEBUG]  # By --verbosity.
+
+
+class Console(logging.Handler):
+    """Writes the lines of one group commit together, since each write lets go of the GIL."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__()
+        self._stream = stream
+        self._lines: deque[str] = deque()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._lines.append(self.format(record) + "\n")
+        except Exception:
+            self.handleError(record)
+        if not is_batched.get():
+            self.flush()
+
+    def flush(self) -> None:
+        with self.lock or nullcontext(), suppress(OSError, ValueError):  # It may be closed.
+            if text := "".join([self._lines.popleft() for _ in range(len(self._lines))]):
+                self._stream.write(text.encode(errors="backslashreplace").decode())
+                self._stream.flush()
 
 
 @contextmanager
 def logging_to(stream: Any, verbosity: int, *, names_process: bool) -> Iterator[None]:
     """The project's LOGGING for the app's own logger takes precedence."""
     level, was_disabled = logger.level, logger.disabled
-    handler = logging.StreamHandler(stream)
+    handler = Console(stream)
     process = "[%(process)d] " if names_process else ""
     handler.setFormatter(logging.Formatter(f"%(asctime)s %(levelname)-7s {process}%(message)s"))
     if not any(map(_keeps_a_log, _handlers(logger))):

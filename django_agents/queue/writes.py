@@ -14,6 +14,28 @@ from django_agents.queue.claim import Claim
 from django_agents.queue.models import Signal, State
 
 
+class Latch:
+    """As `threading.Event` without `clear`, at a fraction of its cost."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._closed = threading.Lock()
+        self._closed.acquire()
+
+    def set(self) -> None:
+        was_set, self._is_set = self._is_set, True
+        if not was_set:
+            self._closed.release()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def wait(self) -> None:
+        if not self._is_set:
+            with self._closed:
+                pass
+
+
 class Write:
     """It may be applied twice if a connection breaks during COMMIT, so that must be harmless."""
 
@@ -25,7 +47,7 @@ class Write:
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.settled = threading.Event()
+        self.settled = Latch()
         # The alarm's signal as read under its lock. `claim.signal` may be stale.
         self.signal: int = Signal.NONE
         self.was_applied = False

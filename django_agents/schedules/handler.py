@@ -100,7 +100,7 @@ class ScheduleHandler(Handler):
             self.method,
             arguments,
             work=partial(_identify, alarm),
-            identity=("callback", alarm.lane, alarm.pk, moment.isoformat()),
+            identity=("callback", alarm.lane, alarm.pk, moment),
             scheduled_for=alarm.scheduled_for if tick is None else tick.scheduled_for,
             number=self.number,
             retry=agent.retry if stored_retry is None else Retry.from_json(stored_retry),

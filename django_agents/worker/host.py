@@ -50,9 +50,8 @@ class CommittingHost(Host):
         return True
 
     def on_settled(self, writes: Sequence[Write]) -> None:
-        for write in writes:
-            if isinstance(write, Outcome) and write.was_applied:
-                kernel.log(write)
+        if outcomes := [one for one in writes if isinstance(one, Outcome) and one.was_applied]:
+            kernel.log(outcomes)
 
     def on_capacity(self) -> None:
         pass

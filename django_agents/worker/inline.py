@@ -70,5 +70,5 @@ class InlineWorker(Host):
         self.submit(outcome)
         if not outcome.was_applied:
             return None
-        kernel.log(outcome)
+        kernel.log([outcome])
         return outcome

@@ -177,9 +177,11 @@ def background_for(replay: Replay, function: Callable[..., Any]) -> Background |
 
 def _call(
     replay: Replay, record: StepRecord, attempt: Attempt, background: Background | None = None
-) -> Future[Result]:
-    """The future is still open if the function is async, and is being awaited elsewhere."""
-    claim, ended = replay.claim, Future[Result]()
+) -> Result | Future[Result]:
+    """Returns a future if the function is async, and is being awaited elsewhere."""
+    claim = replay.claim
+    # Whoever comes first, the result or the caller, leaves that or a future for the other.
+    meeting: dict[None, Result | Future[Result]] = {}
 
     def suspend(result: TimedOut) -> Outcome:
         claim.host.submit(writes.RecordStep(claim, record_after(replay, record, result)))
@@ -188,13 +190,13 @@ def _call(
     def done(result: Result) -> None:
         if isinstance(result, TimedOut) and result.took_the_thread:
             kernel.advance(claim, partial(suspend, result))
-        else:
-            ended.set_result(result)
+        elif isinstance(waiting := meeting.setdefault(None, result), Future):
+            waiting.set_result(result)
 
     (background or kernel.executor_of(claim)).submit(claim, attempt, done)
-    if claim.is_lost and not ended.done():
+    if claim.is_lost and not meeting:
         raise ClaimLost("The step has timed out, and the run goes on elsewhere.")
-    return ended
+    return meeting.get(None) or meeting.setdefault(None, Future())
 
 
 def _save(replay: Replay, record: StepRecord, result: Result) -> None:
@@ -208,19 +210,20 @@ def _call_and_save(replay: Replay, record: StepRecord, attempt: Attempt) -> None
     background = background_for(replay, attempt.function)
     with replay.in_step(record):
         ended = _call(replay, record, attempt, background)
-        if ended.done():
-            _save(replay, record, ended.result())
-        else:
+        if isinstance(ended, Future):
             replay.wait_or_detach(ended, lambda: _save(replay, record, ended.result()))
+        else:
+            _save(replay, record, ended)
 
 
 def _call_atomically(replay: Replay, record: StepRecord, attempt: Attempt) -> None:
     committed: list[bool] = []
     result: Result | None = None
     try:
-        with replay.in_step(record), lifecycle.clean_sessions(), writing(claim=replay.claim):
+        with replay.in_step(record), lifecycle.CleanSessions(), writing(claim=replay.claim):
             transaction.on_commit(lambda: committed.append(True), using=alias())
-            result = _call(replay, record, attempt).result()
+            ended = _call(replay, record, attempt)
+            result = ended.result() if isinstance(ended, Future) else ended
             if replay.ending is not None:
                 raise replay.ending
             if not isinstance(result, Succeeded):

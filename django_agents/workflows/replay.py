@@ -264,10 +264,11 @@ class Replay:
     def in_step(self, record: StepRecord) -> Iterator[None]:
         """While a step's attempts are under way, their deadlines count, and not the run's own."""
         outer, self.step_under_way = self.step_under_way, record
+        self.deadline.pause()
         try:
-            with self.deadline.paused():
-                yield
+            yield
         finally:
+            self.deadline.resume()
             self.step_under_way = outer
 
     @contextmanager
@@ -282,11 +283,15 @@ class Replay:
     @contextmanager
     def bookkeeping(self) -> Iterator[None]:
         """Waiting for the database is no fault of the run's, so no timeout counts meanwhile."""
+        self.deadline.pause()
+        self._own_writes.append(None)
         try:
-            with self.deadline.paused(), self.own_writes():
-                yield
+            yield
         except (Error, UnreadableValue) as error:
             self.unwind(StorageFailed(error))
+        finally:
+            self._own_writes.pop()
+            self.deadline.resume()
 
     def check_not_swallowed(self, escaping: BaseException | None) -> None:
         """Make the pass end as it must, unless `escaping` is on its way to do so."""

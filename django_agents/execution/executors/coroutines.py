@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -127,13 +126,17 @@ class Coroutines:
 
     async def _take_slot(self, execution: Execution, awaitable: Awaitable[Any]) -> None:
         deadline = execution.deadline if self._slots.locked() else None
+        if deadline is not None:
+            deadline.pause()
         try:
-            with nullcontext() if deadline is None else deadline.paused():
-                await self._slots.acquire()
+            await self._slots.acquire()
         except asyncio.CancelledError:
             if inspect.iscoroutine(awaitable):
                 awaitable.close()
             raise
+        finally:
+            if deadline is not None:
+                deadline.resume()
 
     def _cancel(self, flight: InFlight) -> None:
         if flight.task is None or not flight.task.done():

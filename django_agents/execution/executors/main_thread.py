@@ -27,7 +27,7 @@ class MainThreadExecutor(InlineExecutor):
     def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
         execution = Execution(attempt, claim)
         execution.post(self._scoreboard)
-        with lifecycle.clean_sessions():
+        with lifecycle.CleanSessions():
             if (awaitable := execution.start()) is not None:
                 if thread_state.is_changed() or self._loop.is_running():
                     execution.wait_here(awaitable)

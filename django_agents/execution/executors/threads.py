@@ -64,7 +64,7 @@ class ThreadExecutor:
         """Start `attempt` here and now. False if a timeout has taken this thread meanwhile."""
         execution, coroutines = Execution(attempt, claim), self.coroutines
         execution.post(self._scoreboard)
-        with lifecycle.clean_sessions():
+        with lifecycle.CleanSessions():
             self._running[execution] = Running(claim, done, threading.current_thread(), replace)
             try:
                 if (awaitable := execution.start()) is not None:
