@@ -17,9 +17,10 @@ from django_agents.core.logs import logger
 class SharedLoop:
     def __init__(self) -> None:
         # The standard library's own, in which a blocking call can be found.
-        self.loop = (
-            asyncio.ProactorEventLoop() if sys.platform == "win32" else asyncio.SelectorEventLoop()
-        )
+        if sys.platform == "win32":
+            self.loop = asyncio.ProactorEventLoop()
+        else:
+            self.loop = asyncio.SelectorEventLoop()
         atexit.register(self._close)
         self.thread: threading.Thread | None = None
         self._users = 0

@@ -4,7 +4,7 @@ Otherwise a callback that meets an `IntegrityError` would break the test's trans
 the failure could not be recorded, and `on_commit` would wait for a commit that never comes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
@@ -34,7 +34,7 @@ def as_in_autocommit(connection: BaseDatabaseWrapper) -> Iterator[None]:
 def shared_with_async_code() -> Iterator[None]:
     """Under pytest, `sync_to_async` has a thread of its own, outside the test's transaction."""
 
-    def swap(given: list[BaseDatabaseWrapper]) -> list[BaseDatabaseWrapper]:
+    def swap(given: Sequence[BaseDatabaseWrapper]) -> Sequence[BaseDatabaseWrapper]:
         before = connections.all()
         for one in given:
             connections[one.alias] = one
