@@ -193,7 +193,7 @@ class Pooled(Kept):
 
     def cut_off(self) -> None:
         """One that is in use is ended, since the thread may never come back to close it."""
-        if self.current.connection is not None and self.pool.expel(self):
+        if self.pool.expel(self):
             self._is_cut_off = True
             super().cut_off()
             watchdog.sever(self.current)

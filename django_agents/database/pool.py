@@ -11,6 +11,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
+from django_agents.core.errors import ClaimLost
 from django_agents.core.logs import logger
 from django_agents.database.session import Session
 
@@ -41,7 +42,7 @@ class ConnectionPool:
         self.size = size
         self._holders: set[Holder] = set()
         self._offered: dict[Holder, float] = {}  # The longest idle comes first.
-        self._waiting: deque[tuple[Holder, SimpleQueue[Open | None]]] = deque()
+        self._waiting: deque[tuple[Holder, SimpleQueue[Open | ClaimLost | None]]] = deque()
         self._lock = threading.Lock()
         self._warned_at = -WARN_SECONDS
 
@@ -51,14 +52,16 @@ class ConnectionPool:
             if holder in self._holders or len(self._holders) < self.size:
                 self._holders.add(holder)
                 return None
-            turn: SimpleQueue[Open | None] = SimpleQueue()
+            turn: SimpleQueue[Open | ClaimLost | None] = SimpleQueue()
             self._waiting.append((holder, turn))
             if self._offered:
                 donor = next(iter(self._offered))
                 self._pass_on(donor, donor.give_up())
         while True:
             with suppress(Empty):
-                return turn.get(timeout=WARN_SECONDS)
+                if isinstance(answer := turn.get(timeout=WARN_SECONDS), ClaimLost):
+                    raise answer
+                return answer
             self._warn()
 
     def offer(self, holder: Holder) -> None:
@@ -83,6 +86,9 @@ class ConnectionPool:
     def expel(self, holder: Holder) -> bool:
         """Give the place of a connection that is in use to others. False if it has no such one."""
         with self._lock:
+            for waiter in [one for one in self._waiting if one[0] is holder]:
+                self._waiting.remove(waiter)
+                waiter[1].put(ClaimLost("It timed out while it waited for a database connection."))
             if is_in_use := holder in self._holders and holder not in self._offered:
                 self._pass_on(holder, None)
             return is_in_use

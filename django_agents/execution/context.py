@@ -5,7 +5,7 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
@@ -18,7 +18,7 @@ from django_agents.core.conf import conf
 from django_agents.core.errors import AgentsError, ClaimLost, MiddlewareFailed
 from django_agents.database import lifecycle
 from django_agents.database.transactions import is_out_of_space, is_outage
-from django_agents.execution import defaults, loop, verdicts
+from django_agents.execution import defaults, verdicts
 from django_agents.execution.attempt import (
     Attempt,
     Failed,
@@ -266,7 +266,5 @@ def call_hook(function: Callable[..., Any], /, *args: Any) -> Any:
 
 
 def _wait_for(awaitable: Awaitable[Any]) -> Any:
-    if (execution := _execution.get()) is None:
-        return async_to_sync(_without_exit)(awaitable)
-    with loop.for_async_to_sync() if execution.claim else nullcontext():
-        return async_to_sync(execution._until_abandoned)(awaitable)
+    execution = _execution.get()
+    return async_to_sync(execution._until_abandoned if execution else _without_exit)(awaitable)

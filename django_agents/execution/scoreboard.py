@@ -39,11 +39,12 @@ class Board(ctypes.Structure):
         # Of a worker.
         ("worker_id", ctypes.c_int64),
         ("ticked_at", ctypes.c_double),
-        # Of an isolated process: the tokens of its latest claims.
+        # Of an isolated process: the numbers of its latest claims, counted from 1.
         ("begun", ctypes.c_int64),
         ("spared", ctypes.c_int64),
         ("ended", ctypes.c_int64),
         ("is_by_choice", ctypes.c_bool),  # Whether its work has `isolate`, or is only a suspect.
+        ("is_released", ctypes.c_bool),
         ("slots_used", ctypes.c_int64),
         ("slots", Slot * MOST_ATTEMPTS),
     )

@@ -16,7 +16,8 @@ from django_agents.database import lifecycle
 
 class Marks(threading.local):
     state: Sequence[Any] = ()
-    is_due = True
+    first: list[tuple[threading.local, dict[str, Any]]] | None = None
+    was_changed = False
 
 
 _marks = Marks()
@@ -29,22 +30,29 @@ def find_locals() -> None:
     _locals[:] = [one for one in found if one is not SyncToAsync.threadlocal and one is not _marks]
 
 
-def mark() -> None:
-    """Take the calling thread as it is now to be unchanged."""
-    if _marks.is_due:  # Plain work never asks, and so does not pay.
-        _marks.state, _marks.is_due = _read(), False
+def reset() -> None:
+    """Between two pieces of work. Left in place, a value could not be told from one set anew."""
+    if _marks.first is None:
+        _marks.first = [(one, vars(one).copy()) for one in _locals]
+        _marks.state = _read()
+    elif _marks.was_changed:  # Plain work never asks, and so keeps what it caches on its thread.
+        _marks.was_changed = False
+        for one, values in _marks.first:
+            vars(one).clear()
+            vars(one).update(values)
 
 
 def is_changed() -> bool:
-    _marks.is_due = True
-    if any(kept.is_tied_down for kept in lifecycle.pooled()):
-        return True
     before, now = _marks.state, _read()
-    return len(before) != len(now) or any(a is not b for a, b in zip(before, now, strict=True))
+    if len(before) != len(now) or any(a is not b for a, b in zip(before, now, strict=True)):
+        _marks.was_changed = True
+        return True
+    return any(kept.is_tied_down for kept in lifecycle.pooled())
 
 
 def _read() -> list[Any]:
-    state = [value for one in _locals for value in vars(one).values()]
+    values = (value for one in _locals for value in vars(one).values())
+    state = [value for value in values if value is not None and value is not False]
     for kept in lifecycle.pooled():
         state += (*kept.wrappers(), *kept.attributes().values())
     return state

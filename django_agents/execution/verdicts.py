@@ -13,18 +13,25 @@ from django_agents.core.errors import WorkerCrashedError
 from django_agents.execution.attempt import Attempt
 from django_agents.execution.scoreboard import Slot
 
-
-def timed_out(slot: Slot) -> str:
-    return json.dumps({"attempt": slot.key.decode()})
+MOST_KEPT = 20
 
 
-def crashed(slot: Slot, cause: str, *, may_retry: bool = True) -> str:
-    return json.dumps({"attempt": slot.key.decode(), "crash": cause, "may_retry": may_retry})
+def timed_out(earlier: str | None, slot: Slot) -> str:
+    return _add(earlier, slot, {})
+
+
+def crashed(earlier: str | None, slot: Slot, cause: str, *, may_retry: bool = True) -> str:
+    return _add(earlier, slot, {"crash": cause, "may_retry": may_retry})
+
+
+def _add(earlier: str | None, slot: Slot, verdict: dict[str, Any]) -> str:
+    """An earlier one may be unrecorded yet: that of a callback whose `on_error` has died too."""
+    by_attempt = json.loads(earlier or "{}") | {slot.key.decode(): verdict}
+    return json.dumps(dict(list(by_attempt.items())[-MOST_KEPT:]))
 
 
 def applied(encoded: str, attempt: Attempt) -> Attempt:
-    verdict = json.loads(encoded)
-    if verdict["attempt"] != attempt.key:
+    if (verdict := json.loads(encoded).get(attempt.key)) is None:
         return attempt
     error: Exception
     if "crash" in verdict:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from django_agents.core.conf import conf
 from django_agents.core.logs import logger
-from django_agents.execution import verdicts
+from django_agents.execution.scoreboard import Slot
 from django_agents.management.heartbeat_file import HeartbeatFile
-from django_agents.management.vouching import Verdicts, Witness
-from django_agents.worker.children import Child, Launcher
+from django_agents.management.vouching import Witness
+from django_agents.worker.children import EXIT_SECONDS, Child, Launcher
 
 BEGIN, RETIRE, STOP, STOP_NOW = b"b", b"r", b"s", b"h"
 RELOAD_STATUS = 3  # The one that Django's reloader uses.
@@ -68,7 +68,7 @@ class ProcessSupervisor:
         self._heartbeat = heartbeat
         self._witness = Witness()
         self._silent_ticks: Counter[Child] = Counter()
-        self._verdicts: dict[Child, Verdicts] = {}
+        self._killed_for: dict[Child, list[Slot]] = {}
         self._signals = self._signals_forwarded = 0
         self._kill_at = math.inf
         self._succeeded = True
@@ -93,10 +93,10 @@ class ProcessSupervisor:
     def bequeath(self) -> list[str]:
         """The children, as the arguments of a parent that takes this one's place by `exec`."""
         if (spare := self._spare.child) is not None:
-            spare.kill()
+            spare.kill(wait=EXIT_SECONDS)
         working = [place.child for place in self._places if place.child is not None]
-        return [f"--heir={child.bequeath()}" for child in working] + [
-            f"--retiring={child.bequeath()}" for child in self._retiring
+        return [f"--child-working={child.bequeath()}" for child in working] + [
+            f"--child-retiring={child.bequeath()}" for child in self._retiring
         ]
 
     def inherit(self, working: Sequence[str], retiring: Sequence[str]) -> None:
@@ -134,6 +134,8 @@ class ProcessSupervisor:
             self._kill_at = min(self._kill_at, time.monotonic() + grace + LEEWAY_SECONDS)
             for child in self._children():
                 child.send(command)
+                if not child.board.is_ready:  # It has no work, and may take long to load.
+                    child.kill()
 
     def _touch_heartbeat(self) -> None:
         """With the time of the oldest tick, so that one frozen child fails the probe."""
@@ -157,13 +159,13 @@ class ProcessSupervisor:
         is_silent = board.ticked_at and time.monotonic() - board.ticked_at > 4 * TICK_SECONDS
         self._silent_ticks[child] = self._silent_ticks[child] + 1 if is_silent else 0
         silent_for = self._silent_ticks[child] * TICK_SECONDS
-        if not silent_for or child in self._verdicts:
+        if not silent_for or child in self._killed_for:
             return
         running = [slot.alarm_id for slot in child.scoreboard.under_way()]
         overdue = child.scoreboard.overdue(by=FROZEN_SECONDS)
         if overdue and silent_for >= FROZEN_SECONDS:
             logger.error("Process %d is frozen past its work's timeout, and is killed", child.pid)
-            self._verdicts[child] = {(s.alarm_id, s.token): verdicts.timed_out(s) for s in overdue}
+            self._killed_for[child] = overdue
             child.kill()
         elif not child.is_suspended and silent_for > min(timeout / 12, FROZEN_SECONDS):
             if running or silent_for < timeout:
@@ -172,15 +174,17 @@ class ProcessSupervisor:
                 )
             elif not self._signals:
                 logger.error("Process %d is frozen with no work, and is killed", child.pid)
-                self._verdicts[child] = {}
+                self._killed_for[child] = []
                 child.kill()
 
     def _has_ended(self, child: Child) -> bool:
         if not child.has_ended():
             return False
+        overdue = self._killed_for.pop(child, [])
         if child.status and child.board.ticked_at:
-            self._witness.report_dead(child.board.worker_id, self._verdicts.get(child, {}))
-        self._verdicts.pop(child, None)
+            self._witness.report_dead(
+                child.board.worker_id, [*child.scoreboard.under_way()], overdue
+            )
         del self._silent_ticks[child]
         child.close()
         return True

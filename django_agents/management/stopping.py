@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -30,6 +31,8 @@ def on_signals(stop: Callable[[], None]) -> Iterator[None]:
             stop()
 
     previous = {number: signal.signal(number, handle) for number in numbers}
+    if numbers and sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
     try:
         yield
     finally:

@@ -10,12 +10,12 @@ from django.db import Error
 from django_agents.core.conf import conf
 from django_agents.database.clock import clock
 from django_agents.database.transactions import worker_transaction
+from django_agents.execution import verdicts
+from django_agents.execution.scoreboard import Slot
 from django_agents.queue import rescue
 from django_agents.queue.models import Alarm, Worker
 from django_agents.worker.heartbeat import mark_stopped
 from django_agents.worker.service import Service
-
-Verdicts = dict[tuple[int, int], str]  # By alarm and token.
 
 
 class Witness(Service):
@@ -41,9 +41,11 @@ class Witness(Service):
             self._frozen[worker_id] = keeping
             self.wake()
 
-    def report_dead(self, worker_id: int, verdicts: Verdicts) -> None:
+    def report_dead(self, worker_id: int, under_way: list[Slot], overdue: list[Slot]) -> None:
+        """`overdue` are the attempts for which it was killed."""
         self._vouched_at.pop(worker_id, None)
-        self._reports.append(partial(_bury, worker_id, verdicts))
+        is_clear = len({slot.alarm_id for slot in under_way}) == 1
+        self._reports.append(partial(_bury, worker_id, overdue, is_clear))
         self.wake()
 
     def serve(self) -> None:
@@ -70,10 +72,16 @@ def _beat_for(worker_id: int, keeping: list[int] | None) -> None:
         rescue.release_idle(worker_id, keeping)
 
 
-def _bury(worker_id: int, verdicts: Verdicts) -> None:
-    for (alarm_id, token), verdict in verdicts.items():
+def _bury(worker_id: int, overdue: list[Slot], is_clear: bool) -> None:
+    """Beside other work, an overdue attempt may only have been starved. Isolation will tell."""
+    for slot in overdue:
         with worker_transaction():
-            Alarm.objects.filter(pk=alarm_id, token=token).update(encoded_verdict=verdict)
+            row = Alarm.objects.filter(pk=slot.alarm_id, token=slot.token)
+            for earlier in row.locked().values_list("encoded_verdict", flat=True):
+                if is_clear:
+                    row.update(encoded_verdict=verdicts.timed_out(earlier, slot))
+                else:
+                    row.update(crash_count=rescue.SHARED_CRASHES)
     mark_stopped(worker_id)
     while rescue.rescue(worker_id, lambda: True):
         pass

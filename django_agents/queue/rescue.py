@@ -58,13 +58,16 @@ def release_idle(worker_id: int, running: Collection[int]) -> None:
 
 
 def _after_loss(alarm: Alarm, was_isolated: bool) -> dict[str, Any]:
-    if alarm.encoded_verdict:
-        return {"state": State.READY, "encoded_verdict": alarm.encoded_verdict}
     # Work is blamed only if it was running in a process of its own.
     counts = was_isolated or alarm.suspect_token == alarm.token or not is_suspected(alarm)
     alarm.crash_count = min(alarm.crash_count + counts, MOST_CRASHES)
     runs_on = RunsOn.PROCESS.value if is_suspected(alarm) else alarm.runs_on
-    return {"state": State.READY, "crash_count": alarm.crash_count, "runs_on": runs_on}
+    return {
+        "state": State.READY,
+        "crash_count": alarm.crash_count,
+        "runs_on": runs_on,
+        "encoded_verdict": alarm.encoded_verdict,
+    }
 
 
 def is_suspected(alarm: Alarm) -> bool:

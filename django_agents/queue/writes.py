@@ -82,6 +82,11 @@ class Outcome(Write):
         super().__init__(claim)
         self.changes = changes
 
+    @property
+    def is_release(self) -> bool:
+        """Whether the work is due again at once, so that what follows in its lane must wait."""
+        return self.changes is not None and self.changes.get("state") == State.READY
+
     def log(self) -> None:
         """Write the one line that tells of this outcome, now that it is committed."""
 

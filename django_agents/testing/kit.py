@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import time_machine
 from asgiref.sync import sync_to_async
 from django.utils import timezone
+from django.utils.asyncio import async_unsafe
 
 from django_agents.core import plain_json
 from django_agents.core.durations import Duration, to_timedelta
@@ -111,6 +112,10 @@ class Kit:
         sent = (message for row in rows.order_by("id") for message in store.unpack(row.text))
         return [plain_json.decode(message.text) for message in sent]
 
+    async def aframes(self, agent: "Agent") -> list[Any]:
+        """The async form of `frames`."""
+        return await sync_to_async(self.frames)(agent)
+
     def _check_crashes_came(self) -> None:
         """Otherwise a misspelt name would leave a test of recovery that tests none."""
         if self._worker.crash_points:
@@ -121,6 +126,7 @@ class Kit:
                 f"that call.{suggest(name, others)}"
             )
 
+    @async_unsafe("In an async test, await agents.adrain() or agents.aadvance().")
     def _prepare(self) -> None:
         if self._worker.running is not None:
             raise AgentsError(

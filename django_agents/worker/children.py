@@ -16,6 +16,9 @@ from django_agents.execution.scoreboard import Scoreboard
 if sys.platform != "win32":
     import fcntl
 
+# What a child gets to exit: for the receivers of `worker_stopping`, and for `atexit`.
+EXIT_SECONDS = 3.0
+
 
 class Launcher:
     """Starts Django the way that this process was started. Made before users' code runs."""
@@ -63,8 +66,12 @@ class Child:
             if is_isolated and sys.platform == "linux":
                 watched, lifeline = _pipe(always, on_error)
                 shared.append(watched)
+            if sys.platform != "win32" and not is_isolated:
+                # Until it has a handler, or Ctrl-C would print a traceback.
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                always.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             process = subprocess.Popen(
-                [*launcher.command, f"--scoreboard={scoreboard.handle}", *arguments],
+                [*launcher.command, f"--child-scoreboard={scoreboard.handle}", *arguments],
                 cwd=launcher.directory,
                 env=launcher.environment,
                 stdin=stdin,
@@ -124,7 +131,7 @@ class Child:
             return f"exited with status {status}"
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
-    def kill(self) -> None:
+    def kill(self, wait: float = 0) -> None:
         """And what it has started, also in other sessions."""
         with suppress(psutil.Error):
             if not self.has_ended():
@@ -133,6 +140,9 @@ class Child:
                 for one in (*process.children(recursive=True), process):
                     with suppress(psutil.Error):
                         one.kill()
+        with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):  # It may be in the kernel.
+            if self.status is None:
+                self.status = int(self._process.wait(wait) or 0)
 
     def close(self) -> None:
         self.hang_up()

@@ -5,7 +5,7 @@ import threading
 
 from django.db import connections
 
-from django_agents.execution import defaults, kernel
+from django_agents.execution import defaults, kernel, loop
 from django_agents.execution.executors import InlineExecutor
 from django_agents.queue import rescue
 from django_agents.queue.claim import Claim, Host
@@ -64,7 +64,8 @@ class InlineWorker(Host):
     def run(self, claim: Claim) -> Outcome | None:
         """Returns the outcome, if it was committed."""
         self._thread = threading.current_thread()
-        kernel.process(claim, _with_connections(defaults.new_context(defaults.script_prefix())))
+        with loop.for_async_to_sync():
+            kernel.process(claim, _with_connections(defaults.new_context(defaults.script_prefix())))
         if (outcome := self._outcomes.pop(claim, None)) is None:
             return None
         self.submit(outcome)

@@ -1,5 +1,6 @@
 """An isolated process: it runs its parent's claims, one at a time, on the main thread."""
 
+import faulthandler
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from django.db import Error, connections
 from django_agents.core.logs import logger
 from django_agents.database import lifecycle, watchdog
 from django_agents.database.transactions import PATIENCE_SECONDS, is_transient, worker_transaction
-from django_agents.execution import defaults, kernel, thread_state
+from django_agents.execution import defaults, kernel, loop, thread_state
 from django_agents.execution.executors.main_thread import MainThreadExecutor
 from django_agents.execution.handler import handlers
 from django_agents.execution.scoreboard import Scoreboard
@@ -46,12 +47,13 @@ class IsolatedWorker(CommittingHost):
         self.executor = MainThreadExecutor(scoreboard, pools_for_sync_calls(threads=1)[1])
         self._board = scoreboard.board
         self._limits = limits
-        self._orders: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
-        self._news: dict[int, list[int]] = {}  # The parent's latest, by token.
+        self._orders: SimpleQueue[tuple[int, int, int] | None] = SimpleQueue()
+        self._news: dict[int, list[int]] = {}  # The parent's latest, by the claim's number.
         self._claim: Claim | None = None
         self._settled = threading.Event()
 
     def run(self) -> None:
+        faulthandler.enable(all_threads=False)  # So that the log shows where a crash was.
         # A service manager may signal every process. The parent decides when this one stops.
         signal.signal(signal.SIGTERM, self._on_sigterm)
         for thread in (self.committer, self.committer.retry_committer):
@@ -64,14 +66,15 @@ class IsolatedWorker(CommittingHost):
         context = defaults.new_context(defaults.script_prefix())
         self._board.is_ready = True
         while order := self._orders.get():
-            if (alarm := _load(*order)) is not None:
-                self._work(alarm, context)
+            number, alarm_id, token = order
+            if (alarm := _load(alarm_id, token)) is not None:
+                self._work(number, alarm, context)
             self._connections.tidy()
             self._limits.check_memory()
             if self._limits.reached:
                 logger.info("An isolated process makes way for another: %s", self._limits.reached)
                 self._board.wants_replacement = True
-            self._board.begun = self._board.ended = order[1]
+            self._board.begun = self._board.ended = number
         self.send(worker_stopping)
 
     def move(self, claim: Claim, runs_on: int) -> None:
@@ -79,10 +82,11 @@ class IsolatedWorker(CommittingHost):
 
     def spare(self, claim: Claim) -> None:
         super().spare(claim)
-        self._board.spared = claim.alarm.token or 0
+        self._board.spared = self._board.begun
 
     def conclude(self, outcome: Outcome) -> None:
         if outcome.claim.conclude():
+            self._board.is_released = outcome.is_release
             outcome.claim.flush()
             if self.commit_here(outcome):
                 self.on_settled([outcome])
@@ -111,14 +115,14 @@ class IsolatedWorker(CommittingHost):
     def _on_sigterm(self, *_: object) -> None:
         self.stopping = self._board.wants_replacement = True
 
-    def _work(self, alarm: Alarm, context: Context) -> None:
+    def _work(self, number: int, alarm: Alarm, context: Context) -> None:
         self._limits.admits_another()
         self._settled.clear()
+        self._board.is_by_choice, self._board.begun = False, number
         self._claim = Claim(alarm, self)
         self._pass_on_news()
-        self._board.is_by_choice, self._board.begun = False, alarm.token or 0
-        thread_state.mark()
-        with _own_signal_handlers():
+        thread_state.reset()
+        with _own_signal_handlers(), loop.for_async_to_sync():
             kernel.process(self._claim, context)
         self._settled.wait()
         self._claim = None
@@ -126,18 +130,18 @@ class IsolatedWorker(CommittingHost):
     def _read_orders(self, pipe: int) -> None:
         with open(pipe, "rb") as lines:
             for line in lines:
-                alarm_id, token, *news = json.loads(line)
-                is_new, self._news = token not in self._news, {token: news}
+                number, alarm_id, token, *news = json.loads(line)
+                is_new, self._news = number not in self._news, {number: news}
                 self._pass_on_news()
                 if is_new:
-                    self._orders.put((alarm_id, token))
+                    self._orders.put((number, alarm_id, token))
         if self._claim is not None:
             os._exit(1)  # The parent is dead, and its claims will go to others.
         self._orders.put(None)
 
     def _pass_on_news(self) -> None:
         claim = self._claim
-        if claim is not None and (news := self._news.get(claim.alarm.token or 0)):
+        if claim is not None and (news := self._news.get(self._board.begun)):
             claim.hear(news[0])
             claim.is_lost |= bool(news[1])
             self.stopping |= bool(news[2])

@@ -20,14 +20,12 @@ from django_agents.queue import rescue
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm
 from django_agents.queue.writes import Outcome, PutOff, Release, Write
-from django_agents.worker.children import Child, Launcher
+from django_agents.worker.children import EXIT_SECONDS, Child, Launcher
 from django_agents.worker.limits import Limits
 
 FIRST_POLL_SECONDS = 0.0005
 POLL_SECONDS = 0.02
 IDLE_SECONDS = 300
-# What a child gets for the receivers of `worker_stopping`, and for `atexit`.
-EXIT_SECONDS = 3.0
 
 
 class CannotStart(Exception):
@@ -58,11 +56,11 @@ class Isolation:
                 if (child := self._take(claim, keeps_spare=not is_suspect)) is None:
                     return Release(claim)
                 try:
-                    if is_suspect and not claim.alarm.encoded_verdict:
+                    if is_suspect:
                         claim.commit(MarkSuspect(claim))
                     return self._watch(child, claim)
                 finally:
-                    self._put_back(child, claim)
+                    self._put_back(child)
         except CannotStart as error:
             if (count := claim.alarm.disconnect_count) < rescue.FREE_DISCONNECTS:
                 # The database may just have been away. Work that is put off loses its place.
@@ -150,13 +148,15 @@ class Isolation:
         if self._is_closed:
             return
         try:
-            child = Child.start(self._launcher, "--isolated", *self._limits.flags, is_isolated=True)
+            child = Child.start(
+                self._launcher, "--child-isolated", *self._limits.flags, is_isolated=True
+            )
         except OSError as error:
             raise CannotStart(f"No process could be started to isolate it: {error}") from error
         self._idle = {child: time.monotonic()} | self._idle
 
-    def _put_back(self, child: Child, claim: Claim) -> None:
-        if child.board.ended != claim.alarm.token and child.board.begun == claim.alarm.token:
+    def _put_back(self, child: Child) -> None:
+        if child.board.ended != child.board.begun:
             child.kill()
         with self._lock:
             self._busy.discard(child)
@@ -171,30 +171,32 @@ class Isolation:
         self._leaving[child] = time.monotonic() + EXIT_SECONDS
 
     def _watch(self, child: Child, claim: Claim) -> Outcome | None:
-        board, token = child.board, claim.alarm.token
+        board, number = child.board, child.board.ended + 1
         told, pause = None, FIRST_POLL_SECONDS
         while not child.has_ended():
-            if board.ended == token:
+            if board.ended == number:
+                claim.is_released = board.is_released
                 return None
-            news = [claim.alarm.pk, token, claim.signal, claim.is_lost, claim.host.stopping]
+            news = [claim.signal, claim.is_lost, claim.host.stopping]
             if news != told:
-                child.send(json.dumps(told := news).encode() + b"\n")
-            claim.is_spared = board.spared == token
+                told, order = news, [number, claim.alarm.pk, claim.alarm.token]
+                child.send(json.dumps([*order, *news]).encode() + b"\n")
+            claim.is_spared = board.spared == number
             if overdue := child.scoreboard.overdue():
-                verdict = verdicts.timed_out(overdue[0])
-                _kill(child)
+                verdict = verdicts.timed_out(claim.alarm.encoded_verdict, overdue[0])
+                child.kill(wait=EXIT_SECONDS)
                 return Release(claim, encoded_verdict=verdict)
             if claim.must_be_interrupted():
-                _kill(child)
+                child.kill(wait=EXIT_SECONDS)
                 logger.info(
                     "%s is no longer wanted, so its process was killed", describe(claim.alarm)
                 )
                 return Release(claim)
             time.sleep(pause)
             pause = min(pause * 1.2, POLL_SECONDS)
-        if board.ended == token or claim.is_concluded:
+        if board.ended == number or claim.is_concluded:
             return None
-        if board.begun != token:
+        if board.begun != number:
             raise CannotStart(f"Its isolated process {child.how_it_ended} before it began.")
         logger.warning("The process of %s %s", describe(claim.alarm), child.how_it_ended)
         return Crashed(claim, child)
@@ -202,14 +204,6 @@ class Isolation:
 
 def _must_run_alone(alarm: Alarm) -> bool:
     return alarm.suspect_token is not None and alarm.crash_count > rescue.SHARED_CRASHES
-
-
-def _kill(child: Child) -> None:
-    """Wait for its end, so that the next attempt cannot overlap this one."""
-    child.kill()
-    give_up_at = time.monotonic() + EXIT_SECONDS  # It may be stuck in the kernel.
-    while not child.has_ended() and time.monotonic() < give_up_at:
-        time.sleep(FIRST_POLL_SECONDS)
 
 
 class MarkSuspect(Write):
@@ -241,11 +235,11 @@ class Crashed(Release):
     def _judge(self, count: int) -> None:
         assert self.changes is not None
         self.changes["suspect_token"] = None  # It does not take its worker along.
-        slot = self._slot
+        slot, earlier = self._slot, self.claim.alarm.encoded_verdict
         if slot is not None and self._asks_for_isolation:
-            self.changes["encoded_verdict"] = verdicts.crashed(slot, self._cause)
+            self.changes["encoded_verdict"] = verdicts.crashed(earlier, slot, self._cause)
         elif slot is not None and slot.is_item and count >= rescue.MOST_CRASHES:
-            verdict = verdicts.crashed(slot, rescue.CRASHED_TOO_OFTEN, may_retry=False)
+            verdict = verdicts.crashed(earlier, slot, rescue.CRASHED_TOO_OFTEN, may_retry=False)
             self.changes["encoded_verdict"] = verdict
         else:
             self.changes["crash_count"] = count

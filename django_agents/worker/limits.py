@@ -4,6 +4,8 @@ import itertools
 
 import psutil
 
+from django_agents.core.logs import logger
+
 
 class Limits:
     def __init__(self, max_jobs: int | None = None, max_memory: int | None = None) -> None:
@@ -26,6 +28,14 @@ class Limits:
             return not self.reached
         self.reached = f"it has run {self.max_jobs:,} jobs"
         return number == self.max_jobs
+
+    def warn_if_too_low(self) -> None:
+        size = psutil.Process().memory_info().rss
+        if self.max_memory is not None and size > self.max_memory:
+            message = (
+                "A new process uses %d MiB, more than --max-memory, so each is replaced at once"
+            )
+            logger.warning(message, size >> 20)
 
     def check_memory(self) -> None:
         # Not before its first job, or a limit below a fresh process's size would stop all work.

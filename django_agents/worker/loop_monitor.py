@@ -30,8 +30,7 @@ class LoopMonitor:
 
     def look(self) -> float:
         """Returns for how long the loop has been blocked, or 0."""
-        thread = loop.shared().thread
-        frame = sys._current_frames().get(thread.ident or 0) if thread else None
+        frame = sys._current_frames().get(loop.shared().thread.ident or 0)
         handle = _running_handle(frame)
         if handle is None or handle is not self._handle:
             self._handle, self._since, self._looks = handle, time.monotonic(), 0

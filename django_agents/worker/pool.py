@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from django_agents.core.logs import logger
-from django_agents.execution import thread_state
+from django_agents.execution import loop, thread_state
 from django_agents.execution.sync_calls import Pools
 from django_agents.queue.claim import Claim
 from django_agents.worker.service import Service
@@ -202,11 +202,15 @@ class Runner(Service):
         self.claim: Claim | None = None
         self.is_idle = False
 
+    def run(self) -> None:
+        with loop.for_async_to_sync():
+            super().run()
+
     def serve(self) -> None:
         if (call := self.pool.next_call(self)) is None:
             self.rest(None)
             return
-        thread_state.mark()
+        thread_state.reset()
         call()
         self.connections.tidy()
 

@@ -17,7 +17,7 @@ from django.db import Error, connections
 from django_agents.core.logs import logger
 from django_agents.database import lifecycle, watchdog
 from django_agents.database.lifecycle import ThreadConnections
-from django_agents.execution import loop
+from django_agents.execution import defaults
 from django_agents.execution.executors.threads import abandon, stuck_count
 from django_agents.execution.handler import describe
 from django_agents.queue import notify
@@ -35,6 +35,7 @@ MOST_STUCK = 32
 HUNG_LOOP_SECONDS = 3.0
 # What cancelled coroutines get for their `finally` blocks.
 CLEAN_UP_SECONDS = 1.0
+RECEIVER_SECONDS = 3.0
 # In worker timeouts. By default that is longer than a driver or the kernel tries to connect.
 LONGEST_STANDSTILL = 10
 # After the grace, how long the last outcomes get to reach the database.
@@ -67,9 +68,8 @@ class Supervisor:
     def run(self, may_begin: Callable[[], bool] = lambda: True) -> Exit:
         worker = self.worker
         with ExitStack() as stack:
-            stack.enter_context(loop.shared().running())
             worker.send(worker_started)
-            stack.callback(worker.send, worker_stopping)
+            stack.callback(self._send_stopping)
             connections.close_all()
             if may_begin():
                 notify.local_workers.append(worker)
@@ -79,6 +79,19 @@ class Supervisor:
                 self._watch_until(self._is_done)
                 self._shut_down()
         return self.exit
+
+    def _send_stopping(self) -> None:
+        """A receiver may hang, if only because the loop is blocked."""
+
+        def send() -> None:
+            self.worker.send(worker_stopping)
+            connections.close_all()
+
+        thread = threading.Thread(
+            target=defaults.inheriting(send), name="agents-stopping", daemon=True
+        )
+        thread.start()
+        thread.join(CLEAN_UP_SECONDS if self.worker.coroutines.is_blocked else RECEIVER_SECONDS)
 
     def _is_done(self) -> bool:
         worker = self.worker
@@ -116,8 +129,11 @@ class Supervisor:
         worker.limits.check_memory()
         if worker.limits.reached:
             self._make_way(logging.INFO, worker.limits.reached)
-        if stuck_count() + worker.coroutines.stuck_count() > MOST_STUCK:
-            self._make_way(logging.ERROR, "too many timed-out threads are still running")
+        if stuck_count() + len(worker.coroutines.stuck()) > MOST_STUCK:
+            self._make_way(
+                logging.ERROR,
+                "too many timed-out threads are still running. Give work that hangs isolate=True",
+            )
         self._check_loop()
 
     def _check_loop(self) -> None:

@@ -167,7 +167,7 @@ class Worker(CommittingHost):
 
     def conclude(self, outcome: Outcome) -> None:
         if outcome.claim.conclude():
-            outcome.claim.is_released = isinstance(outcome, Release)
+            outcome.claim.is_released = outcome.is_release
             self.coroutines.expected.discard(outcome.claim)
             self.committer.submit(outcome)
 

@@ -60,3 +60,19 @@ def test_a_large_payload_is_not_read_until_its_work_begins(db):
     assert [one.encoded_payload for one in (first, second)] == list(
         Alarm.objects.order_by("pk").values_list("encoded_payload", flat=True)
     )
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+def test_work_that_times_out_while_it_waits_for_a_connection_never_gets_one(workers, gates):
+    Shared().queue_many("hold_a_connection", ["held"] * 2)
+    worker = workers.start("--max-connections=7", modules=hostile.MODULES)
+    gates.wait_for("held", times=2)
+
+    Shared().queue("note", 1, timeout=0.2)
+    worker.wait_for_output("failed for good")
+    Shared().queue("note", 2)
+    gates.open("held")
+
+    wait_until(lambda: Note.objects.numbers("done"))
+    assert Note.objects.numbers("done") == [2]

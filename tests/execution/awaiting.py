@@ -3,12 +3,13 @@
 import asyncio
 import json
 import os
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
 
 import httpx
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import connection, transaction
 from django.utils import translation
 
@@ -59,6 +60,9 @@ class Awaiting(Agent):
     retry = Retry(attempts=1)
 
     fetch = staticmethod(fetch)
+
+    def fetch_from_plain_code(self):
+        async_to_sync(fetch)()
 
     async def hold(self, name):
         await hold(name)
@@ -122,6 +126,10 @@ class Awaiting(Agent):
         tenant = await sync_to_async(lambda: getattr(per_thread, "tenant", None))()
         await note("tenant", f"{self.name} {tenant} {translation.get_language()}")
 
+    async def set_tenant(self):
+        await sync_to_async(setattr)(per_thread, "tenant", sys.intern(self.name))
+        await self.tell_tenant()
+
     async def hang_in_transaction(self, pk):
         def hang():
             with transaction.atomic():
@@ -158,6 +166,16 @@ class ThreadLocalTenant(Middleware):
                 yield
         finally:
             vars(per_thread).pop("tenant", None)
+
+
+class HangsOnExit(Middleware):
+    @contextmanager
+    def around(self, work):
+        try:
+            yield
+        finally:
+            if work.agent_name == "hanging":
+                stop_at_gate("exit")
 
 
 class Fetching(Workflow):

@@ -56,7 +56,8 @@ def error_of(schedule):
 
 
 def test_a_client_and_a_lock_of_a_module_serve_every_kind_of_work(workers, url):
-    Awaiting().queue_many("fetch", [None] * 4)
+    for method in ("fetch", "fetch_from_plain_code") * 2:
+        Awaiting().queue(method)
     Awaiting().spawn_fiber("fetch_fiber")
     awaiting.fetch_task.enqueue()
     awaiting.Fetching.start()
@@ -339,3 +340,35 @@ def test_at_the_end_of_the_grace_coroutines_are_cancelled_and_use_no_attempt(wor
         (State.READY, 0, 0)
     }
     assert (run.refresh_from_db() or run.status, run.steps.count()) == ("queued", 0)
+
+
+def test_a_thread_local_that_one_attempt_leaves_behind_misleads_no_other(workers):
+    names = ["acme", "globex", "globex"] * 30
+    for name in names:
+        Awaiting(name).queue("set_tenant")
+
+    workers.run_once(**OPTIONS)
+
+    assert sorted(Note.objects.texts("tenant")) == sorted(f"{name} {name} en-us" for name in names)
+
+
+def test_middleware_that_hangs_on_its_way_out_costs_the_loop_no_helper(workers, gates):
+    for _ in range(8):
+        Awaiting("hanging").queue("hold", "for ever", timeout=0.2)
+    workers.start(**OPTIONS, settings={"MIDDLEWARE": ["tests.execution.awaiting.HangsOnExit"]})
+    gates.wait_for("exit", times=8)
+
+    Awaiting().queue("hold", "after")
+
+    gates.wait_for("after")
+
+
+def test_a_blocked_loop_does_not_keep_a_worker_from_exiting(workers, gates):
+    Awaiting().queue("block", "for ever")
+    modules = [*awaiting.MODULES, "tests.worker.hostile"]
+    worker = workers.start("--grace=0", modules=modules, env={"TEST_SIGNALS": "1"})
+    gates.wait_for("for ever")
+
+    worker.terminate()
+
+    assert worker.wait() == 0

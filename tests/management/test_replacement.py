@@ -12,6 +12,7 @@ from django.db import transaction
 
 from django_agents.core.sizes import to_bytes
 from django_agents.models import Alarm, Schedule, Worker
+from django_agents.queue.models import State
 from tests.support.waiting import wait_until
 from tests.support.workers import child_environment
 from tests.tasks.jobs import TASKS
@@ -40,6 +41,7 @@ def test_a_size_is_read_as_people_write_it(text):
         ("--max-memory=500", "a size with a unit"),
         ("--max-memory=0G", "a size with a unit"),
         ("--max-memory=-1G", "a size with a unit"),
+        ("--isolate", "isolate = True on an agent"),
         ("--max-jobs=0", "--max-jobs must be from 1"),
         ("--async-concurrency=0", "--async-concurrency must be from 1"),
         ("--max-connections=5", "--max-connections must be from 7"),
@@ -54,18 +56,37 @@ def test_a_limit_that_cannot_work_is_refused(flag, message):
 @pytest.mark.each_database
 def test_a_child_that_is_frozen_past_its_works_timeout_is_killed(workers, gates, settings):
     settings.TASKS = TASKS
-    Shared().queue("hold", "innocent")
-    parent = workers.start("--processes=1", **OPTIONS, settings=PATIENT)
-    first = gates.wait_for("innocent")
-
     result = hostile.freezing_task.enqueue()
+
+    parent = workers.start("--processes=1", **OPTIONS, settings=PATIENT)
 
     wait_until(lambda: result.refresh() or result.is_finished)
     assert (result.attempts, result.errors[0].exception_class.__name__) == (1, "WorkTimeoutError")
-    assert gates.arrivals("gil") == [first]
-    gates.open("innocent")
-    wait_until(lambda: not Alarm.objects.exists())
-    assert f"Process {first} is frozen" in parent.output
+    (frozen,) = gates.arrivals("gil")
+    assert f"Process {frozen} is frozen" in parent.output
+
+
+@slow
+def test_work_that_a_neighbour_starves_past_its_timeout_loses_no_attempt(workers, gates):
+    Shared().queue("hold", "innocent", timeout=2)
+    workers.start("--processes=1", **OPTIONS, settings=PATIENT)
+    gates.wait_for("innocent")
+    guilty = Shared().queue("gil", 600, timeout=1.5)
+    gates.wait_for("gil"), gates.open("innocent")
+
+    wait_until(
+        lambda: list(Schedule.objects.values_list("pk", "state")) == [(guilty.pk, State.FAILED)]
+    )
+    assert "timeout" in Schedule.objects.get().record["last"]["error"]
+
+
+@slow
+def test_a_crash_counts_in_a_run_that_has_frozen_its_worker_before(workers):
+    run = hostile.FreezesThenCrashes.start()
+    workers.start("--processes=1", **OPTIONS, settings=PATIENT)
+
+    wait_until(lambda: run.refresh_from_db() or run.is_finished, timeout=90)
+    assert "crashed 3 times" in run.error
 
 
 @slow

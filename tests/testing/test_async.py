@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from asgiref.sync import sync_to_async
+from django.core.exceptions import SynchronousOnlyOperation
 from django.test import TestCase
 
 from django_agents import Agent, AgentsTestMixin, Workflow
@@ -34,6 +35,9 @@ async def play(agents):
     await agents.adrain()
     assert await Note.objects.acount() == 1
     await agents.aadvance("1 day")
+    assert await agents.aframes(AwaitedAgent()) == []
+    with pytest.raises(SynchronousOnlyOperation, match="adrain"):
+        agents.drain()
     assert await run.await_result() == "awaited"
     assert loops[-2:] == [asyncio.get_running_loop()] * 2
 

@@ -12,8 +12,10 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+from asgiref.sync import async_to_sync
 from django.db import connection, transaction
 
 from django_agents import Agent, Retry, StepError, Workflow, current
@@ -47,8 +49,13 @@ def segfault():
 
 def on_main_thread(*_):
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Any other thread is refused.
+    loops.add(async_to_sync(running_loop)())
     Note.objects.write("main", current().work().kind)
     return current().idempotency_key
+
+
+async def running_loop():
+    return asyncio.get_running_loop()
 
 
 async def async_on_main_thread():
@@ -86,6 +93,10 @@ class Shared(Agent):
     def hold(self, name):
         stop_at_gate(name)
         Note.objects.write("held", name)
+
+    def hold_a_connection(self, name):
+        with transaction.atomic():
+            stop_at_gate(name)
 
     def hang(self):
         threading.Event().wait()
@@ -174,6 +185,26 @@ class Isolated(Shared):
         if payload == "hang":
             hold_the_gil()
         return fiber.snapshot == current().idempotency_key
+
+
+class Doomed(Isolated):
+    timeout = 0.3
+
+    def on_error(self, error):
+        segfault()
+
+
+class InOrder(Isolated):
+    concurrency = 1
+
+
+class FreezesThenCrashes(Workflow):
+    retry = Retry(attempts=1)
+
+    def run(self, event, step):
+        with suppress(StepError):
+            step.do("freeze", hold_the_gil, timeout=0.2)
+        step.do("crash", segfault)
 
 
 class IsolatedSteps(Workflow):

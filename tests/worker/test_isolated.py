@@ -218,3 +218,22 @@ def test_work_that_takes_the_whole_container_down_fails_and_its_neighbours_do_no
     assert "crashed 3 times" in error_of(guilty)
     assert list(Schedule.objects.all()) == [guilty]
     assert Note.objects.texts("held") == ["innocent"] * 2
+
+
+@slow
+def test_a_callback_fails_once_even_if_its_on_error_dies_too(workers, gates):
+    schedule = hostile.Doomed().queue("gil", 600)
+    workers.start(**OPTIONS)
+
+    assert "timeout" in error_of(schedule)
+    assert len(gates.arrivals("gil")) == 1
+
+
+@slow
+def test_one_child_runs_the_jobs_of_a_batch_in_order(workers):
+    hostile.InOrder().queue_many("note", range(200))
+
+    worker = workers.run_once(**OPTIONS, settings={"WORKER_TIMEOUT": 30})
+
+    assert Note.objects.numbers("done") == list(range(200))
+    assert "WARNING" not in worker.output

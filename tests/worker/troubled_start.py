@@ -27,7 +27,7 @@ def lose_the_connection(**_):
             connection.connection.cursor().execute(sql[connection.vendor])
 
 
-if "--isolated" in sys.argv:
+if "--child-isolated" in sys.argv:
     if os.environ["TROUBLE"] == "lost connection":
         connection_created.connect(lose_the_connection)
     elif is_first_time():

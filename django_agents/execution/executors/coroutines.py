@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -98,6 +99,7 @@ class Coroutines:
             if execution.deadline is not None and execution.deadline.has_passed:
                 if self.in_flight.pop(execution, None) is not None:
                     execution.has_timed_out = True
+                    flight.cancelled_at = time.monotonic()
                     self._timed_out.add(flight)
                     self.cancel(flight)
                     late.append(flight)
@@ -109,9 +111,10 @@ class Coroutines:
         flight.cancelled_at = time.monotonic()
         self._loop.call_soon_threadsafe(self._cancel, flight)
 
-    def stuck_count(self) -> int:
+    def stuck(self) -> list[InFlight]:
+        """Those that timed out long ago, and whose body or middleware has still not ended."""
         long_ago = time.monotonic() - STUCK_SECONDS
-        return sum((flight.cancelled_at or 0) < long_ago for flight in self._timed_out.copy())
+        return [one for one in self._timed_out.copy() if (one.cancelled_at or 0) < long_ago]
 
     def _start(self, flight: InFlight, awaitable: Awaitable[Any]) -> None:
         async def in_slot() -> Any:
@@ -153,7 +156,6 @@ class Coroutines:
 
     def _settled(self, flight: InFlight, _: object) -> None:
         self._free_slot(flight)
-        self._timed_out.discard(flight)
         flight.calls.close(partial(self._end_soon, flight))
 
     def _end_soon(self, flight: InFlight) -> None:
@@ -165,7 +167,10 @@ class Coroutines:
             flight.execution.deadline.start_over()
         flight.awaits_helper = False
         flight.execution.has_left_transaction = flight.calls.has_left_transaction
+        flight.calls.threads.add(threading.current_thread())
         result = flight.execution.end()
+        flight.calls.threads.discard(threading.current_thread())
+        self._timed_out.discard(flight)
         if self.in_flight.pop(flight.execution, None) is not None:
             flight.done(result)
         self._on_capacity()

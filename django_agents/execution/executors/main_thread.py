@@ -21,15 +21,14 @@ class MainThreadExecutor(InlineExecutor):
     def __init__(self, scoreboard: Scoreboard, pools: Pools) -> None:
         self._scoreboard = scoreboard
         self._pools = pools
-        self._loop = loop.shared().loop
-        sync_calls.install(self._loop, pools)
+        sync_calls.install(loop.shared().loop, pools)
 
     def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
         execution = Execution(attempt, claim)
         execution.post(self._scoreboard)
         with lifecycle.CleanSessions():
             if (awaitable := execution.start()) is not None:
-                if thread_state.is_changed() or self._loop.is_running():
+                if thread_state.is_changed():
                     execution.wait_here(awaitable)
                 else:
                     self._await(execution, awaitable)
@@ -39,10 +38,7 @@ class MainThreadExecutor(InlineExecutor):
     def _await(self, execution: Execution, awaitable: Awaitable[Any]) -> None:
         calls, closed = SyncCalls(self._pools, execution.claim), threading.Event()
         execution.context.run(calls.use)
-        settling = execution.settle(awaitable)
-        self._loop.run_until_complete(self._loop.create_task(settling, context=execution.context))
+        loop.shared().run_here(execution.settle(awaitable), execution.context)
         calls.close(closed.set)
-        if not closed.wait(0.01):
-            with loop.shared().running():  # A call that is still under way may need it.
-                closed.wait()
+        closed.wait()
         execution.has_left_transaction = calls.has_left_transaction

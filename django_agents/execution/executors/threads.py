@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from django_agents.database import lifecycle
-from django_agents.execution import defaults, thread_state
+from django_agents.execution import defaults, loop, thread_state
 from django_agents.execution.attempt import Attempt, Result
 from django_agents.execution.context import Execution
 from django_agents.execution.executors import Done, Executor
@@ -93,10 +93,12 @@ class ThreadExecutor:
                 running.done(result)
 
     def enforce_on_loop(self) -> None:
-        for flight in self.coroutines.overdue():
-            for thread in flight.calls.threads.copy():
+        late = self.coroutines.overdue()
+        for flight in late + self.coroutines.stuck():
+            for thread in flight.calls.threads - _stuck:
                 if self.replace(thread, flight.claim):
                     abandon(thread)
+        for flight in late:
             flight.done(flight.execution.timed_out())
 
     def _forget(self, execution: Execution) -> bool:
@@ -159,7 +161,7 @@ class ParallelThreads:
             done(result)
 
         def call() -> bool:
-            thread_state.mark()
+            thread_state.reset()
             is_in_time = self._parent.call(claim, attempt, report, self._drop)
             self._busy.discard(mark)
             return is_in_time
@@ -187,8 +189,9 @@ class ParallelThreads:
     def _serve(self) -> None:
         connections = lifecycle.ThreadConnections(runs_users_code=True)
         try:
-            while (call := self._calls.get()) is not None and call():
-                connections.tidy()
+            with loop.for_async_to_sync():
+                while (call := self._calls.get()) is not None and call():
+                    connections.tidy()
         finally:
             connections.close()
 

@@ -102,25 +102,27 @@ class Command(BaseCommand):
             metavar="N",
             help="Database connections for each worker (default: 5, and 2 for each thread).",
         )
-        for flag in ("--child", "--isolated"):
+        for flag in ("--child", "--child-isolated", "--isolate"):
             parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
-        for flag in ("--heir", "--retiring"):
+        for flag in ("--child-working", "--child-retiring"):
             parser.add_argument(flag, action="append", default=[], help=argparse.SUPPRESS)
-        parser.add_argument("--scoreboard", type=Scoreboard, help=argparse.SUPPRESS)
+        parser.add_argument(
+            "--child-scoreboard", dest="scoreboard", type=Scoreboard, help=argparse.SUPPRESS
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         with preflight.plain_errors():
             _tidy(options)
         lifecycle.leave_pools()
-        if not options["isolated"] and not options["heir"]:
+        if not options["child_isolated"] and not options["child_working"]:
             preflight.require_tables()
             preflight.require_fit_server()
         connections.close_all()
         self._launcher = Launcher(options["verbosity"])
-        is_child = options["child"] or options["isolated"]
+        is_child = options["child"] or options["child_isolated"]
         needs_parent = options["processes"] or options["reload"] or options["limits"].flags
         with logging_to(self.stdout, options["verbosity"], names_process=is_child):
-            if options["isolated"]:
+            if options["child_isolated"]:
                 self._take_over_process()
                 IsolatedWorker(options["scoreboard"], options["limits"]).run()
             elif needs_parent and not is_child:
@@ -145,6 +147,7 @@ class Command(BaseCommand):
         with preflight.plain_errors():
             own = {name: options[name] for name in (*WORKER_OPTIONS, "limits", "scoreboard")}
             worker = Worker(**own, launcher=self._launcher)
+        worker.limits.warn_if_too_low()
         stopper = Stopper(worker, is_child=options["child"])
         if options["child"]:
             stopper.watch_parent()
@@ -182,7 +185,7 @@ class Command(BaseCommand):
                 "need manage.py or DJANGO_SETTINGS_MODULE."
             )
         parent = self._parent(options, options["heartbeat_file"])
-        parent.inherit(options["heir"], options["retiring"])
+        parent.inherit(options["child_working"], options["child_retiring"])
         with on_signals(parent.stop):
             went_well = parent.run()
         if not went_well:
@@ -203,6 +206,11 @@ class Command(BaseCommand):
 
 
 def _tidy(options: dict[str, Any]) -> None:
+    if options["isolate"]:
+        raise CommandError(
+            "Isolation is chosen in the code: isolate = True on an agent or a workflow, or "
+            "@options(isolate=True) on a task."
+        )
     for name, (least, most) in COUNTS.items():
         if options[name] is not None:
             check_count(options[name], _flag(name), least, most)
