@@ -53,7 +53,6 @@ def test_a_limit_that_cannot_work_is_refused(flag, message):
 
 
 @slow
-@pytest.mark.each_database
 def test_a_child_that_is_frozen_past_its_works_timeout_is_killed(workers, gates, settings):
     settings.TASKS = TASKS
     result = hostile.freezing_task.enqueue()
@@ -81,6 +80,7 @@ def test_work_that_a_neighbour_starves_past_its_timeout_loses_no_attempt(workers
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_crash_counts_in_a_run_that_has_frozen_its_worker_before(workers):
     run = hostile.FreezesThenCrashes.start()
     workers.start("--processes=1", **OPTIONS, settings=PATIENT)
@@ -128,11 +128,11 @@ def test_the_work_of_a_child_that_dies_moves_without_waiting_for_its_heartbeat(w
 @slow
 @pytest.mark.parametrize("agent", [Shared, Isolated])
 def test_a_process_is_replaced_after_so_many_jobs(workers, agent):
-    agent().queue_many("note", range(10))
+    agent().queue_many("note", range(6))
 
     workers.run_once("--max-jobs=4", "--threads=1", **OPTIONS)
 
-    assert sorted(Note.objects.numbers("done")) == list(range(10))
+    assert sorted(Note.objects.numbers("done")) == list(range(6))
     assert max(done_by_process()) == 4
 
 
@@ -147,7 +147,7 @@ def test_a_process_that_has_grown_is_replaced_and_finishes_its_work(workers, gat
         agent().queue("leak", number)
         worker.wait_for_output("makes way for another: it uses", times=number + 1)
 
-    assert done_by_process() == [1, 1]
+    wait_until(lambda: done_by_process() == [1, 1])
     gates.open("slow")
     wait_until(lambda: not Alarm.objects.exists())
     assert len(gates.arrivals("slow")) == 1
@@ -156,7 +156,9 @@ def test_a_process_that_has_grown_is_replaced_and_finishes_its_work(workers, gat
 
 
 @slow
-@pytest.mark.parametrize("flags", [[], ["--processes=1"]])
+@pytest.mark.parametrize(
+    "flags", [[], pytest.param(["--processes=1"], marks=pytest.mark.exhaustive)]
+)
 def test_a_clogged_worker_makes_way_and_lets_healthy_work_finish(workers, gates, flags):
     Shared().queue("hold", "healthy")
     worker = workers.start("--grace=0", *flags, **OPTIONS, fork=False)

@@ -194,7 +194,7 @@ class Doomed(Isolated):
         segfault()
 
 
-class InOrder(Isolated):
+class IsolatedInOrder(Isolated):
     concurrency = 1
 
 

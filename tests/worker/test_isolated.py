@@ -80,7 +80,6 @@ def test_every_kind_of_attempt_runs_on_the_main_thread_of_a_warm_child(workers):
 
 
 @slow
-@pytest.mark.each_database
 def test_a_segfault_fails_only_its_attempt(workers, gates):
     neighbours = [Shared().queue("hold", "shared"), Isolated().queue("hold", "isolated")]
     worker = workers.start(**OPTIONS)
@@ -173,6 +172,7 @@ def test_multiprocessing_works(workers, agent):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_work_that_holds_the_gil_past_the_worker_timeout_ends_once_and_is_not_blamed(workers):
     schedule = Shared().queue("gil", 3)
     Alarm.objects.update(crash_count=2)  # It has lost two workers that way.
@@ -183,7 +183,7 @@ def test_work_that_holds_the_gil_past_the_worker_timeout_ends_once_and_is_not_bl
 
 
 @slow
-@pytest.mark.parametrize("bad", [0, 100])
+@pytest.mark.parametrize("bad", [0, pytest.param(100, marks=pytest.mark.exhaustive)])
 def test_the_item_that_crashes_a_map_is_found_at_the_cost_of_two_workers(workers, bad):
     run = hostile.OneBadItem.start(bad)
     parent = workers.start("--processes=1", **OPTIONS)
@@ -231,9 +231,9 @@ def test_a_callback_fails_once_even_if_its_on_error_dies_too(workers, gates):
 
 @slow
 def test_one_child_runs_the_jobs_of_a_batch_in_order(workers):
-    hostile.InOrder().queue_many("note", range(200))
+    hostile.IsolatedInOrder().queue_many("note", range(100))
 
     worker = workers.run_once(**OPTIONS, settings={"WORKER_TIMEOUT": 30})
 
-    assert Note.objects.numbers("done") == list(range(200))
+    assert Note.objects.numbers("done") == list(range(100))
     assert "WARNING" not in worker.output

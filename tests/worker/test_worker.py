@@ -149,6 +149,7 @@ def test_a_worker_whose_own_thread_dies_exits_with_an_error(workers, thread):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_worker_with_too_many_stuck_threads_is_replaced(workers):
     for _ in range(33):
         EngineUnlimited().queue("held", "for ever", timeout=0.05)
