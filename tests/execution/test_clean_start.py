@@ -166,6 +166,8 @@ def test_a_sentry_event_carries_what_its_own_attempt_and_the_project_set(
     for event in events:
         name = event["exception"]["values"][-1]["value"]
         crumbs = [one for one in event["breadcrumbs"]["values"] if one["category"] != "query"]
+        if crumbs[0]["category"] == "django.tasks":  # Django 6 logs this task's start.
+            assert crumbs.pop(0)["message"].endswith("state=RUNNING")
         assert event["user"] == {"id": name}
         assert event["tags"] == {name: "yes", "region": "north"}
         assert [crumb["message"] for crumb in crumbs] == [name]

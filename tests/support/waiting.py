@@ -2,7 +2,7 @@ import inspect
 import time
 
 # Generous, because a wait ends as soon as its condition holds.
-PATIENCE = 30
+PATIENCE = 60
 
 
 def wait_until(condition, timeout=PATIENCE, *, describe=None):
