@@ -34,7 +34,7 @@ IDLE_TICK_SECONDS = 0.1
 MOST_STUCK = 32
 HUNG_LOOP_SECONDS = 3.0
 # What cancelled coroutines get for their `finally` blocks.
-CLEAN_UP_SECONDS = 1.0
+CLEAN_UP_SECONDS = 2.0
 RECEIVER_SECONDS = 3.0
 # In worker timeouts. By default that is longer than a driver or the kernel tries to connect.
 LONGEST_STANDSTILL = 10

@@ -190,6 +190,7 @@ class Fetching(Workflow):
 
 class Holding(Workflow):
     retry = Retry(attempts=1)
+    step_timeout = None
 
     def run(self, event, step):
         how, name = event.payload
@@ -197,16 +198,18 @@ class Holding(Workflow):
         if how == "map":
             return step.map("hold", hold, [name] * 3, concurrency=3)
         if how == "lambda":
-            return step.do("hold", lambda: hold(name))
+            return step.do("hold", lambda: hold(name), timeout=self.step_timeout)
         try:
-            held = step.do("hold", hold, name, undo=lambda _: note("undone"))
+            held = step.do(
+                "hold", hold, name, timeout=self.step_timeout, undo=lambda _: note("undone")
+            )
         except StepError as error:
             held = error.error_type
         return step.do("after", str, held)
 
 
 class Hasty(Holding):
-    timeout = 0.3
+    step_timeout = 1
 
 
 async def write_to(directory):

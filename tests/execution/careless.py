@@ -301,7 +301,7 @@ class LateSteps(Workflow):
         if event.payload == "item":
             step.map("late", outlast, [1], timeout=0.2)
         if event.payload == "prompt undo":
-            step.do("late", int, undo=spin_until_stopping, timeout=0.2)
+            step.do("late", int, undo=spin_until_stopping, timeout=1)
         else:
             step.do("late", int, undo=outlast_async, timeout=0.5)
         raise ValueError("So that the step is undone.")

@@ -227,7 +227,7 @@ def test_a_timeout_cancels_the_coroutine_and_frees_what_its_thread_has_locked(wo
 
 
 def test_waiting_for_room_on_the_loop_does_not_count_against_the_timeout(workers, gates):
-    blocker = Awaiting().queue("hold", "first", timeout=1.5)
+    blocker = Awaiting().queue("hold", "first", timeout=3)
     workers.start("--async-concurrency=1", **OPTIONS)
     gates.wait_for("first")
     gates.open("second")

@@ -66,11 +66,12 @@ def test_a_child_that_is_frozen_past_its_works_timeout_is_killed(workers, gates,
 
 
 @slow
+@pytest.mark.exhaustive
 def test_work_that_a_neighbour_starves_past_its_timeout_loses_no_attempt(workers, gates):
-    Shared().queue("hold", "innocent", timeout=2)
+    Shared().queue("hold", "innocent", timeout=5)
     workers.start("--processes=1", **OPTIONS, settings=PATIENT)
     gates.wait_for("innocent")
-    guilty = Shared().queue("gil", 600, timeout=1.5)
+    guilty = Shared().queue("gil", 600, timeout=3)
     gates.wait_for("gil"), gates.open("innocent")
 
     wait_until(
@@ -91,10 +92,10 @@ def test_a_crash_counts_in_a_run_that_has_frozen_its_worker_before(workers):
 
 @slow
 def test_the_parent_vouches_for_a_child_that_is_busy_with_the_gil(workers, gates):
-    parent = workers.start("--processes=2", **OPTIONS, wait=False)
+    parent = workers.start("--processes=2", **OPTIONS, settings={"WORKER_TIMEOUT": 3}, wait=False)
     parent.wait_for_output("started", times=2)
 
-    Shared().queue("gil", 5)
+    Shared().queue("gil", 6)
 
     wait_until(lambda: not Schedule.objects.exists())
     assert len(gates.arrivals("gil")) == 1

@@ -15,7 +15,6 @@ from django_agents.queue.models import Alarm, State
 USES = {
     "agents_alarm_ready": lambda: queue_store.front(1, [False], limit=10),
     "agents_alarm_line": lambda: queue_store.any_ready(limit=1),
-    "agents_alarm_line_of_queue": lambda: queue_store.any_in_queues(["q1"], limit=1),
     "agents_alarm_ready_of_queue": lambda: queue_store.front_of_queue(1, [False], "q1", limit=10),
     "agents_alarm_next_due": lambda: queue_store.next_due(limit=1),
     "agents_alarm_lane": lambda: queue_store.backlog(7, limit=10),

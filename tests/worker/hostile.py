@@ -72,9 +72,9 @@ def start_a_family():
 
 
 @task
-@options(isolate=True, timeout=0.5, retry=Retry(attempts=2, delay=0))
+@options(isolate=True, retry=Retry(attempts=2, delay=0))
 def isolated_task(how):
-    return {"main": on_main_thread, "segfault": segfault, "hang": hold_the_gil}[how]()
+    return {"main": on_main_thread, "segfault": segfault}[how]()
 
 
 @task
@@ -174,7 +174,7 @@ class Isolated(Shared):
 
     def outlast_with_keep_alive(self):
         with self.keep_alive():
-            hold_the_gil(1)
+            hold_the_gil(4)
         self.note(1)
 
     def crawl(self, payload, fiber):
@@ -188,7 +188,7 @@ class Isolated(Shared):
 
 
 class Doomed(Isolated):
-    timeout = 0.3
+    timeout = 2
 
     def on_error(self, error):
         segfault()

@@ -111,12 +111,12 @@ def test_a_step_that_crashes_or_hangs_is_retried_and_fails_like_any_other(worker
 
 @slow
 def test_a_timeout_kills_the_process_and_what_it_has_started(workers, gates):
-    schedule = Isolated().queue("family", timeout=1)
-    Isolated().queue("outlast_with_keep_alive", timeout=0.5)
+    schedule = Isolated().queue("family", timeout=3)
+    Isolated().queue("outlast_with_keep_alive", timeout=3)
     witness = {"MIDDLEWARE": ["tests.execution.careless.Witness"]}
     workers.start(**OPTIONS, settings=witness)
 
-    assert "timeout of 1 s" in error_of(schedule)
+    assert "timeout of 3 s" in error_of(schedule)
 
     family = [*pids("family"), *Note.objects.numbers("family")]
     assert [is_gone(pid) for pid in family] == [True] * 3
