@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
 
 from django.db.models import Model
 from django.forms import BaseForm
@@ -37,21 +37,42 @@ class Step:
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
 
+    @overload
     def do(
         self,
         name: str,
-        fn: Callable[[*Args], Awaitable[T] | T],
+        fn: Callable[[*Args], Awaitable[T]],
         *args: *Args,
         retry: Retry | None = None,
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
-    ) -> T:
+    ) -> T: ...
+
+    @overload
+    def do(
+        self,
+        name: str,
+        fn: Callable[[*Args], T],
+        *args: *Args,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        undo: Callable[[T], object] | None = None,
+    ) -> T: ...
+
+    def do(  # type: ignore[misc]
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        undo: Callable[[Any], object] | None = None,
+    ) -> Any:
         """Call `fn(*args)` at least once, and return its result. Raises `StepError`."""
         replay = self._replay
         check_function(fn, "fn")
         policy = Policy.check(replay, retry, timeout, undo)
-        result: T = perform(replay, replay.reach(name, "do"), policy, fn, *args)
-        return result
+        return perform(replay, replay.reach(name, "do"), policy, fn, *args)
 
     def atomic(
         self,
@@ -70,17 +91,43 @@ class Step:
         result: T = perform(replay, replay.reach(name, "atomic"), policy, fn, *args)
         return result
 
+    @overload
     def map(
         self,
         name: str,
-        fn: Callable[[Item], Awaitable[T] | T],
+        fn: Callable[[Item], Awaitable[T]],
         items: Iterable[Item],
         *,
         concurrency: int = 8,
         retry: Retry | None = None,
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
-    ) -> list[T]:
+    ) -> list[T]: ...
+
+    @overload
+    def map(
+        self,
+        name: str,
+        fn: Callable[[Item], T],
+        items: Iterable[Item],
+        *,
+        concurrency: int = 8,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        undo: Callable[[T], object] | None = None,
+    ) -> list[T]: ...
+
+    def map(
+        self,
+        name: str,
+        fn: Callable[[Any], Any],
+        items: Iterable[Any],
+        *,
+        concurrency: int = 8,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        undo: Callable[[Any], object] | None = None,
+    ) -> list[Any]:
         """Call `fn` for each item, side by side, and return the results in order."""
         replay = self._replay
         check_function(fn, "fn")

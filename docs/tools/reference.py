@@ -12,9 +12,9 @@ class Reference(griffe.Extension):
             parameter.default = DEFAULTS.get(str(parameter.default), parameter.default)
 
     def on_class_members(self, *, cls, **kwargs):
-        """Name each `aschedule = twin(schedule)` under its method, in place of an entry."""
+        """Name each `aschedule = async_wrapper(schedule)` under its method, and drop its entry."""
         for name, member in list(cls.members.items()):
-            if member.is_attribute and str(member.value).startswith("twin("):
+            if member.is_attribute and str(member.value).startswith("async_wrapper("):
                 cls.members[name.removeprefix("a")].docstring.value += f"\n\nAsync: `{name}`."
                 del cls.members[name]
         # An attribute is described in its class's docstring, unless it has one of its own.
