@@ -17,9 +17,8 @@ class Limits:
 
     @property
     def flags(self) -> list[str]:
-        given = {"--max-jobs": self.max_jobs, "--max-memory": self.max_memory}
-        units = {"--max-jobs": "", "--max-memory": "B"}
-        return [f"{flag}={value}{units[flag]}" for flag, value in given.items() if value]
+        jobs = [f"--max-jobs={self.max_jobs}"] if self.max_jobs else []
+        return jobs + ([f"--max-memory={self.max_memory}B"] if self.max_memory else [])
 
     def admits_another(self) -> bool:
         """Count a job that is about to begin, unless a limit has been reached."""
@@ -30,16 +29,20 @@ class Limits:
         return number == self.max_jobs
 
     def warn_if_too_low(self) -> None:
-        size = psutil.Process().memory_info().rss
-        if self.max_memory is not None and size > self.max_memory:
-            message = (
-                "A new process uses %d MiB, more than --max-memory, so each is replaced at once"
+        if mebibytes := self._size_if_over():
+            logger.warning(
+                "A new process uses %d MiB, more than --max-memory, so each is replaced at once",
+                mebibytes,
             )
-            logger.warning(message, size >> 20)
 
     def check_memory(self) -> None:
         # Not before its first job, or a limit below a fresh process's size would stop all work.
-        if self.max_memory is not None and self._has_worked and not self.reached:
-            size = psutil.Process().memory_info().rss
-            if size > self.max_memory:
-                self.reached = f"it uses {size >> 20:,} MiB of memory"
+        if self._has_worked and not self.reached and (mebibytes := self._size_if_over()):
+            self.reached = f"it uses {mebibytes:,} MiB of memory"
+
+    def _size_if_over(self) -> int | None:
+        """In MiB."""
+        if self.max_memory is None:
+            return None
+        size: int = psutil.Process().memory_info().rss
+        return size >> 20 if size > self.max_memory else None

@@ -13,7 +13,7 @@ from django_agents.queue.models import RunsOn, State
 from django_agents.tasks import api as tasks
 from tests.execution import awaiting, careless
 from tests.execution.awaiting import Awaiting, Holding, InOrder
-from tests.support.waiting import PATIENCE, wait_until
+from tests.support.waiting import PATIENCE, error_of, wait_until
 from tests.tasks.jobs import TASKS
 from tests.testapp.models import Note
 
@@ -48,11 +48,6 @@ def url():
 def wait_until_all_is_done():
     unfinished = Alarm.objects.exclude(state=State.FAILED)
     wait_until(lambda: not unfinished.exists(), describe=lambda: str(unfinished.values()))
-
-
-def error_of(schedule):
-    wait_until(lambda: schedule.refresh_from_db() or schedule.status == "failed")
-    return schedule.record["last"]["error"]
 
 
 def test_a_client_and_a_lock_of_a_module_serve_every_kind_of_work(workers, url):

@@ -27,3 +27,9 @@ def _source_of(function):
         return inspect.getsource(function).strip()
     except (OSError, TypeError):
         return repr(function)
+
+
+def error_of(schedule):
+    """Wait until a schedule has failed for good, and return its error."""
+    wait_until(lambda: schedule.refresh_from_db() or schedule.status == "failed")
+    return schedule.record["last"]["error"]

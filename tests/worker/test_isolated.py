@@ -9,7 +9,7 @@ from django_agents import Agent
 from django_agents.models import Alarm, Fiber, Schedule, StreamPart
 from django_agents.queue.models import State
 from django_agents.tasks import options
-from tests.support.waiting import PATIENCE, wait_until
+from tests.support.waiting import PATIENCE, error_of, wait_until
 from tests.tasks.jobs import TASKS
 from tests.testapp.models import Note
 from tests.worker import hostile
@@ -24,11 +24,6 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def error_of(schedule):
-    wait_until(lambda: schedule.refresh_from_db() or schedule.status == "failed")
-    return schedule.record["last"]["error"]
 
 
 def pids(topic):
