@@ -18,11 +18,11 @@ from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, Worker, Wor
 from django_agents.queue.models import IS_CLAIMED
 from django_agents.schedules.models import SCHEDULE_TYPES
 from django_agents.tasks.api import TASK_TYPE
-from django_agents.workflows.store import RUN_TYPE
+from django_agents.workflows.store import RUN_TYPES
 
 MOST_CLAIMS_SHOWN = 100
 CLAIMS = Alarm.objects.filter(IS_CLAIMED)
-SUBJECTS = {RUN_TYPE: WorkflowRun, FIBER_TYPE: Fiber, TASK_TYPE: TaskRecord}
+SUBJECTS = {**dict.fromkeys(RUN_TYPES, WorkflowRun), FIBER_TYPE: Fiber, TASK_TYPE: TaskRecord}
 
 
 class WorkerAdmin(PageAdmin):

@@ -233,11 +233,12 @@ class Agent(AgentHooks):
         metadata: Mapping[str, Any] | None = None,
         concurrency_key: str | None = None,
         priority: int | None = None,
+        start_after: Duration | datetime | None = None,
+        deadline: Duration | datetime | None = None,
     ) -> WorkflowRun:
         """Start a run. A `workflow_id` that is in use gives the run that has it."""
-        return starting.start(
-            workflow, self._address, payload, workflow_id, metadata, concurrency_key, priority
-        )
+        run = starting.build(workflow, self._address, payload, metadata, concurrency_key, priority)
+        return starting.start(run, workflow_id, start_after, deadline)
 
     def get_workflow(self, workflow_id: str) -> WorkflowRun | None:
         """This instance's run with this id, or None."""

@@ -14,7 +14,7 @@ from django.utils.module_loading import import_string
 from django_agents.core.errors import InvalidArgument, InvalidType
 from django_agents.core.failures import Failure
 from django_agents.core.names import quoted
-from django_agents.core.options import Periods, check_period, read_periods
+from django_agents.core.options import Periods, check_count, check_period, read_periods
 from django_agents.core.work import Middleware
 
 T = TypeVar("T")
@@ -31,6 +31,7 @@ DEFAULTS: Mapping[str, Any] = {
         "approvals": "365 days",
     },
     "SITE_URL": "",
+    "WARM_RUNS": 500,
     "WORKER_TIMEOUT": 30,
 }
 
@@ -76,6 +77,10 @@ class Conf:
                 f'DJANGO_AGENTS["SITE_URL"] must be like "https://example.com", not {url!r}.'
             )
         return url
+
+    @cached_property
+    def warm_runs(self) -> int:
+        return check_count(self._raw("WARM_RUNS"), 'DJANGO_AGENTS["WARM_RUNS"]', least=0)
 
     @cached_property
     def worker_timeout(self) -> timedelta:

@@ -2,12 +2,13 @@
 
 import enum
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, Final, Literal, TypeAlias, TypeVar
 
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded
+from django_agents.core.moments import parse_moment, to_utc
 from django_agents.core.names import check_name, shown, suggest
 from django_agents.core.retry import Retry
 
@@ -34,6 +35,17 @@ def check_period(value: Duration, what: str) -> timedelta:
 def check_timeout(value: Duration | None, what: str = "timeout") -> float | None:
     """A time limit in seconds, or None for no limit."""
     return None if value is None else check_period(value, what).total_seconds()
+
+
+def check_limit(
+    limit: Duration | datetime | None, what: str = "timeout"
+) -> timedelta | datetime | None:
+    """A duration or a point in time."""
+    if isinstance(limit, str):
+        limit = parse_moment(limit) or limit
+    if limit is None:
+        return None
+    return to_utc(limit) if isinstance(limit, datetime) else to_timedelta(limit, what)
 
 
 def check_retry(value: object, what: str = "retry") -> Retry:

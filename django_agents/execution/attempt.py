@@ -43,6 +43,10 @@ class Attempt:
     # That of an earlier attempt, to go on in. Otherwise it gets its own.
     context: Context | None = None
     is_item: bool = False  # Of a map, whose other items must not fail for it.
+    # Whether it is on a spawned thread, which a timeout can take without ending the claim.
+    is_spawned: bool = False
+    # Says when this attempt is to stop, though its claim goes on. It then ends with `Unwanted`.
+    is_unwanted: Callable[[], bool] | None = None
 
     @property
     def idempotency_key(self) -> str:
@@ -108,7 +112,11 @@ class Failed:
 class TimedOut(Failed):
     """The code may still be running. Whoever is told this must not block, or call users' code."""
 
-    took_the_thread = False  # Whether it was on the claim's own, which is now lost.
+    took_the_thread = False  # Whether the thread on which it began is now lost.
+
+
+class Unwanted(BaseException):
+    """An attempt was told to stop, and did. What it returned may be incomplete."""
 
 
 @dataclass(slots=True)

@@ -26,6 +26,7 @@ from django_agents.execution.attempt import (
     Result,
     Succeeded,
     TimedOut,
+    Unwanted,
 )
 from django_agents.execution.deadline import KeepAlive
 from django_agents.execution.middleware import Entered
@@ -63,7 +64,7 @@ class Execution:
         self._posted: list[Callable[[], None]] = []
         self._returned: Any = None
         self._error: BaseException | None = None
-        self._has_moved = False
+        self._has_moved = self._was_told_to_stop = False
         self.context = defaults.fork() if attempt.context is None else attempt.context
 
     @property
@@ -74,7 +75,9 @@ class Execution:
     @property
     def stopping(self) -> bool:
         """Whether the work was cancelled or timed out, or its worker is shutting down."""
-        return self.has_timed_out or (self.claim is not None and self.claim.stopping)
+        self._was_told_to_stop |= self._is_unwanted()
+        is_claim_stopping = self.claim is not None and self.claim.stopping
+        return self.has_timed_out or is_claim_stopping or self._was_told_to_stop
 
     def stream(self, chunk: Any) -> None:
         """Send a piece of output, such as a model's token, to the agent's clients."""
@@ -190,7 +193,10 @@ class Execution:
         error, returned = self._error, self._returned
         if self.has_timed_out and self.deadline is not None:
             return self.deadline.error()
-        if error is not None and self.was_cancelled and self.claim is not None:
+        was_cancelled = error is not None and self.was_cancelled
+        if self._was_told_to_stop or (was_cancelled and self._is_unwanted()):
+            return Unwanted()
+        if was_cancelled and self.claim is not None:
             self.claim.is_lost = True
             return ClaimLost("This work was cancelled.")
         if not self._has_moved and error is None:
@@ -206,7 +212,9 @@ class Execution:
 
     def is_interrupted_by(self, error: BaseException) -> bool:
         claim, is_interruption = self.claim, self._attempt.is_interruption
-        if claim is None or (is_interruption is not None and is_interruption(error)):
+        if claim is None or isinstance(error, Unwanted):
+            return True
+        if is_interruption is not None and is_interruption(error):
             return True
         if isinstance(error, KeyboardInterrupt):  # Ctrl-C reaches only an inline test run.
             return threading.current_thread() is threading.main_thread()
@@ -217,9 +225,14 @@ class Execution:
         return is_outage(error) and claim.alarm.disconnect_count < FREE_DISCONNECTS
 
     def is_abandoned(self) -> bool:
-        return self.has_timed_out or (self.claim is not None and self.claim.must_be_interrupted())
+        if self.has_timed_out or self._is_unwanted():
+            return True
+        return self.claim is not None and self.claim.must_be_interrupted()
 
-    async def _until_abandoned(self, awaitable: Awaitable[Any]) -> Any:
+    def _is_unwanted(self) -> bool:
+        return self._attempt.is_unwanted is not None and self._attempt.is_unwanted()
+
+    async def until_abandoned(self, awaitable: Awaitable[Any]) -> Any:
         """Unlike a thread, a task can be cancelled once nobody wants its result."""
         task = asyncio.ensure_future(_without_exit(awaitable))
         while not task.done():
@@ -267,4 +280,4 @@ def call_hook(function: Callable[..., Any], /, *args: Any) -> Any:
 
 def _wait_for(awaitable: Awaitable[Any]) -> Any:
     execution = _execution.get()
-    return async_to_sync(execution._until_abandoned if execution else _without_exit)(awaitable)
+    return async_to_sync(execution.until_abandoned if execution else _without_exit)(awaitable)

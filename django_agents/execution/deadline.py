@@ -52,8 +52,10 @@ class Deadline:
 
     @property
     def expires_at(self) -> float:
-        is_held = self._holds or (self._within is not None and self._within._holds)
-        return math.inf if is_held or self._pauses else self._at
+        return math.inf if self._pauses or self._is_held() else self._at
+
+    def _is_held(self) -> bool:
+        return bool(self._holds) or (self._within is not None and self._within._is_held())
 
     @property
     def has_passed(self) -> bool:

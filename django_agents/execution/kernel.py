@@ -37,10 +37,13 @@ def process(claim: Claim, project_defaults: Context) -> None:
     claim.context.run(advance, claim, partial(_begin, claim))
 
 
-def advance(claim: Claim, decide: Callable[[], Ending | None]) -> None:
+def advance(claim: Claim, decide: Callable[[], Attempt | Ending | None]) -> None:
     """Act on what `decide` returns or raises. None means that an attempt is under way."""
     try:
         following = decide()
+        if isinstance(following, Attempt):
+            _submit(claim, following, partial(_finish, claim.handler))
+            return
         if isinstance(following, WithHook):
             _submit(claim, following.hook, partial(_after_hook, following))
             return
@@ -50,7 +53,7 @@ def advance(claim: Claim, decide: Callable[[], Ending | None]) -> None:
         following = after_error(claim, error)
     if isinstance(following, Outcome):
         claim.host.conclude(following)
-        claim.handler = None  # It refers to the claim, and may hold a large payload.
+        claim.handler = claim.on_wake_up = None  # They refer to the claim, and hold a payload.
 
 
 def unbegun(claim: Claim) -> Outcome:
@@ -90,15 +93,8 @@ def admit(claim: Claim) -> Outcome | None:
     return None
 
 
-def _begin(claim: Claim) -> Ending | None:
-    if (outcome := admit(claim)) is not None:
-        return outcome
-    handler: Handler = claim.handler
-    following = handler.begin()
-    if not isinstance(following, Attempt):
-        return following
-    _submit(claim, following, partial(_finish, handler))
-    return None
+def _begin(claim: Claim) -> Attempt | Ending:
+    return admit(claim) or claim.handler.begin()
 
 
 def _submit(claim: Claim, attempt: Attempt, finish: Callable[[Result], Ending | None]) -> None:

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +66,9 @@ class Claim:
         self._cancelled_at = math.inf
         # What its outcome is logged in, so that the lines carry this work's tags alone.
         self.context: Context | None = None
+        # Called when another alarm is due in its lane, which cannot be claimed until this ends.
+        self.on_wake_up: Callable[[], None] | None = None
+        self.wake_ups_seen = 0
         self._last_write: Write | None = None
         self._lock = threading.Lock()
 

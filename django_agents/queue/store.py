@@ -113,6 +113,12 @@ def any_in_lanes(lanes: list[int], states: list[int]) -> Ids:
 
 
 @Prepared
+def due_in_lanes(lanes: list[int]) -> Tuples:
+    due = Alarm.objects.filter(lane__in=lanes, state__in=[State.READY, State.BLOCKED])
+    return due.values("lane").annotate(count=Count("*")).values_list("lane", "count")
+
+
+@Prepared
 def lanes_of(ids: list[int]) -> Tuples:
     """For each alarm: its lane, how many hold that, and the first that is blocked in it."""
     lane = Alarm.objects.filter(lane=OuterRef("lane"))

@@ -27,6 +27,7 @@ from django_agents.queue.writes import Outcome
 from django_agents.schedules import declarations
 from django_agents.testing.autocommit import as_in_autocommit
 from django_agents.worker.inline import InlineWorker
+from django_agents.workflows import warm
 from django_agents.workflows.api import results
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Kit:
             stack.enter_context(watchers.recording())
             results.stand_in.append(lambda: self.drain(raise_errors=False))
             stack.callback(results.stand_in.pop)
+            stack.callback(warm.clear)
             yield self
         self._check_crashes_came()
 
@@ -148,6 +150,7 @@ class Kit:
             if outcome is not None and outcome.failure is not None:
                 failures.append(outcome.failure)
             if worker.has_crashed:
+                warm.clear()
                 return failures
         raise AgentsError(
             f"Work is still due after {MOST_PER_DRAIN:,} runs. Does it queue itself without end?"

@@ -11,6 +11,7 @@ from django_agents.core.conf import conf
 from django_agents.core.logs import logger
 from django_agents.database.clock import clock
 from django_agents.database.dialects import dialect_of
+from django_agents.database.querysets import chunks
 from django_agents.database.routing import connection
 from django_agents.database.transactions import is_contention, is_transient
 from django_agents.execution.handler import all_handlers
@@ -74,7 +75,7 @@ class Dispatcher(Service):
         if not worker.heartbeat.is_alive_to_others:
             return 0.02  # Anything claimed now would be rescued at once.
         was_idle = not worker.held
-        until_maintenance = self.maintenance.do()
+        until_maintenance = self.maintenance.do(has_news=self._has_news)
         if not worker.is_claiming:
             return until_maintenance
 
@@ -146,8 +147,9 @@ class Dispatcher(Service):
 
 
 AUDIT_SECONDS = 1.0
-# How often a worker looks for signals while it runs work that it can interrupt.
+# How often a worker looks for signals and wake-ups, while it runs work that can act on them.
 SIGNAL_SECONDS = 0.2
+SOONEST_WAKE_UP_SECONDS = 0.02
 
 
 class Maintenance:
@@ -155,12 +157,13 @@ class Maintenance:
         self.worker = worker
         self.awaits_rescue = False
         self._has_started = False
-        self._audit_at = self._maintain_at = self._listen_at = -math.inf
+        self._audit_at = self._maintain_at = self._listen_at = self._wake_at = -math.inf
+        self._woken_at = -math.inf
 
     def audit_soon(self) -> None:
         self._audit_at = -math.inf
 
-    def do(self) -> float:
+    def do(self, *, has_news: bool) -> float:
         """Do what is due, and return the time until more is."""
         worker = self.worker
         interval = worker.heartbeat.interval
@@ -179,7 +182,22 @@ class Maintenance:
             self._listen_at = time.monotonic() + SIGNAL_SECONDS
             if worker.coroutines.is_busy or worker.isolation.is_busy:
                 self._listen()
-        return max(min(self._audit_at, self._listen_at) - time.monotonic(), 0)
+        if has_news:
+            self._wake_at = min(self._wake_at, self._woken_at + SOONEST_WAKE_UP_SECONDS)
+        if time.monotonic() >= self._wake_at:
+            self._woken_at = time.monotonic()
+            self._wake_at = self._woken_at + SIGNAL_SECONDS
+            self._pass_on_wake_ups()
+        return max(min(self._audit_at, self._listen_at, self._wake_at) - time.monotonic(), 0)
+
+    def _pass_on_wake_ups(self) -> None:
+        claims = {one.alarm.lane: one for one in self.worker.held.copy().values() if one.on_wake_up}
+        for lanes_asked in chunks(list(claims)):
+            for lane, count in store.due_in_lanes(lanes_asked):
+                claim = claims[lane]
+                if count != claim.wake_ups_seen and (on_wake_up := claim.on_wake_up) is not None:
+                    claim.wake_ups_seen = count
+                    on_wake_up()
 
     def _listen(self) -> None:
         for pk, token, signal in store.signalled(self.worker.id):

@@ -1,5 +1,6 @@
 """A worker without threads: one claim at a time, on the caller's own connection."""
 
+import asyncio
 import contextvars
 import threading
 
@@ -28,13 +29,14 @@ class InlineWorker(Host):
         self.id = new_id()
         self.ready = ReadyQueue()
         self._thread = threading.current_thread()
+        self._loop = asyncio._get_running_loop()
         self._waiting: list[Write] = []
         self._outcomes: dict[Claim, Outcome] = {}
 
     def submit(self, write: Write) -> None:
         self._waiting.append(write)
-        # Async code runs on another thread, which cannot use the caller's connection.
-        if threading.current_thread() is self._thread:
+        # Async code cannot use the caller's connection, on this thread or another.
+        if threading.current_thread() is self._thread and asyncio._get_running_loop() is self._loop:
             batch, self._waiting = self._waiting, []
             # In a context of its own, as on a real worker, where the committer is another thread.
             _with_connections(contextvars.Context()).run(commit_batch, batch)
@@ -63,7 +65,7 @@ class InlineWorker(Host):
 
     def run(self, claim: Claim) -> Outcome | None:
         """Returns the outcome, if it was committed."""
-        self._thread = threading.current_thread()
+        self._thread, self._loop = threading.current_thread(), asyncio._get_running_loop()
         with loop.for_async_to_sync():
             kernel.process(claim, _with_connections(defaults.new_context(defaults.script_prefix())))
         if (outcome := self._outcomes.pop(claim, None)) is None:

@@ -2,6 +2,7 @@
 
 import contextvars
 import math
+import sys
 import threading
 import time
 from collections import defaultdict, deque
@@ -78,11 +79,19 @@ class Worker(CommittingHost):
         self.helpers = self._pool("async", HELPER_THREADS)
         self.isolated_pools = self._pool("isolated", threads), self._pool("isolated-fiber", threads)
         others, for_sync_calls = pools_for_sync_calls(threads)
+        self._branches = Pool("branch", sys.maxsize)  # Each `gather` bounds its own.
+        others.append(self._branches)
         self.pools = (self.short_pool, self.long_pool, self.helpers, *self.isolated_pools, *others)
         self.coroutines = Coroutines(
             async_concurrency, self._call_on_helper, for_sync_calls, self.on_capacity
         )
-        self.executor = ThreadExecutor(self._replace_thread, self.coroutines, scoreboard)
+        self.executor = ThreadExecutor(
+            self._replace_thread,
+            self.coroutines,
+            scoreboard,
+            runners=self.short_pool.call_soon,
+            spare_threads=self._branches.call_soon,
+        )
         self.isolation = Isolation(launcher or Launcher(), self.limits)
 
         committers = self.committer, self.committer.retry_committer
@@ -183,8 +192,10 @@ class Worker(CommittingHost):
         self.short_pool.add_first(claim)
 
     def has_one_job(self) -> bool:
-        # Each thread of a map would open a connection for it.
-        return len(self.held) == 1 and isinstance(threading.current_thread(), Runner)
+        # Each thread of a map or a branch would open a connection for it.
+        thread = threading.current_thread()
+        is_runner = isinstance(thread, Runner) and thread.pool is not self._branches
+        return is_runner and len(self.held) == 1
 
     def expect_work(self) -> None:
         self.dispatcher.expect_work()

@@ -4,13 +4,20 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from asgiref.sync import iscoroutinefunction
 from django.db import transaction
 
 from django_agents.core import logs
-from django_agents.core.errors import ClaimLost, InvalidType, StepError
+from django_agents.core.errors import (
+    ClaimLost,
+    InvalidType,
+    StepError,
+    UnreadableValue,
+    WorkerCrashedError,
+    WorkTimeoutError,
+)
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.names import quoted, type_name
@@ -27,6 +34,8 @@ from django_agents.execution.attempt import (
     Result,
     Succeeded,
     TimedOut,
+    UnstorableResult,
+    Unwanted,
     encode_result,
 )
 from django_agents.execution.context import Execution
@@ -36,9 +45,11 @@ from django_agents.live.streams import Stream
 from django_agents.queue.fence import writing
 from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome
-from django_agents.workflows import records, waits, writes
+from django_agents.workflows import expected, records, waits, writes
+from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import WHOLE, StepRecord
-from django_agents.workflows.replay import AwaitLoop, Replay, StorageFailed
+from django_agents.workflows.replay import Replay
+from django_agents.workflows.unwinding import AwaitLoop, StorageFailed
 
 
 @dataclass(frozen=True)
@@ -47,23 +58,25 @@ class Policy:
     timeout: float | None
     undo: Callable[[Any], Any] | None = None
     is_atomic: bool = False
+    raises: expected.Classes = ()
 
     @classmethod
     def check(
         cls,
-        replay: Replay,
+        loaded: LoadedRun,
         retry: Retry | None,
         timeout: Timeout,
         undo: object,
+        raises: object,
         *,
         is_atomic: bool = False,
     ) -> "Policy":
-        workflow = replay.workflow
         return cls(
-            workflow.retry if retry is None else check_retry(retry),
-            replay.timeout if timeout is INHERIT else check_timeout(timeout),
+            loaded.workflow.retry if retry is None else check_retry(retry),
+            loaded.timeout if timeout is INHERIT else check_timeout(timeout),
             None if undo is None else check_function(undo, "undo"),
             is_atomic,
+            () if raises == () else expected.check_raises(raises),
         )
 
 
@@ -72,18 +85,19 @@ class Undo(NamedTuple):
     policy: Policy
 
 
-def check_function(function: object, what: str) -> Callable[..., Any]:
+def check_function(
+    function: object,
+    what: str,
+    advice: str = "Pass the function without calling it, and its arguments after it.",
+) -> Callable[..., Any]:
     if not callable(function):
-        raise InvalidType(
-            f"{what} must be a function, not {type_name(function)}. "
-            "Pass the function without calling it, and its arguments after it."
-        )
+        raise InvalidType(f"{what} must be a function, not {type_name(function)}. {advice}")
     return function
 
 
 def _identify(replay: Replay, record: StepRecord) -> Work:
     return replace(
-        replay.work(),
+        replay.loaded.work(),
         kind="undo" if record.is_undo else "step",
         name=f"{replay.run.workflow}.{record.name}",
         step=record.name,
@@ -102,7 +116,13 @@ def attempt_at(
 
     def is_interruption(error: BaseException) -> bool:
         may_repeat = policy.is_atomic and replay.claim.alarm.disconnect_count < FREE_DISCONNECTS
-        return replay.is_cut_short or (may_repeat and is_contention(error))
+        return replay.cut_short_by is not None or (may_repeat and is_contention(error))
+
+    def is_unwanted() -> bool:
+        return replay.is_stopped or replay.loaded.seems_overdue()
+
+    # One that has an undo is left to finish, so that it is recorded and can be undone.
+    may_stop = policy.undo is None and not record.is_undo
 
     return Attempt(
         function,
@@ -117,32 +137,69 @@ def attempt_at(
         encode=None if record.is_undo else encode_result,
         is_interruption=is_interruption,
         is_item=record.item != WHOLE and not record.is_undo,
+        is_spawned=replay.is_spawned,
+        is_unwanted=is_unwanted if may_stop else None,
     )
 
 
-def record_after(replay: Replay, record: StepRecord, result: Result) -> StepRecord:
+def record_after(replay: Replay, record: StepRecord, policy: Policy, result: Result) -> StepRecord:
     """The step's record after an attempt. An error that is not the step's own ends the pass."""
     if isinstance(result, Succeeded):
         return records.complete(record, result.encoded)
     if isinstance(result, Failed):
-        return records.after_failure(record, result)
-    if replay.is_cut_short:
-        raise cast(BaseException, replay.ending)
+        return _record_failure(replay, record, policy, result)
+    if (ending := replay.cut_short_by) is not None:
+        raise ending
+    if isinstance(result.error, Unwanted):
+        return records.withdrawn(record)
     if isinstance(result.error, Exception):
         replay.unwind(StorageFailed(result.error))
     raise result.error
 
 
-def log_failure(replay: Replay, record: StepRecord, result: Result) -> None:
+def _record_failure(
+    replay: Replay, record: StepRecord, policy: Policy, result: Failed
+) -> StepRecord:
+    if _is_expected(policy, result):
+        try:
+            encoded = expected.encode(result.error, policy.raises)
+        except UnstorableResult as error:
+            result.error, result.failure, result.retry_at = error, Failure.of(error), None
+        else:
+            return records.after_expected(record, result, encoded)
+    if replay.is_stopped and result.retry_at is not None:
+        return records.withdrawn(records.after_failure(record, result))
+    return records.after_failure(record, result)
+
+
+def _is_expected(policy: Policy, result: Failed) -> bool:
+    is_the_apps = isinstance(result.error, WorkTimeoutError | WorkerCrashedError | UnstorableResult)
+    return isinstance(result.error, policy.raises) and not is_the_apps
+
+
+def error_of(replay: Replay, record: StepRecord, policy: Policy) -> Exception:
+    """What a failed step raises: the same on the first pass as on a replay."""
+    error = None
+    if policy.raises and record.facts.get("is_expected"):
+        try:
+            error = expected.decode(record.encoded_result, policy.raises)
+        except UnreadableValue as trouble:
+            replay.unwind(StorageFailed(trouble))
+    if error is None:
+        return StepError(record.name, record.error_type, record.error_message)
+    return error
+
+
+def log_failure(replay: Replay, record: StepRecord, policy: Policy, result: Result) -> None:
     """Called once the failure is recorded. `record` is the one from before the attempt."""
 
     def tell(failed: Failed) -> None:
         with logs.about(partial(_identify, replay, record)):
             failed.log(f"Step {quoted(str(record))} of {replay.run}")
 
-    if isinstance(result, Failed):
+    if isinstance(result, Failed) and not _is_expected(policy, result):
         result.context.run(tell, result)
-        replay.causes[record.position] = result.error
+        replay.loaded.causes[record.whole] = result.error
 
 
 def perform(
@@ -154,29 +211,42 @@ def perform(
             waits.wait(replay, [waits.backoff(record)])
         replay.go_live(record)
         attempt = attempt_at(replay, record, policy, function, *args)
-        (_call_atomically if policy.is_atomic else _call_and_save)(replay, record, attempt)
+        (_call_atomically if policy.is_atomic else _call_and_save)(replay, record, policy, attempt)
         record = replay.history[record.key]
     if not record.is_settled:
+        if record.is_withdrawn:
+            replay.go_live(record)  # It raises whatever made the step unwanted.
         waits.park(replay, [waits.backoff(record)])
     if record.status == "failed":
-        replay.fail(record, StepError(record.name, record.error_type, record.error_message))
+        replay.fail(record, error_of(replay, record, policy))
     if policy.undo is not None:
-        replay.undos.append(Undo(record, policy))
+        replay.loaded.undos[record.key] = Undo(record, policy)
     return replay.result_of(record)
 
 
+def is_awaited_elsewhere(background: Background | None, function: Callable[..., Any]) -> bool:
+    """Whether it is async, and need not share what the caller has on its thread."""
+    is_async = background is not None and iscoroutinefunction(function)
+    return is_async and not thread_state.is_changed()
+
+
 def background_for(replay: Replay, function: Callable[..., Any]) -> Background | None:
-    """Where an async function starts, unless it must share what the run has on its thread."""
-    background = kernel.executor_of(replay.claim).background
+    """Where an async function starts."""
+    strand = replay.strand
+    background = strand.scheduler.background if strand else replay.loaded.executor.background
     if background is None or not iscoroutinefunction(function):
         return None
-    if not background.has_room(replay.claim):
+    if replay.polls and not background.has_room(replay.claim):
         replay.unwind(AwaitLoop())
-    return None if thread_state.is_changed() else background
+    return background if is_awaited_elsewhere(background, function) else None
 
 
 def _call(
-    replay: Replay, record: StepRecord, attempt: Attempt, background: Background | None = None
+    replay: Replay,
+    record: StepRecord,
+    policy: Policy,
+    attempt: Attempt,
+    background: Background | None = None,
 ) -> Result | Future[Result]:
     """Returns a future if the function is async, and is being awaited elsewhere."""
     claim = replay.claim
@@ -184,51 +254,57 @@ def _call(
     meeting: dict[None, Result | Future[Result]] = {}
 
     def suspend(result: TimedOut) -> Outcome:
-        claim.host.submit(writes.RecordStep(claim, record_after(replay, record, result)))
-        return writes.timed_out(claim, partial(log_failure, replay, record, result))
+        replay.stamp(after := record_after(replay, record, policy, result))
+        claim.host.submit(writes.RecordStep(claim, after))
+        return writes.timed_out(claim, partial(log_failure, replay, record, policy, result))
 
     def done(result: Result) -> None:
-        if isinstance(result, TimedOut) and result.took_the_thread:
-            kernel.advance(claim, partial(suspend, result))
-        elif isinstance(waiting := meeting.setdefault(None, result), Future):
+        if isinstance(result, TimedOut) and result.took_the_thread and background is None:
+            replay.lose_thread()
+            if replay.strand is not None and replay.is_spawned:
+                replay.strand.start_anew(lambda new: _save(new, record, policy, result))
+            else:
+                kernel.advance(claim, partial(suspend, result))
+        if isinstance(waiting := meeting.setdefault(None, result), Future):
             waiting.set_result(result)
 
-    (background or kernel.executor_of(claim)).submit(claim, attempt, done)
+    replay.note_attempt()
+    (background or replay.loaded.executor).submit(claim, attempt, done)
     if claim.is_lost and not meeting:
         raise ClaimLost("The step has timed out, and the run goes on elsewhere.")
     return meeting.get(None) or meeting.setdefault(None, Future())
 
 
-def _save(replay: Replay, record: StepRecord, result: Result) -> None:
-    if replay.is_cut_short:
-        raise cast(BaseException, replay.ending)
-    replay.save(record_after(replay, record, result))
-    log_failure(replay, record, result)
+def _save(replay: Replay, record: StepRecord, policy: Policy, result: Result) -> None:
+    if (ending := replay.cut_short_by) is not None:
+        raise ending
+    replay.save(record_after(replay, record, policy, result))
+    log_failure(replay, record, policy, result)
 
 
-def _call_and_save(replay: Replay, record: StepRecord, attempt: Attempt) -> None:
+def _call_and_save(replay: Replay, record: StepRecord, policy: Policy, attempt: Attempt) -> None:
     background = background_for(replay, attempt.function)
     with replay.in_step(record):
-        ended = _call(replay, record, attempt, background)
+        ended = _call(replay, record, policy, attempt, background)
         if isinstance(ended, Future):
-            replay.wait_or_detach(ended, lambda: _save(replay, record, ended.result()))
+            replay.wait_or_detach(ended, lambda: _save(replay, record, policy, ended.result()))
         else:
-            _save(replay, record, ended)
+            _save(replay, record, policy, ended)
 
 
-def _call_atomically(replay: Replay, record: StepRecord, attempt: Attempt) -> None:
+def _call_atomically(replay: Replay, record: StepRecord, policy: Policy, attempt: Attempt) -> None:
     committed: list[bool] = []
     result: Result | None = None
     try:
         with replay.in_step(record), lifecycle.CleanSessions(), writing(claim=replay.claim):
             transaction.on_commit(lambda: committed.append(True), using=alias())
-            ended = _call(replay, record, attempt)
+            ended = _call(replay, record, policy, attempt)
             result = ended.result() if isinstance(ended, Future) else ended
-            if replay.ending is not None:
-                raise replay.ending
+            if (ending := replay.cut_short_by) is not None:
+                raise ending
             if not isinstance(result, Succeeded):
                 raise result.error  # To roll back.
-            done = record_after(replay, record, result)
+            done = record_after(replay, record, policy, result)
             replay.save_in_transaction(done)
     except BaseException as error:
         if not committed:
@@ -236,23 +312,8 @@ def _call_atomically(replay: Replay, record: StepRecord, attempt: Attempt) -> No
                 replay.unwind(StorageFailed(error))  # Only the record can say if it committed.
             if result is None or isinstance(result, Succeeded):  # The transaction itself failed.
                 result = Execution(attempt, replay.claim).raised(error)
-            _save(replay, record, result)
+            _save(replay, record, policy, result)
             return
         with logs.about(attempt.work):
             logger.exception("An on_commit callback of the step %s failed", quoted(str(record)))
     replay.saved(done)
-
-
-def undo_all(replay: Replay) -> list[str]:
-    """Undo the recorded steps, newest first. Returns a sentence for each that failed for good."""
-    failures = []
-    for done, policy in reversed(replay.undos):
-        key = done.key._replace(is_undo=True)
-        record = replay.history.get(key) or replay.blank(key, "undo")
-        function, own_policy = cast(Callable[..., Any], policy.undo), replace(policy, undo=None)
-        try:
-            perform(replay, record, own_policy, function, replay.result_of(done))
-        except StepError as error:
-            cause = Failure(error.error_type, error.message).text
-            failures.append(f"The step {quoted(str(done))} could not be undone: {cause}")
-    return failures

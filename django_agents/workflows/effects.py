@@ -32,49 +32,54 @@ LOCK_POLL_SECONDS = 0.002
 LOCKED_OUT = timedelta(seconds=0.5)
 
 
-def start_child(replay: Replay, name: str, cls: "type[Workflow]", payload: Any) -> str:
-    child = starting.build(cls, replay.run.address, payload)
-    child.parent_id = replay.run.pk
-
-    def start() -> str:
-        return values.encode(starting.add(child).workflow_id)
-
-    child_id: str = replay.result_of(_once(replay, name, "start_workflow", start))
+def start_child(replay: Replay, record: StepRecord, cls: "type[Workflow]", payload: Any) -> str:
+    if not record.is_settled:
+        child = starting.build(cls, replay.run.address, payload)
+        child.parent_id, child.is_awaited = replay.run.pk, False
+        record = _once(replay, record, lambda: values.encode(starting.add(child).workflow_id))
+    child_id: str = replay.result_of(record)
     return child_id
 
 
-def report_complete(replay: Replay, result: Any) -> None:
-    _tell_agent(replay, "report_complete", "on_workflow_complete", values.encode(result, "result"))
-    replay.has_reported_completion = True
+def report_complete(replay: Replay, record: StepRecord, encoded: str) -> None:
+    _tell_agent(replay, record, "on_workflow_complete", encoded)
+    replay.loaded.has_reported_completion = True
 
 
-def report_error(replay: Replay, error: object) -> None:
+def error_text(error: object) -> str:
     if isinstance(error, BaseException):
-        text = Failure.of(error).text
-    else:
-        text = storable(str(error), MAX_MESSAGE_LENGTH)
-    _tell_agent(replay, "report_error", "on_workflow_error", values.encode(text))
-    replay.reported_errors.add(text)
+        return Failure.of(error).text
+    return storable(str(error), MAX_MESSAGE_LENGTH)
 
 
-def send_event(replay: Replay, event: Any) -> None:
+def report_error(replay: Replay, record: StepRecord, text: str) -> None:
+    _tell_agent(replay, record, "on_workflow_error", values.encode(text))
+    replay.loaded.reported_errors.add(text)
+
+
+def plain_event(event: Any) -> Any:
+    return plain_json.decode(plain_json.encode(event, "event", plain_json.MAX_STATE_BYTES))
+
+
+def send_event(replay: Replay, record: StepRecord, plain: Any) -> None:
     run = replay.run
-    plain = plain_json.decode(plain_json.encode(event, "event", plain_json.MAX_STATE_BYTES))
-    encoded = values.encode(plain, "event")
 
     def send() -> str:
+        encoded = values.encode(plain, "event")
         if run.address is not None:
             publish_event(run.address, frames.workflow_event(run.workflow_id, plain))
         hooks.call_later([reports.hook_for(run, "on_workflow_event", encoded)])
         return encoded
 
-    _once(replay, "send_event()", "send_event", send)
+    _once(replay, record, send)
 
 
-def change_agent_state(replay: Replay, kind: str, how: state.Change) -> None:
-    agent = replay.workflow.agent
+def change_agent_state(replay: Replay, record: StepRecord, how: state.Change) -> None:
+    agent = replay.loaded.workflow.agent
     if agent is None:
-        raise AgentsError(f"step.{kind} needs an agent. Start the run with agent.run_workflow().")
+        raise AgentsError(
+            f"step.{record.kind} needs an agent. Start the run with agent.run_workflow()."
+        )
     stored: list[str] = []
 
     def change() -> None:
@@ -86,11 +91,10 @@ def change_agent_state(replay: Replay, kind: str, how: state.Change) -> None:
         _lock_or_park(replay, record, Alarm.objects.filter(pk=replay.claim.alarm.pk), "the run")
 
     # A refusal by `validate_state` is recorded as the step's failure, so a replay sees it too.
-    policy = Policy(Retry(attempts=1), replay.timeout, is_atomic=True)
-    record = replay.reach(f"{kind}()", kind)
+    policy = Policy(Retry(attempts=1), replay.loaded.timeout, is_atomic=True)
     perform(replay, record, policy, change)
     for encoded in stored:
-        with replay.own_writes():
+        with replay.loaded.writing():
             state.announce(agent, encoded)
 
 
@@ -103,16 +107,15 @@ def _lock_or_park(replay: Replay, record: StepRecord, row: Rows[Any], what: str)
         time.sleep(LOCK_POLL_SECONDS)
 
 
-def _tell_agent(replay: Replay, kind: str, hook: str, encoded: str) -> None:
+def _tell_agent(replay: Replay, record: StepRecord, hook: str, encoded: str) -> None:
     def tell() -> str:
         hooks.call_later([reports.hook_for(replay.run, hook, encoded)])
         return encoded
 
-    _once(replay, f"{kind}()", kind, tell)
+    _once(replay, record, tell)
 
 
-def _once(replay: Replay, name: str, kind: str, effect: Callable[[], str]) -> StepRecord:
-    record = replay.reach(name, kind)
+def _once(replay: Replay, record: StepRecord, effect: Callable[[], str]) -> StepRecord:
     if record.is_settled:
         return record
     replay.go_live(record)

@@ -1,52 +1,50 @@
 """Runs workflows: replays the code against the record, and goes on from where that ends."""
 
+from concurrent.futures import wait
 from functools import partial
 from typing import Any
 
 from django.db.models import Q
 
-from django_agents.core.errors import (
-    ReplayError,
-    StepError,
-    UnknownWork,
-    WorkflowFailedError,
-    WorkTimeoutError,
-)
-from django_agents.core.failures import MAX_TRACEBACK_LENGTH, storable
+from django_agents.core.errors import ReplayError, UnknownWork, WorkTimeoutError
 from django_agents.execution import kernel
 from django_agents.execution.attempt import (
     Attempt,
     Failed,
     Result,
     Succeeded,
+    TimedOut,
     encode_result,
 )
-from django_agents.execution.context import current
 from django_agents.execution.handler import Handler, handles
 from django_agents.execution.models import agent_for
 from django_agents.live.streams import Stream
-from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm, RunsOn, Signal
 from django_agents.queue.writes import Outcome
-from django_agents.workflows import records, store, workflow_classes, writes
-from django_agents.workflows.attempts import undo_all
+from django_agents.workflows import ending, parking, store, warm, workflow_classes, writes
+from django_agents.workflows.async_run import AsyncRun
+from django_agents.workflows.async_step import AsyncStep
+from django_agents.workflows.branch import Branch
+from django_agents.workflows.history import History
+from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import WorkflowRun
-from django_agents.workflows.replay import (
+from django_agents.workflows.replay import Replay
+from django_agents.workflows.scheduler import seconds_until
+from django_agents.workflows.step import Step
+from django_agents.workflows.stray_writes import warn_of_stray_writes
+from django_agents.workflows.unwinding import (
     AwaitLoop,
     Detach,
-    EndOfRecord,
     Park,
-    Replay,
     StorageFailed,
+    Unreplayable,
     Unwind,
     Yield,
 )
-from django_agents.workflows.step import Step
-from django_agents.workflows.stray_writes import warn_of_stray_writes
-from django_agents.workflows.workflow import WorkflowEvent
+from django_agents.workflows.workflow import Workflow, WorkflowEvent
 
 
-@handles(store.RUN_TYPE)
+@handles(*store.RUN_TYPES)
 class RunHandler(Handler):
     """Its attempt is one pass through `run`. The steps' attempts are made inside that."""
 
@@ -54,49 +52,83 @@ class RunHandler(Handler):
     interrupted_by = Signal.REVOKE  # Before an undo, a step under way finishes, and is undone too.
     identify = staticmethod(writes.identify)
     describe = staticmethod(writes.describe)
-    replay: Replay | None = None
+    loaded: LoadedRun
+    _code: AsyncRun | None = None  # Of an async run, which goes on where its last pass left it.
+    _has_begun = False
 
     def begin(self) -> Attempt | Outcome:
         claim, alarm = self.claim, self.alarm
         try:
-            workflow = workflow_classes.get(alarm.callback)()
-            if alarm.address is not None:
-                workflow.agent = agent_for(alarm)
+            workflow = self._new_workflow()
         except UnknownWork:
             row = WorkflowRun.objects.filter(pk=alarm.subject_id or 0)
             if row.filter(Q(finished_at=None) | Q(undoing=True)).exists():
                 raise
             return Outcome(claim)  # A spare wake-up, which would be put off for ever.
-        begin = writes.Begin(claim, has_history=self.replay is not None)
-        claim.commit(begin)
-        if (run := begin.run) is None:
-            return Outcome(claim)
-        earlier = self.replay
-        history = begin.history(run) if earlier is None else list(earlier.history.values())
-        replay = self.replay = workflow._replay = Replay(claim, run, workflow, history)
-        replay.causes = {} if earlier is None else earlier.causes
-        replay.events_at_hand = begin.oldest_event.get() if begin.oldest_event else []
+        kept = None if self._has_begun else warm.take(alarm.subject_id or 0)
+        try:
+            witness = None if kept is None else kept.witness
+            begin = writes.Begin(claim, has_history=self._has_begun or bool(kept), witness=witness)
+            claim.commit(begin)
+            if (run := begin.run) is None:
+                return Outcome(claim)
+            if run.starts_at is not None:
+                return writes.delayed(claim, run.starts_at)
+            self._load(run, workflow, begin, kept)
+        finally:
+            if kept is not None and kept.code is not self._code:
+                kept.drop()
+        self._has_begun = True
+        self.loaded.events_at_hand = begin.oldest_event.get() if begin.oldest_event else []
+        return self._next_pass(is_on_a_runner=True)
+
+    def _new_workflow(self) -> Workflow:
+        workflow = workflow_classes.get(self.alarm.callback)()
+        if self.alarm.address is not None:
+            workflow.agent = agent_for(self.alarm)
+        return workflow
+
+    def _load(
+        self, run: WorkflowRun, workflow: Workflow, begin: writes.Begin, kept: warm.WarmRun | None
+    ) -> None:
+        is_usable = kept is not None and type(kept.loaded.workflow) is type(workflow)
+        has_new_records = kept.catch_up(run, begin) if kept and is_usable else None
+        if self._has_begun:
+            self.loaded.take_up(self.claim, run)
+            self.loaded.start_over(workflow)
+        elif kept is None or has_new_records is None:
+            self.loaded = LoadedRun(self.claim, run, workflow, History(run.pk, begin.history(run)))
+        elif kept.code is None:
+            self.loaded = LoadedRun(self.claim, run, workflow, kept.loaded.history)
+        else:
+            self.loaded, self._code = kept.loaded, kept.code
+            self.loaded.take_up(self.claim, run)
+            self._code.take_up(has_new_records=has_new_records)
+
+    def _next_pass(self, *, is_on_a_runner: bool = False) -> Attempt:
+        loaded = self.loaded
         self._ending: tuple[BaseException | None, Outcome] | None = None
+        loaded.deadline.start_over()
         return Attempt(
             self._play,
-            (replay, WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)),
-            work=replay.work,
-            identity=("run", run.salt),
-            scheduled_for=run.created_at,
-            deadline=replay.deadline,
+            (is_on_a_runner,),
+            work=loaded.work,
+            identity=("run", loaded.run.salt),
+            scheduled_for=loaded.run.created_at,
+            deadline=loaded.deadline,
             stream=Stream(None),  # Outside a step, each replay would stream it again.
-            is_interruption=lambda error: isinstance(error, Unwind) or error is replay.ending,
+            is_interruption=lambda error: isinstance(error, Unwind) or error is loaded.refusal,
         )
 
     def finish(self, result: Result) -> Outcome | None:
         error = None if isinstance(result, Succeeded) else result.error
+        if not isinstance(error, Park | Detach | Yield) and not isinstance(result, TimedOut):
+            self._unload()
         if self._ending is not None and self._ending[0] is error:
             return self._ending[1]
         assert error is not None
-        if isinstance(error, WorkTimeoutError):
-            error.add_note("This was the code of run() between two steps.")
         if isinstance(result, Failed):  # Not by its code, which so cannot say what to undo.
-            return writes.errored(self.claim, error)
+            return self._unreplayable(error)
         return self._suspend(error)
 
     interrupted = finish
@@ -115,36 +147,92 @@ class RunHandler(Handler):
             return RunsOn.PROCESS
         return RunsOn.LOOP if alarm.runs_on == RunsOn.LOOP else RunsOn.THREAD
 
-    def _play(self, replay: Replay, event: WorkflowEvent) -> None:
+    def _play(self, is_on_a_runner: bool) -> None:
         """Undoing is part of the pass, so that it sees what `run` has set."""
-        encoded, error = "null", None
+        replay, encoded, error = self._call_run(is_on_a_runner)
+        while self._outlast_steps_under_way(error):
+            self.loaded.start_over(self._new_workflow())
+            replay, encoded, error = self._call_run(is_on_a_runner)
         try:
-            with warn_of_stray_writes(replay):
-                encoded = encode_result(replay.workflow.run(event, Step(replay)))
-        except BaseException as raised:
-            error = raised
-        self._ending = error, _after_pass(replay, encoded, error)
+            if isinstance(error, Park):
+                replay.store_deferred()
+            self._ending = error, ending.outcome_of(replay, encoded, error)
+        except (Park, Detach, Yield):
+            if self.loaded.run.undoing:
+                self._unload()  # The undo functions are found again by a replay.
+            raise
+        finally:
+            if self.claim.is_lost:
+                self._unload()  # If this thread has timed out, nobody else can.
         if error is not None:
             raise error  # For middleware to see.
 
+    def _call_run(self, is_on_a_runner: bool) -> tuple[Replay, str, BaseException | None]:
+        loaded, run = self.loaded, self.loaded.run
+        replay = Replay(Branch(loaded) if self._code is None else self._code.root)
+        try:
+            with warn_of_stray_writes(loaded):
+                if self._code is not None:
+                    return replay, encode_result(self._code.play(is_on_a_runner)), None
+                event = WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)
+                if not loaded.is_async:
+                    return replay, encode_result(loaded.workflow.run(event, Step(replay))), None
+                self._code = AsyncRun(
+                    replay.branch,
+                    lambda code: loaded.workflow.run(event, AsyncStep(code, code.root)),
+                )
+                return replay, encode_result(self._code.play(is_on_a_runner)), None
+        except BaseException as error:
+            return replay, "null", error
+
+    def _outlast_steps_under_way(self, error: BaseException | None) -> bool:
+        """A stopped branch may still be in a step. Returns whether `run` is to be called again."""
+        loaded = self.loaded
+        if loaded.is_async or not loaded.under_way:
+            return False
+        waits = error.waits if isinstance(error, Park) else []
+        wakes_at = parking.wakes_at(loaded.run, waits) if waits else None
+        loaded.listen()
+        loaded.deadline.pause()
+        try:
+            while True:
+                changed = loaded.changed
+                seconds = seconds_until(wakes_at)
+                if waits and (loaded.take_wake_ups() or seconds == 0):
+                    return True
+                if not loaded.under_way:
+                    return False
+                wait([changed], seconds)
+        finally:
+            loaded.deadline.resume()
+
+    def _unreplayable(self, error: BaseException) -> Outcome:
+        if isinstance(error, WorkTimeoutError):
+            error.add_note("This was the code of run() between two steps.")
+        return writes.errored(self.claim, error)
+
     def _suspend(self, error: BaseException) -> Outcome | None:
-        claim = self.claim
+        claim, loaded = self.claim, self.loaded
         match error:
             case Park():
-                return writes.parked(claim, error.waiting_for, error.wakes_at)
+                columns = parking.columns(loaded.run, error.waits, loaded.history.sequence)
+                return self._keep_warm(writes.parked(claim, columns))
             case AwaitLoop():
-                return self.release(runs_on=RunsOn.LOOP.value)
+                return self._keep_warm(self.release(runs_on=RunsOn.LOOP.value))
             case Yield():
-                return self.release()
+                return self._keep_warm(self.release())
             case Detach():
-                background = kernel.executor_of(claim).background
+                background = loaded.executor.background
                 assert background is not None
-                go_on = partial(kernel.advance, claim, partial(self._reattach, error))
-                error.ended.add_done_callback(lambda _: background.call_soon(claim, go_on))
+                go_on = self._next_pass if self._code else partial(self._reattach, error)
+                advance = partial(kernel.advance, claim, go_on)
+                error.ended.add_done_callback(lambda _: background.call_soon(claim, advance))
                 return None
             case StorageFailed():
                 # The cause is the driver's error, which tells an outage from a mistake.
                 raise error.error from error.error.__cause__
+            case Unreplayable():
+                return self._unreplayable(error.error)
             case ReplayError():
                 # Nothing is undone, so that the run can be retried once the code is mended.
                 return writes.errored(claim, error)
@@ -159,97 +247,16 @@ class RunHandler(Handler):
         self.claim.host.resume(self.claim)
         return None
 
+    def _keep_warm(self, outcome: Outcome) -> Outcome:
+        background = self.loaded.executor.background
+        for surplus in warm.keep(warm.WarmRun(self.loaded, self._code, outcome)):
+            if background is None or surplus.code is None:
+                surplus.drop()
+            else:  # Its `finally` blocks must not hold up this run.
+                background.call_soon(self.claim, surplus.drop)
+        return outcome
 
-def _after_pass(replay: Replay, encoded: str, error: BaseException | None) -> Outcome:
-    """The outcome of a run that has ended. Whatever else stopped the pass is raised."""
-    replay.claim.check()
-    replay.check_not_swallowed(error)
-    if isinstance(error, EndOfRecord):
-        replay.ending = error = None
-    elif error is not None and current().is_interrupted_by(error):
-        raise error
-    if error is not None or replay.run.undoing:
-        return _unwind(replay, error)
-    return writes.Ended(
-        replay.claim,
-        {"status": "complete", "encoded_result": encoded},
-        tells_agent=not replay.has_reported_completion,
-        drops_approvals=_has_open_approval(replay),
-    )
-
-
-def _unwind(replay: Replay, error: BaseException | None) -> Outcome:
-    """End a run that has failed or was terminated, after undoing its steps."""
-    run = replay.run
-    columns: dict[str, Any] = {"error": run.error, "traceback": run.traceback}
-    if error is not None and not run.undoing:
-        failed_step = _blame(replay, error)
-        columns = writes.error_columns(error) | {"failed_step": failed_step}
-        if replay.undos:
-            # From here on no replay may go forward, even if a deploy mends the error.
-            with replay.bookkeeping():
-                write(lambda: _begin_undoing(replay, columns), replay.claim)
-            run.undoing = True
-    text = columns["error"] or ""
-    was_reported = not replay.reported_errors.isdisjoint([text, text.partition(": ")[2]])
-    if failures := undo_all(replay):
-        columns["error"] = storable("\n".join([text, *failures]).strip(), MAX_TRACEBACK_LENGTH)
-        was_reported = False
-    return writes.Ended(
-        replay.claim,
-        {"status": "errored", **columns},
-        tells_agent=not was_reported,
-        drops_approvals=run.undoing and _has_open_approval(replay),
-        failure=error or (WorkflowFailedError(text) if text else None),
-        was_logged=_is_a_failed_attempt(replay, error),
-    )
-
-
-def _is_a_failed_attempt(replay: Replay, error: BaseException | None) -> bool:
-    """Whether `error` only repeats what a step's own function raised."""
-    positions = {position for raised, position in replay.raised if raised is error}
-    return isinstance(error, StepError) and any(
-        record.position in positions and record.kind != "wait_for_workflow"
-        for record in replay.history.values()
-    )
-
-
-def _begin_undoing(replay: Replay, columns: dict[str, Any]) -> None:
-    row = store.lock_all([replay.run.pk]).get(replay.run.pk)
-    if row is None or row.status != "running":
-        replay.unwind(Yield())
-    store.move(row, undoing=True, **columns)
-
-
-def _blame(replay: Replay, error: BaseException) -> int | None:
-    """The position of the step that `retry()` should give fresh attempts."""
-    seen: list[BaseException] = []
-    link: BaseException | None = error
-    is_said_to_be_the_cause = True
-    while link is not None and not any(link is earlier for earlier in seen):
-        for raised, position in replay.raised:
-            if raised is link:
-                # Only now, since a replay could not show the workflow the original exception.
-                raised.__cause__ = raised.__cause__ or replay.causes.get(position)
-                if is_said_to_be_the_cause or not _was_handled(replay, position):
-                    return position
-        seen.append(link)
-        is_said_to_be_the_cause &= link.__cause__ is not None
-        link = link.__cause__ or link.__context__
-    if not replay.raised:
-        return None
-    _, last_to_fail = replay.raised[-1]
-    is_open = last_to_fail == replay.last_position or not _was_handled(replay, last_to_fail)
-    return last_to_fail if is_open else None
-
-
-def _was_handled(replay: Replay, position: int) -> bool:
-    """A later step may have taken the place of this one, and then both must not take effect."""
-    later = (step for step in replay.history.values() if step.position > position)
-    return any(step.kind not in records.UNNAMED_KINDS for step in later)
-
-
-def _has_open_approval(replay: Replay) -> bool:
-    """A deploy can remove the wait that a run was in."""
-    steps = replay.history.values()
-    return any(step.kind == "wait_for_approval" and not step.is_settled for step in steps)
+    def _unload(self) -> None:
+        code, self._code = self._code, None
+        if code is not None:
+            code.unload()

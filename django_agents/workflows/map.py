@@ -13,7 +13,7 @@ from typing import Any
 from django_agents.core.errors import StepError
 from django_agents.core.names import quoted
 from django_agents.database.clock import clock
-from django_agents.execution import defaults, kernel
+from django_agents.execution import defaults
 from django_agents.execution.attempt import Result
 from django_agents.execution.executors import Background, Executor
 from django_agents.queue.rescue import is_suspected
@@ -23,11 +23,13 @@ from django_agents.workflows.attempts import (
     Undo,
     attempt_at,
     background_for,
+    error_of,
     log_failure,
     record_after,
 )
 from django_agents.workflows.models import StepRecord
-from django_agents.workflows.replay import Replay, Yield
+from django_agents.workflows.replay import Replay
+from django_agents.workflows.unwinding import Yield
 
 RETRY_SLACK = 0.01
 
@@ -39,42 +41,61 @@ def perform_map(
     function: Callable[[Any], Any],
     items: Sequence[Any],
     concurrency: int,
+    return_exceptions: bool,
 ) -> list[Any]:
+    history = replay.history
     if whole.status and whole.facts["items"] != len(items):
         replay.refuse(
             f"The step {quoted(whole.name)} was recorded with {whole.facts['items']} items, and "
             f"now has {len(items)}. Get the items from an earlier step, so that they stay the same."
         )
     keys = [whole.key._replace(item=index) for index in range(len(items))]
-    replay.check_room_for(sum(key not in replay.history for key in [whole.key, *keys]))
+    if not replay.run.undoing:
+        history.check_room_for(sum(key not in history for key in [whole.key, *keys]))
     try:
         if not whole.is_settled:
             replay.go_live(whole)
             if not whole.status:
                 replay.save(whole := records.waiting(whole, None, items=len(items)))
-            parts = [replay.history.get(k) or replay.blank(k, "map", whole.position) for k in keys]
+            alike = {"kind": "map", "branch": whole.branch}
+            parts = [replay.latest(history.blank(key, whole.position, **alike)) for key in keys]
             with replay.in_step(whole):
-                Items(replay, policy, function, items, parts, concurrency).work_off()
-            replay.save(whole := _ended(replay, whole, [replay.history.get(key) for key in keys]))
+                Items(
+                    replay, policy, function, items, parts, concurrency, return_exceptions
+                ).work_off()
+            parts = [history.latest(part) for part in parts]
+            replay.save(whole := _ended(replay, whole, parts, return_exceptions))
     finally:
         # Also when the map has failed or was cut short: the finished items had their effects.
-        done = [r for r in map(replay.history.get, keys) if r and r.status == "complete"]
-        if policy.undo is not None:
-            replay.undos += [Undo(record, policy) for record in done]
+        settled = [part for part in map(history.get, keys) if part and part.is_settled]
+        for part in settled if policy.undo is not None else ():
+            if part.status == "complete":
+                replay.loaded.undos[part.key] = Undo(part, policy)
+    errors = {one.item: error_of(replay, one, policy) for one in settled if one.status == "failed"}
     if whole.status == "failed":
-        replay.fail(whole, StepError(whole.name, whole.error_type, whole.error_message))
-    return [replay.result_of(record) for record in done]
+        error = errors.get(whole.facts.get("item"))  # type: ignore[arg-type]
+        if error is None or isinstance(error, StepError):
+            error = StepError(whole.name, whole.error_type, whole.error_message)
+        replay.fail(whole, error)
+    for error in errors.values():
+        replay.note_failure(whole, error)
+        if not return_exceptions:  # A deploy has taken the option away.
+            raise error
+    return [errors[one.item] if one.item in errors else replay.result_of(one) for one in settled]
 
 
-def _ended(replay: Replay, whole: StepRecord, parts: list[StepRecord | None]) -> StepRecord:
+def _ended(
+    replay: Replay, whole: StepRecord, parts: list[StepRecord], return_exceptions: bool
+) -> StepRecord:
     """The map's final record. If it has items left, the pass ends instead."""
-    for part in parts:
-        if part is not None and part.status == "failed":
+    for part in () if return_exceptions else parts:
+        if part.status == "failed":
             message = f"{part.error_message} (item {part.item})"
-            return records.failed(whole, part.error_type, message)
-    if any(part is None for part in parts):
+            return records.failed(whole, part.error_type, message, item=part.item)
+    if any(not part.status for part in parts):
+        replay.go_live(whole)
         replay.unwind(Yield())
-    if backoffs := [waits.backoff(part) for part in parts if part and part.wakes_at]:
+    if backoffs := [waits.backoff(part) for part in parts if part.wakes_at]:
         waits.park(replay, backoffs)
     return records.complete(whole)
 
@@ -97,12 +118,14 @@ class Items:
         items: Sequence[Any],
         parts: list[StepRecord],
         concurrency: int,
+        outlasts_failures: bool,
     ) -> None:
         self._replay = replay
         self._policy = policy
         self._function = function
         self._items = items
         self._concurrency = concurrency
+        self._outlasts_failures = outlasts_failures
         self._due = deque(part for part in parts if not part.status)
         self._later = sorted(_place(part) for part in parts if part.status == "retrying")  # A heap.
         self._has_failed = any(part.status == "failed" for part in parts)
@@ -115,10 +138,11 @@ class Items:
 
     def work_off(self) -> None:
         """Return when nothing is running and nothing more is due."""
+        self._replay.note_attempt()
         if (background := background_for(self._replay, self._function)) is not None:
             self._replay.wait_or_detach(self._start_in(background), self._raise_escaped)
             return
-        with kernel.executor_of(self._replay.claim).parallel(self._concurrency) as executor:
+        with self._replay.loaded.executor.parallel(self._concurrency) as executor:
             while self._advance(executor, executor.capacity(), self._has_news.set):
                 self._has_news.wait(self._until_retry())
                 self._has_news.clear()
@@ -178,9 +202,10 @@ class Items:
 
     def _has_due(self) -> bool:
         replay = self._replay
-        if self._has_failed or self._escaped is not None or replay.must_stop:
+        is_doomed = self._has_failed and not self._outlasts_failures
+        if is_doomed or self._escaped is not None or replay.must_stop:
             return False
-        is_cleared = not replay.workflow.isolate and not is_suspected(replay.claim.alarm)
+        is_cleared = not replay.loaded.workflow.isolate and not is_suspected(replay.claim.alarm)
         if replay.claim.host.is_isolated and is_cleared:
             return False  # On an ordinary worker, the rest can run side by side.
         while self._later and self._later[0][0] <= clock.now():
@@ -204,12 +229,12 @@ class Items:
         changed = []
         for part, result in ended:
             with self._keeping_errors():
-                changed.append(record_after(self._replay, part, result))
+                changed.append(record_after(self._replay, part, self._policy, result))
                 self._suspects.discard(part.item)
         if changed:
             self._replay.save(*changed, is_progress=not self._suspects)
         for part, result in ended:
-            log_failure(self._replay, part, result)
+            log_failure(self._replay, part, self._policy, result)
         for record in changed:
             self._has_failed |= record.status == "failed"
             if record.status == "retrying":

@@ -1,8 +1,11 @@
 """The tables of runs, and of their steps, events and tags."""
 
+import json
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db import models
+from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import plain_json, values
@@ -10,16 +13,18 @@ from django_agents.core.address import lane_for
 from django_agents.core.durations import Duration
 from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.names import printable
-from django_agents.database.fields import ExactTextField
+from django_agents.database.fields import ExactTextField, NarrowIndex
 from django_agents.database.models import Job, Table, WorkRows, control, link
 
 if TYPE_CHECKING:
-    from django_agents.workflows.api import controls, deletion, results
-    from django_agents.workflows.approvals.models import Approval
+    from django_agents.workflows.api import controls, deletion, reruns, results, search
+    from django_agents.workflows.approvals.models import Approval, ApprovalRows
 else:
     controls = lazy_module("django_agents.workflows.api.controls")
     deletion = lazy_module("django_agents.workflows.api.deletion")
+    reruns = lazy_module("django_agents.workflows.api.reruns")
     results = lazy_module("django_agents.workflows.api.results")
+    search = lazy_module("django_agents.workflows.api.search")
 
 UNFINISHED = ["queued", "running", "waiting", "paused"]
 FINISHED = ["complete", "errored", "terminated"]
@@ -50,7 +55,10 @@ class WorkflowRun(Job):
         error: Why it failed, as text, or None.
         progress: The latest that it reported, or None.
         metadata: The plain JSON that it was started with, by which runs can be found.
-        pending_approval: The `Approval` that it waits for, or None.
+        pending_approval: The oldest `Approval` that it waits for itself, or None.
+        pending_approvals: A queryset of all that it and its descendants wait for, oldest first.
+        deadline: When it errors if it has not finished, or None.
+        round: Counts from 1, and goes up with each `continue_as_new`.
     """
 
     class Status(models.TextChoices):
@@ -76,10 +84,24 @@ class WorkflowRun(Job):
     parent = link("self", "children", null=True)
     # Part of every idempotency key. `restart()` draws a new one.
     salt = models.CharField(max_length=32)
-    # The position of the step whose failure ended the run.
+    # The position of the step whose failure ended the run, and those of other unhandled failures.
     failed_step = models.IntegerField(null=True)
+    encoded_failures = models.TextField(null=True)
     # The run is past going forward, and its `undo` functions have yet to finish.
     undoing = models.BooleanField(default=False)
+
+    starts_at = models.DateTimeField(null=True)  # NULL once that time has come.
+    deadline = models.DateTimeField(_("deadline"), null=True)
+    encoded_parking = models.TextField(null=True)  # See `Parking`.
+    # Whether its parent has begun to wait for it. NULL if the code that started it did not say.
+    is_awaited = models.BooleanField(null=True)
+    # Goes up when step records are deleted or moved, which reading the new ones would not show.
+    revision = models.IntegerField(default=0, db_default=0)
+
+    round = models.IntegerField(_("round"), default=1, db_default=1)
+    # Set on the row that keeps an earlier round. The run itself goes on in its own row.
+    continued_as = link("self", "earlier_rounds", null=True)
+    forked_from = link("self", "+", null=True)
 
     concurrency_key = ExactTextField(_("concurrency key"), max_length=200, null=True)
     # The slots that it competes for, until it finishes; and whether it has one.
@@ -107,6 +129,11 @@ class WorkflowRun(Job):
             ),
             models.Index(name="agents_run_by_parent", fields=["parent"]),
             models.Index(name="agents_run_by_slot", fields=["slot_group", "admitted", "id"]),
+            NarrowIndex(
+                name="agents_run_rounds",
+                fields=["continued_as", "id"],
+                where=Q(continued_as__isnull=False),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -130,6 +157,10 @@ class WorkflowRun(Job):
     @property
     def pending_approval(self) -> "Approval | None":
         return self.approvals.filter(status="pending").first()
+
+    @property
+    def pending_approvals(self) -> "ApprovalRows":
+        return search.pending_approvals(self)
 
     @property
     def lane(self) -> int:
@@ -170,13 +201,18 @@ class WorkflowRun(Job):
 
     @control
     def retry(self) -> None:
-        """Go on from the step that failed, with fresh attempts."""
-        controls.retry(self)
+        """Go on from the steps that failed, with fresh attempts."""
+        reruns.retry(self)
 
     @control
     def restart(self, from_step: str | None = None) -> None:
         """Forget `from_step` and the later steps, or all of them, and run again."""
-        controls.restart(self, from_step)
+        reruns.restart(self, from_step)
+
+    @control
+    def fork(self, from_step: str | None = None, workflow_id: str | None = None) -> "WorkflowRun":
+        """Start a new run with a copy of the steps before `from_step`. This one stays as it is."""
+        return reruns.fork(self, from_step, workflow_id)
 
     adeliver_event = async_wrapper(deliver_event)
     apause = async_wrapper(pause)
@@ -184,6 +220,7 @@ class WorkflowRun(Job):
     aterminate = async_wrapper(terminate)
     aretry = async_wrapper(retry)
     arestart = async_wrapper(restart)
+    afork = async_wrapper(fork)
 
 
 WHOLE = -1
@@ -196,6 +233,31 @@ class StepKey(NamedTuple):
     occurrence: int
     item: int = WHOLE
     is_undo: bool = False
+
+
+class BranchKey(NamedTuple):
+    """One branch of the `gather` or `race` that has this name and occurrence."""
+
+    name: str
+    occurrence: int
+    label: str
+
+    @classmethod
+    def decode(cls, text: str) -> "BranchKey":
+        return cls(*plain_json.decode(text))
+
+    def encode(self) -> str:
+        return json.dumps(self)
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its steps begin with."""
+        repeat = f" #{self.occurrence + 1}" if self.occurrence else ""
+        return f"{self.name}{repeat}/{self.label}/"
+
+    @property
+    def group(self) -> StepKey:
+        return StepKey(self.name, self.occurrence)
 
 
 class StepRecord(Table):
@@ -214,7 +276,10 @@ class StepRecord(Table):
     is_undo = models.BooleanField(default=False)
 
     kind = models.CharField(max_length=30)  # The method of `step` that made it.
-    position = models.IntegerField()  # The order in which the run first reached its steps.
+    branch = models.TextField(null=True)  # A `BranchKey`, or NULL outside any branch.
+    # Unique in the run, but for the items of a map. In a branch it follows the order of the code.
+    position = models.IntegerField()
+    sequence = models.IntegerField(null=True)  # Orders the writes of the run's records.
     encoded_facts = models.TextField(default="{}")
     status = models.CharField(max_length=12, choices=Status)
     attempts = models.IntegerField(default=0)
@@ -241,6 +306,11 @@ class StepRecord(Table):
         return StepKey(self.name, self.occurrence, self.item, self.is_undo)
 
     @property
+    def whole(self) -> StepKey:
+        """The key of the step that this is, or is an item or the undo of."""
+        return StepKey(self.name, self.occurrence)
+
+    @property
     def facts(self) -> dict[str, Any]:
         """What this kind of step notes besides its result: an event's type, a child's id."""
         facts: dict[str, Any] = plain_json.decode(self.encoded_facts)
@@ -250,9 +320,33 @@ class StepRecord(Table):
     def result(self) -> Any:
         return values.decode(self.encoded_result)
 
+    @cached_property
+    def event_type(self) -> str:
+        """Of a `wait_for_event` that is complete."""
+        return str(self.facts["type"])
+
     @property
     def is_settled(self) -> bool:
-        return self.status in (self.Status.COMPLETE, self.Status.FAILED)
+        return self.status in ("complete", "failed")
+
+    @property
+    def is_open(self) -> bool:
+        return self.finished_at is None and self.status in ("waiting", "retrying")
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether the run stopped waiting for it. If it is reached again, it begins anew."""
+        return self.status == "waiting" and self.finished_at is not None
+
+    @property
+    def is_step(self) -> bool:
+        """Whether the code reaches it, which it does not an item or an undo."""
+        return self.item == WHOLE and not self.is_undo
+
+    @property
+    def order(self) -> int:
+        """Sorts as `sequence`. The first release wrote none, and took one step at a time."""
+        return self.position - 2**32 if self.sequence is None else self.sequence
 
 
 class RunEvent(Table):

@@ -6,7 +6,7 @@ from typing import Any
 
 from django_agents.database.clock import clock
 from django_agents.execution.attempt import Failed
-from django_agents.workflows.models import StepRecord
+from django_agents.workflows.models import BranchKey, StepRecord
 
 # The steps that tell the agent something. They are matched by their kind and its occurrence.
 UNNAMED_KINDS = [
@@ -17,6 +17,10 @@ UNNAMED_KINDS = [
     "merge_agent_state",
     "reset_agent_state",
 ]
+# None of these can make up for a step that has failed.
+PASSIVE_KINDS = [*UNNAMED_KINDS, "patch", "timer", "wait_for_workflow"]
+WAITS = frozenset(["sleep", "timer", "wait_for_event", "wait_for_approval", "wait_for_workflow"])
+GROUPS = ("gather", "race")
 REOPENED = {
     "status": "waiting",
     "attempts": 0,
@@ -26,12 +30,20 @@ REOPENED = {
 }
 
 
+def names_of(record: StepRecord) -> list[str]:
+    """Its stored name and, in a branch, the one that the code gave it."""
+    if record.branch is None:
+        return [record.name]
+    return [record.name, record.name.partition(BranchKey.decode(record.branch).prefix)[2]]
+
+
 # Each of these gives a copy. The original stands until the copy is committed.
 
 
 def _changed(record: StepRecord, facts: dict[str, Any], **columns: Any) -> StepRecord:
     changed = StepRecord.__new__(StepRecord)  # `copy.copy` of a model is slow.
     vars(changed).update(vars(record))
+    vars(changed).pop("event_type", None)
     if facts:
         columns["encoded_facts"] = json.dumps(record.facts | facts)
     vars(changed).update(columns)
@@ -40,6 +52,23 @@ def _changed(record: StepRecord, facts: dict[str, Any], **columns: Any) -> StepR
 
 def waiting(record: StepRecord, until: datetime | None, **facts: Any) -> StepRecord:
     return _changed(record, facts, status="waiting", wakes_at=until)
+
+
+def withdrawn(record: StepRecord) -> StepRecord:
+    ended = {"wakes_at": None, "finished_at": clock.now(), "encoded_result": "null"}
+    return _changed(record, {}, status="waiting", **ended)
+
+
+def reopened(record: StepRecord) -> StepRecord:
+    return _changed(cleared(record), {}, status="")
+
+
+def cleared(record: StepRecord) -> StepRecord:
+    return _changed(record, {}, **REOPENED, traceback="")
+
+
+def marker(record: StepRecord, now: datetime, **facts: Any) -> StepRecord:
+    return _changed(record, facts, status="complete", started_at=now, finished_at=now)
 
 
 def complete(record: StepRecord, encoded_result: str = "null", **facts: Any) -> StepRecord:
@@ -68,6 +97,11 @@ def failed(
         wakes_at=None,
         finished_at=clock.now(),
     )
+
+
+def after_expected(record: StepRecord, result: Failed, encoded_error: str) -> StepRecord:
+    record = failed(record, result.failure.type, result.failure.message, is_expected=True)
+    return _changed(record, {}, encoded_result=encoded_error)
 
 
 def after_failure(record: StepRecord, result: Failed) -> StepRecord:

@@ -1,81 +1,45 @@
-"""One pass through a run's code, and the rules that keep it consistent with its steps."""
+"""One pass through a piece of a run's code, and the rules that keep it in line with the record.
+
+The piece is a plain `run`, a branch of one, or a single step of an async `run`.
+"""
 
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from django.db import Error, connections
 
-from django_agents.core.errors import LimitExceeded, ReplayError, UnreadableValue
+from django_agents.core.errors import ClaimLost, ReplayError, UnreadableValue
 from django_agents.core.names import check_name, quoted
-from django_agents.core.options import check_timeout
-from django_agents.core.work import Work
 from django_agents.database.clock import clock
 from django_agents.execution.deadline import Deadline
-from django_agents.execution.middleware import read_headers
 from django_agents.queue import alarms
-from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
 from django_agents.queue.models import Signal
-from django_agents.workflows import stack, store, writes
-from django_agents.workflows.models import WHOLE, RunEvent, StepKey, StepRecord, WorkflowRun
+from django_agents.workflows import records, stack, store, writes
+from django_agents.workflows.approvals import store as approvals
+from django_agents.workflows.branch import Branch
+from django_agents.workflows.loaded import Raised
+from django_agents.workflows.models import StepRecord
+from django_agents.workflows.unwinding import (
+    Detach,
+    EndOfRecord,
+    Overdue,
+    Stopped,
+    StorageFailed,
+    Unwind,
+    Yield,
+)
 
 if TYPE_CHECKING:
-    from django_agents.workflows.attempts import Undo
-    from django_agents.workflows.workflow import Workflow
+    from django_agents.workflows.scheduler import Strand
 
-
-class Unwind(BaseException):
-    """Leaves `run` for now, past its `except Exception`. A later replay comes back here."""
-
-
-class Park(Unwind):
-    """The run has to wait, and gives its thread back meanwhile."""
-
-    def __init__(self, waiting_for: str, wakes_at: datetime | None) -> None:
-        super().__init__(waiting_for)
-        self.waiting_for = waiting_for
-        self.wakes_at = wakes_at
-
-
-class Yield(Unwind):
-    """The run is paused or ended, or its worker is stopping."""
-
-
-class Detach(Unwind):
-    """Async attempts go on without the run's thread. `record` is due once they have `ended`."""
-
-    def __init__(self, ended: Future[Any], record: Callable[[], object]) -> None:
-        super().__init__()
-        self.ended = ended
-        self.record = record
-
-
-class AwaitLoop(Yield):
-    """The next step is async, and this worker's event loop is full."""
-
-
-class StorageFailed(Unwind):
-    """The database has failed, not the workflow, whose `except Exception` must not see it."""
-
-    def __init__(self, error: Exception) -> None:
-        super().__init__(error)
-        self.error = error
-
-
-class EndOfRecord(Unwind):
-    """A run that is undoing has replayed all that it had done."""
-
-
-MOST_STEPS = 25_000
 # A run waits for an async step about as long as the replay that this saves would take.
 LINGER_SECONDS = 0.002
-LINGER_SECONDS_A_STEP = 0.00005
+LINGER_SECONDS_A_STEP = 0.00001
 
 
 def _open_transactions() -> int:
@@ -84,110 +48,120 @@ def _open_transactions() -> int:
 
 class Replay:
     def __init__(
-        self, claim: Claim, run: WorkflowRun, workflow: "Workflow", history: list[StepRecord]
+        self, branch: Branch, deadline: Deadline | None = None, strand: "Strand | None" = None
     ) -> None:
-        self.claim = claim
-        self.run = run
-        self.workflow = workflow
-        self.history = {record.key: record for record in history}
-        self.undos: list[Undo] = []
-        # What the agent has been told, so that the run's end does not tell it again.
-        self.has_reported_completion = False
-        self.reported_errors: set[str] = set()
-        # The exceptions that failed steps have raised, with the position of each step.
-        self.raised: list[tuple[Exception, int]] = []
-        self.causes: dict[int, BaseException] = {}
-        self.last_position: int | None = None
-        # Once set, this is how the pass ends, whatever the run's code does about it.
-        self.ending: Unwind | ReplayError | None = None
+        """`strand` is given if the code runs beside other code of the run."""
+        loaded = self.loaded = branch.loaded
+        self.branch = branch
+        self.strand = strand
+        self.claim = loaded.claim
+        self.run = loaded.run
+        self.history = loaded.history
+        self.deadline = deadline or loaded.deadline
+        self.polls = strand is None  # Otherwise its scheduler says which wait is over first.
+        self.is_spawned = self.has_lost_thread = False
+        # Once set, this is how the pass ends, whatever the code does about it.
+        self.ending: Unwind | None = None
         self.step_under_way: StepRecord | None = None
-        self.events_at_hand: list[RunEvent] = []  # The oldest unread one, read as the pass began.
-
-        self._own_writes: list[None] = []  # A list, since a map's threads share it.
-        self._occurrences: Counter[str] = Counter()
-        self._positions = 1 + max((r.position for r in self.history.values()), default=-1)
-        self._ahead = sum(key.item == WHOLE and not key.is_undo for key in self.history)
+        self._outer: Replay | None = None
         self._thread = threading.current_thread()
         self._outer_transactions = _open_transactions()
-        self.timeout = check_timeout(workflow.timeout)
-        self.deadline = Deadline(self.timeout)  # For the code between two steps.
 
-    def work(self) -> Work:
-        work = writes.identify(self.claim.alarm)
-        work.headers = read_headers(self.run.encoded_headers)
-        return work
+    def inside(self, branch: Branch) -> "Replay":
+        """For a branch that is replayed here and now, as a part of this code."""
+        inner = Replay(branch, self.deadline, self.strand)
+        inner.polls, inner.is_spawned, inner._outer = self.polls, self.is_spawned, self
+        return inner
+
+    def lose_thread(self) -> None:
+        """A timeout has left the code running, and it must do no more."""
+        self.has_lost_thread = True
+        if self._outer is not None:
+            self._outer.lose_thread()
 
     @property
-    def is_catching_up(self) -> bool:
-        return self._ahead > 0
-
-    @property
-    def is_writing(self) -> bool:
-        return bool(self._own_writes)
+    def is_stopped(self) -> bool:
+        return self.branch.is_stopped or (self.strand is not None and self.strand.is_stopped)
 
     @property
     def must_stop(self) -> bool:
         """Whether no further step may begin."""
-        return self.claim.stopping or self.claim.signal == Signal.PAUSE
+        return self._must_yield() or self.is_stopped or self.loaded.is_overdue
+
+    def _must_yield(self) -> bool:
+        return self.claim.stopping or self.claim.signal == Signal.PAUSE or self.loaded.is_halted
+
+    def retrace(self, name: str, kind: str) -> StepRecord | None:
+        """The step's record, if it is complete and the code may pass it."""
+        is_in_order = self.ending is None and self.step_under_way is None and type(name) is str
+        if is_in_order and (record := self.branch.retrace(name, kind)) is not None:
+            self.deadline.start_over()
+            return record
+        return None
 
     def reach(self, name: str, kind: str) -> StepRecord:
         """The record of the step that the code has come to. A new one has no status yet."""
         name = check_name(name, "A step's name")
-        self._check_position(name)
-        key = StepKey(name, self._occurrences[name])
-        self._occurrences[name] += 1
-        record = self.history.get(key)
-        if record is None:
-            self.check_room_for(1)
-            record = self.blank(key, kind, self._vacated_position())
-        elif record.kind == kind:
-            self._ahead -= 1
-            self.deadline.start_over()
-        else:
-            self.refuse(
-                f"The step {quoted(name)} was recorded by step.{record.kind}, and the code now "
-                f"calls step.{kind}. Give the new step a name of its own, then retry the run."
-            )
-        self.last_position = record.position
+        self.check_position(name)
+        self.deadline.start_over()
+        try:
+            return self.latest(self.branch.reach(name, kind))
+        except ReplayError as error:
+            self.refuse(str(error))
+
+    def latest(self, record: StepRecord) -> StepRecord:
+        record = self.history.latest(record)
+        if not record.status:
+            record.started_at = clock.now()
         return record
 
-    def _vacated_position(self) -> int | None:
-        """A step that `retry()` forgot takes its old place, before those that handled it."""
-        following = 0 if self.last_position is None else self.last_position + 1
-        if following == self._positions:
-            return None
-        is_taken = any(record.position == following for record in self.history.values())
-        return None if is_taken else following
-
-    def blank(self, key: StepKey, kind: str, position: int | None = None) -> StepRecord:
-        if position is None:
-            position, self._positions = self._positions, self._positions + 1
-        return StepRecord.unsaved(
-            run_id=self.run.pk,
-            kind=kind,
-            position=position,
-            started_at=clock.now(),
-            **key._asdict(),
-        )
-
-    def check_room_for(self, more: int) -> None:
-        if len(self.history) + more > MOST_STEPS and not self.run.undoing:
-            raise LimitExceeded(
-                f"A run can have {MOST_STEPS:,} steps, counting the items of a map. "
-                "Split the work into child workflows, or use a fiber."
-            )
-
-    def go_live(self, record: StepRecord) -> None:
+    def go_live(self, record: StepRecord | None = None) -> None:
         """Called before a step does anything that is not on record."""
-        self._ahead = 0
-        if self.run.undoing and not record.is_undo:
-            self.unwind(EndOfRecord())
+        if self.is_stopped:
+            self.unwind(Stopped())
+        self.loaded.steps_ahead = 0
+        if record is None or not record.is_undo:
+            if self.run.undoing:
+                self.unwind(EndOfRecord())
+            if self.loaded.is_overdue:
+                self.unwind(Overdue())
         self.claim.check()
-        if self.must_stop:
+        if self._must_yield():
             self.unwind(Yield())
+        self.store_deferred()
+
+    def store_deferred(self) -> None:
+        history = self.history
+        if not history.moves and not history.markers:
+            return
+
+        def apply() -> None:
+            for run in store.lock_all([self.run.pk]).values() if moves else ():
+                store.move(run, revision=self.run.revision + 1)
+            for move in moves:
+                store.move_steps(self.run.pk, *move)
+                approvals.move_steps(self.run.pk, *move)
+            store.save_steps(markers, update=["position"])
+
+        # Under a lock, so that no other branch gets ahead of its own part of this.
+        with self.bookkeeping(), self.loaded.storing:
+            with history.lock:
+                moves = history.moves.copy()
+                count = len(history.markers)
+                markers = list({one.key: history[one.key] for one in history.markers}.values())
+            if moves or markers:
+                write(apply, self.claim)
+                self.run.revision += bool(moves)
+                del history.moves[: len(moves)], history.markers[:count]
+
+    def stamp(self, *changed: StepRecord) -> None:
+        with self.history.stamping(*changed):
+            if self.strand is not None and changed and changed[-1].is_step:
+                self.strand.sequence = changed[-1].sequence
 
     def save(self, *changed: StepRecord, is_progress: bool = True) -> None:
         """Record steps that change nothing else, in the group commit."""
+        self.stamp(*changed)
         *earlier, last = [writes.RecordStep(self.claim, record) for record in changed]
         for one in (*earlier, last):
             one.is_progress = is_progress
@@ -201,6 +175,7 @@ class Replay:
 
     def save_in_transaction(self, *changed: StepRecord) -> None:
         """Record steps together with their effects. `saved` must follow the commit."""
+        self.stamp(*changed)
         store.save_steps(changed)
         if any(record.is_settled for record in changed):
             alarms.note_progress([self.claim])
@@ -212,34 +187,46 @@ class Replay:
             run = store.lock_all([self.run.pk]).get(self.run.pk)
             if run is None or run.status != "running":
                 self.unwind(Yield())
+            if self.is_stopped:  # Whoever stopped it withdraws its waits under this lock.
+                self.unwind(Stopped())
             self.run.unread_events = run.unread_events
             changed = action()
             self.save_in_transaction(*changed)
             return changed
 
-        self.events_at_hand = []
-        with self.bookkeeping():
+        self.loaded.events_at_hand = []
+        with self.bookkeeping(), self.loaded.storing:
             changed = write(apply, self.claim)
-        self.saved(*changed)
+            self.saved(*changed)
         return changed
 
     def saved(self, *changed: StepRecord) -> None:
         for record in changed:
-            self.history[record.key] = record
-            if record.is_settled and record.item == WHOLE and not record.is_undo:
-                self.claim.host.passed(self.claim, record.name)
+            self.history.put(record)
+            if record.is_settled and record.is_step:
+                for name in records.names_of(record):
+                    self.claim.host.passed(self.claim, name)
 
     def wait_or_detach(self, ended: Future[Any], record: Callable[[], object]) -> None:
         """Call `record` once async attempts have `ended`. If that takes long, the pass ends."""
-        wait([ended], LINGER_SECONDS + LINGER_SECONDS_A_STEP * len(self.history))
-        if not ended.done() and self.ending is None and not stack.holds_something_open():
+        if self.strand is None:
+            wait([ended], LINGER_SECONDS + LINGER_SECONDS_A_STEP * len(self.history))
+        if not ended.done() and self.ending is None and self._may_detach():
             self.unwind(Detach(ended, record))
         wait([ended])
         record()
 
+    def _may_detach(self) -> bool:
+        if self.strand is not None:
+            return self.strand.may_detach
+        return not (self._outer or self.loaded.under_way or stack.holds_something_open())
+
     @property
-    def is_cut_short(self) -> bool:
-        return self.ending is not None and not isinstance(self.ending, Detach)
+    def cut_short_by(self) -> BaseException | None:
+        """What keeps the attempt that is under way from being recorded."""
+        if self.has_lost_thread:
+            return ClaimLost("The step has timed out, and the run goes on elsewhere.")
+        return self.loaded.refusal or (None if isinstance(self.ending, Detach) else self.ending)
 
     def result_of(self, record: StepRecord) -> Any:
         """Read from the stored text, so that the first pass sees just what a replay will."""
@@ -248,8 +235,17 @@ class Replay:
         except UnreadableValue as error:
             self.unwind(StorageFailed(error))
 
-    def fail(self, record: StepRecord, error: Exception) -> NoReturn:
-        self.raised.append((error, record.position))
+    def note_failure(self, record: StepRecord, error: BaseException) -> None:
+        def note() -> None:
+            self.loaded.raised.append(Raised(error, record, self.branch.position))
+
+        if self.strand is None:
+            note()
+        else:
+            self.strand.note_failure(note)
+
+    def fail(self, record: StepRecord, error: BaseException) -> NoReturn:
+        self.note_failure(record, error)
         raise error
 
     def unwind(self, ending: Unwind) -> NoReturn:
@@ -257,45 +253,42 @@ class Replay:
         raise ending
 
     def refuse(self, message: str) -> NoReturn:
-        self.ending = ReplayError(message)
-        raise self.ending
+        self.loaded.refuse(message)
 
     @contextmanager
     def in_step(self, record: StepRecord) -> Iterator[None]:
-        """While a step's attempts are under way, their deadlines count, and not the run's own."""
+        """While a step's attempts are under way, their deadlines count, and not the code's own."""
         outer, self.step_under_way = self.step_under_way, record
         self.deadline.pause()
+        self.loaded.own_writes.append(None)
         try:
             yield
         finally:
+            self.loaded.own_writes.pop()
             self.deadline.resume()
             self.step_under_way = outer
 
-    @contextmanager
-    def own_writes(self) -> Iterator[None]:
-        """Writes in here are the app's own, and earn no warning."""
-        self._own_writes.append(None)
-        try:
-            yield
-        finally:
-            self._own_writes.pop()
+    def note_attempt(self) -> None:
+        """Tell the scheduler that this code will take a while."""
+        if self.strand is not None:
+            self.strand.on_attempt()
 
     @contextmanager
     def bookkeeping(self) -> Iterator[None]:
         """Waiting for the database is no fault of the run's, so no timeout counts meanwhile."""
         self.deadline.pause()
-        self._own_writes.append(None)
+        self.loaded.own_writes.append(None)
         try:
             yield
         except (Error, UnreadableValue) as error:
             self.unwind(StorageFailed(error))
         finally:
-            self._own_writes.pop()
+            self.loaded.own_writes.pop()
             self.deadline.resume()
 
     def check_not_swallowed(self, escaping: BaseException | None) -> None:
         """Make the pass end as it must, unless `escaping` is on its way to do so."""
-        ending = self.ending
+        ending = self.loaded.refusal or self.ending
         if ending is None or ending is escaping or isinstance(escaping, Detach):
             return
         if isinstance(ending, Unwind):
@@ -305,20 +298,29 @@ class Replay:
             )
         raise ending
 
-    def _check_position(self, name: str) -> None:
+    def check_position(self, name: str) -> None:
         is_elsewhere = threading.current_thread() is not self._thread
-        if self.is_cut_short or (self.ending is not None and not is_elsewhere):
-            assert self.ending is not None
+        if self.has_lost_thread:
+            raise ClaimLost("This code has timed out, and the run goes on elsewhere.")
+        if ending := self.cut_short_by or (None if is_elsewhere else self.ending):
             # A `finally` block may try a step while the signal passes. That step must wait too.
             self.check_not_swallowed(sys.exception())
-            raise self.ending
-        if self.step_under_way is not None:
+            raise ending
+        if (outer := self.step_under_way) is not None and outer.kind in records.GROUPS:
+            self.refuse(
+                f"The step {quoted(name)} was called in a branch of {quoted(outer.name)}, on the "
+                "`step` from outside it. Use the one that the branch is given."
+            )
+        if outer is not None:
             self.refuse(
                 f"The step {quoted(name)} was called inside the step "
-                f"{quoted(self.step_under_way.name)}. Call steps one after another, from run()."
+                f"{quoted(outer.name)}. Call steps one after another, from run()."
             )
         if is_elsewhere:
-            self.refuse(f"The step {quoted(name)} was called on another thread. Use step.map.")
+            self.refuse(
+                f"The step {quoted(name)} was called on another thread. Use step.map or "
+                "step.gather."
+            )
         if _open_transactions() > self._outer_transactions:
             self.refuse(
                 f"The step {quoted(name)} was called inside transaction.atomic(), whose rollback "

@@ -13,7 +13,7 @@ from django_agents.queue.models import Alarm, State
 from django_agents.workflows.models import WorkflowRun
 
 if TYPE_CHECKING:
-    from django_agents.workflows.replay import Replay
+    from django_agents.workflows.loaded import LoadedRun
 
 
 def hook_lookup(run_id: int) -> str:
@@ -53,11 +53,11 @@ def _load_progress(alarm: Alarm) -> tuple[WorkflowRun, Any] | None:
     return None if run is None else (run, run.progress)
 
 
-def report_progress(replay: "Replay", progress: Any) -> None:
-    report = ReportRunProgress(replay.claim, replay.run, progress)
-    if not replay.is_catching_up:
-        with replay.own_writes():
-            replay.claim.submit(report)
+def report_progress(loaded: "LoadedRun", progress: Any) -> None:
+    report = ReportRunProgress(loaded.claim, loaded.run, progress)
+    if not loaded.is_catching_up:
+        with loaded.writing():
+            loaded.claim.submit(report)
 
 
 class ReportRunProgress(ReportProgress):

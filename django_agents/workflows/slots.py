@@ -4,6 +4,7 @@ Slots are given out by an alarm in the key's own lane. So one decision is made a
 order of starting, and no caller's transaction ever waits for a key.
 """
 
+from datetime import datetime
 from typing import Any
 
 from django_agents.core.address import lane_for
@@ -29,6 +30,12 @@ def entering(label: str, key: str | None) -> dict[str, Any]:
         return {"slot_group": None, "admitted": True, "waiting_for": ""}
     group = lane_for("slots", label, key or "")
     return {"slot_group": group, "admitted": False, "waiting_for": WAITING_FOR}
+
+
+def before_start(starts_at: datetime) -> dict[str, Any]:
+    """The columns of a run whose time has not come. It neither has nor wants a slot yet."""
+    waiting = {"status": "queued", "waiting_for": "its start time", "wakes_at": starts_at}
+    return {"starts_at": starts_at, "slot_group": None, "admitted": True, **waiting}
 
 
 @handles(wakeups.ADMISSION_TYPE)

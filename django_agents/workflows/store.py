@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import F, Min, Q, QuerySet
 
 from django_agents.core.errors import InvalidTransition, WorkflowNotFound
 from django_agents.database.compiled import statements
 from django_agents.database.compiled.queries import Prepared
 from django_agents.database.models import BULKY
 from django_agents.database.pipeline import Future
+from django_agents.database.querysets import chunks
 from django_agents.live import frames
 from django_agents.live.publishing import publish_all
 from django_agents.queue.models import Alarm, State
@@ -24,6 +25,10 @@ from django_agents.workflows.models import (
 )
 
 RUN_TYPE = "run"
+# For a run with a start time or a deadline. The first release would ignore those, so it must not
+# know this type.
+TIMED_RUN_TYPE = "timed_run"
+RUN_TYPES = [RUN_TYPE, TIMED_RUN_TYPE]
 KEY = ["run", *StepKey._fields]
 CHANGING = [
     "status",
@@ -34,7 +39,9 @@ CHANGING = [
     "error_message",
     "traceback",
     "wakes_at",
+    "started_at",
     "finished_at",
+    "sequence",
 ]
 
 
@@ -43,10 +50,29 @@ def steps_of(run_id: int) -> QuerySet[StepRecord]:
     return StepRecord.objects.filter(run_id=run_id)
 
 
-def save_steps(records: Sequence[StepRecord]) -> None:
+@Prepared
+def steps_since(run_id: int, sequence: int) -> QuerySet[StepRecord]:
+    return StepRecord.objects.filter(Q(sequence__gt=sequence) | Q(sequence=None), run_id=run_id)
+
+
+@Prepared
+def state_of_step(
+    run_id: int, names: list[str], occurrence: int, item: int
+) -> QuerySet[StepRecord, tuple[str, int]]:
+    which = {"name__in": names, "occurrence": occurrence, "item": item, "is_undo__in": [False]}
+    return StepRecord.objects.filter(run_id=run_id, **which).values_list("status", "attempts")
+
+
+def save_steps(records: Sequence[StepRecord], update: Sequence[str] = ()) -> None:
     for record in records:
         record._state.adding = False
-    StepRecord.objects.upsert(records, unique=KEY, update=CHANGING)
+    StepRecord.objects.upsert(records, unique=KEY, update=[*CHANGING, *update])
+
+
+def move_steps(run_id: int, positions: list[int], by: int) -> None:
+    for some in chunks(positions):
+        steps = StepRecord.objects.filter(run_id=run_id, position__in=some)
+        steps.update(position=F("position") + by)
 
 
 # A run moves among these by itself, and from them to "complete" or "errored".
@@ -62,7 +88,7 @@ ALLOWED = {
     "delete": FINISHED,
 }
 
-NOT_WAITING = {"waiting_for": "", "wakes_at": None}
+NOT_WAITING = {"waiting_for": "", "wakes_at": None, "encoded_parking": None}
 
 
 @Prepared
@@ -99,6 +125,8 @@ def lock_for(run: WorkflowRun, control: str) -> WorkflowRun:
         raise InvalidTransition(
             f"The run {row} is {row.status}. To {control} it, it must be one of: {allowed}."
         )
+    if row.continued_as_id is not None and control != "delete":
+        raise InvalidTransition(f"{row} is an earlier round of a run that has continued as new.")
     if row.undoing and row.status in FINISHED:
         raise InvalidTransition(f"The run {row} is still undoing its steps. Try again after that.")
     return row
@@ -138,8 +166,26 @@ def consume(run: WorkflowRun, types: Sequence[str], sent_by: datetime | None) ->
     return oldest[0]
 
 
+def give_back(run: WorkflowRun, event_id: int) -> None:
+    """Make an event unread again, in its old place. `run` was read under its lock."""
+    if RunEvent.objects.filter(pk=event_id, consumed=True).update(consumed=False):
+        move(run, unread_events=run.unread_events + 1)
+
+
+@Prepared
+def oldest_unread_by_type(run_id: int) -> QuerySet[RunEvent, tuple[str, datetime, int]]:
+    unread = RunEvent.objects.filter(run_id=run_id, consumed__in=[False]).values("type")
+    return unread.annotate(at=Min("created_at"), first=Min("id")).values_list("type", "at", "first")
+
+
+@Prepared
+def ends_of(workflow_ids: list[str]) -> QuerySet[WorkflowRun, Any]:
+    runs = WorkflowRun.objects.filter(workflow_id__in=workflow_ids, finished_at__isnull=False)
+    return runs.values_list("workflow_id", "finished_at")
+
+
 @Prepared
 def timers_in(lanes: list[int]) -> QuerySet[Alarm, int]:
     # `lte`, so that the index of all that sleep is no candidate.
-    timers = Alarm.objects.filter(lane__in=lanes, state__lte=State.SLEEPING, type=RUN_TYPE)
-    return timers.values_list("pk", flat=True)
+    timers = Alarm.objects.filter(lane__in=lanes, state__lte=State.SLEEPING)
+    return timers.filter(type__in=RUN_TYPES).values_list("pk", flat=True)

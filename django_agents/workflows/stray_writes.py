@@ -11,25 +11,25 @@ from django.conf import settings
 from django.db import connections
 
 from django_agents.core.logs import logger
-from django_agents.workflows.replay import Replay
+from django_agents.workflows.loaded import LoadedRun
 
 WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)
 
 
 @contextmanager
-def warn_of_stray_writes(replay: Replay) -> Iterator[None]:
+def warn_of_stray_writes(loaded: LoadedRun) -> Iterator[None]:
     warned: set[tuple[str, int]] = set()
 
     def inspect(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
-        if replay.step_under_way is None and not replay.is_writing and WRITE.match(str(sql)):
-            line = _line_in_workflow(replay)
+        if not loaded.own_writes and WRITE.match(str(sql)):
+            line = _line_in_workflow(loaded)
             if line is not None and line not in warned:
                 warned.add(line)
                 logger.warning(
                     "%s:%d writes to the database outside any step, so every replay of %s repeats "
                     "the write. Move it into step.do or step.atomic.",
                     *line,
-                    replay.run.workflow,
+                    loaded.run.workflow,
                 )
         return execute(sql, *rest)
 
@@ -40,12 +40,12 @@ def warn_of_stray_writes(replay: Replay) -> Iterator[None]:
         yield
 
 
-def _line_in_workflow(replay: Replay) -> tuple[str, int] | None:
+def _line_in_workflow(loaded: LoadedRun) -> tuple[str, int] | None:
     """The innermost line that is running in a method of the workflow."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         is_ours = frame.f_globals.get("__name__", "").startswith("django_agents.")
-        if not is_ours and frame.f_locals.get("self") is replay.workflow:
+        if not is_ours and frame.f_locals.get("self") is loaded.workflow:
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None

@@ -1,20 +1,26 @@
 """What a run can wait for: a time, a retry, an event or a child. Waiting holds no thread."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
-from django_agents.core import errors
-from django_agents.core.durations import Duration, to_timedelta
-from django_agents.core.moments import LATEST, after, parse_moment, to_utc
+from django_agents.core import errors, values
+from django_agents.core.durations import Duration
+from django_agents.core.moments import LATEST, after
 from django_agents.core.names import check_name, quoted, type_name
+from django_agents.core.options import check_limit
 from django_agents.database.clock import clock
+from django_agents.database.querysets import chunks
 from django_agents.workflows import records, store, writes
-from django_agents.workflows.models import StepRecord, WorkflowRun
-from django_agents.workflows.replay import Park, Replay
+from django_agents.workflows.models import RunEvent, StepRecord, WorkflowRun
+from django_agents.workflows.replay import Replay
+from django_agents.workflows.unwinding import Park
 
 Limit: TypeAlias = Duration | datetime | None
+# When something came, and a number that orders what came at the same time.
+Moment: TypeAlias = tuple[datetime, float]
 
 
 class Event(NamedTuple):
@@ -27,14 +33,6 @@ class Event(NamedTuple):
 
     type: str
     payload: Any
-
-
-def check_limit(limit: Limit, what: str = "timeout") -> timedelta | datetime | None:
-    if isinstance(limit, str):
-        limit = parse_moment(limit) or limit
-    if limit is None:
-        return None
-    return to_utc(limit) if isinstance(limit, datetime) else to_timedelta(limit, what)
 
 
 def check_types(types: str | Sequence[str], what: str) -> list[str]:
@@ -72,10 +70,21 @@ class Wait(ABC):
 
     # Whether it reads what others write. Then it is polled under the run's lock, which they take.
     needs_lock = True
+    is_durable = True  # Whether the run can give up its claim meanwhile.
+    event_types: Sequence[str] = ()
 
     def __init__(self, record: StepRecord, what: str) -> None:
         self.record = record
         self.what = what
+
+    def begin(self, run: WorkflowRun) -> StepRecord:
+        """As `poll`, for a new one of several: it takes nothing, since another may be first."""
+        return self.poll(run)
+
+    @classmethod
+    def arrivals(cls, run: WorkflowRun, waits: Sequence[Self]) -> dict[Self, Moment]:
+        """Those that a poll would end before they are due. This takes no lock."""
+        return {}
 
     @abstractmethod
     def poll(self, run: WorkflowRun) -> StepRecord:
@@ -96,6 +105,8 @@ def wait(replay: Replay, waits: Sequence[Wait]) -> None:
     if any(one.is_over for one in waits):
         return
     replay.go_live(waits[0].record)
+    if not replay.polls:
+        park(replay, waits)
 
     def poll_all() -> list[StepRecord]:
         return [one.poll(replay.run) for one in waits]
@@ -116,9 +127,7 @@ def wait(replay: Replay, waits: Sequence[Wait]) -> None:
 
 def park(replay: Replay, waits: Sequence[Wait]) -> NoReturn:
     """Suspend the run until the first of `waits` is due, or there is news."""
-    first = min(waits, key=lambda one: one.wakes_at or LATEST)
-    others = f", and {len(waits) - 1:,} more" if len(waits) > 1 else ""
-    replay.unwind(Park(first.what + others, first.wakes_at))
+    replay.unwind(Park(waits))
 
 
 class Delay(Wait):
@@ -154,10 +163,33 @@ class Sleep(Wait):
         super().__init__(record, f"the end of the sleep {quoted(record.name)}")
         self._end = end_of(record, limit)
 
+    def begin(self, run: WorkflowRun) -> StepRecord:
+        return self.record if self.record.status else records.waiting(self.record, self._end)
+
     def poll(self, run: WorkflowRun) -> StepRecord:
         if self._end is not None and self._end <= clock.now():
             return records.complete(self.record)
-        return self.record if self.record.status else records.waiting(self.record, self._end)
+        return self.begin(run)
+
+
+class ShortTimer(Wait):
+    """One of asyncio's, too short to be worth giving up the claim. Only its end is recorded."""
+
+    needs_lock = is_durable = False
+
+    def __init__(self, record: StepRecord, seconds: float) -> None:
+        super().__init__(record, "a timer")
+        self._ends_at = time.monotonic() + seconds  # It also runs under the kit's still clock.
+
+    def begin(self, run: WorkflowRun) -> StepRecord:
+        return self.record
+
+    def poll(self, run: WorkflowRun) -> StepRecord:
+        return self.record if time.monotonic() < self._ends_at else records.complete(self.record)
+
+    @property
+    def wakes_at(self) -> datetime:
+        return clock.now() + timedelta(seconds=self._ends_at - time.monotonic())
 
 
 class Arrival(Wait):
@@ -180,6 +212,9 @@ class Arrival(Wait):
             return timed_out(self.record, self.what)
         return records.waiting(self.record, self.end, **self.facts)
 
+    def begin(self, run: WorkflowRun) -> StepRecord:
+        return records.waiting(self.record, self.end, **self.facts)
+
     def result(self, replay: Replay) -> Any:
         wait(replay, [self])
         record = self.record
@@ -195,19 +230,30 @@ class Arrival(Wait):
 class EventWait(Arrival):
     def __init__(self, record: StepRecord, types: list[str], limit: Limit) -> None:
         super().__init__(record, f"the event {' or '.join(map(quoted, types))}", limit, types=types)
+        self.event_types = types
+
+    @classmethod
+    def arrivals(cls, run: WorkflowRun, waits: Sequence[Self]) -> dict[Self, Moment]:
+        oldest = {type: (at, first) for type, at, first in store.oldest_unread_by_type(run.pk)}
+        found = {one: [oldest[t] for t in one.event_types if t in oldest] for one in waits}
+        return {one: min(moments) for one, moments in found.items() if moments}
 
     def look(self, run: WorkflowRun) -> StepRecord | None:
         if (event := store.consume(run, self.facts["types"], self.end)) is None:
             return None
-        return records.complete(self.record, event.encoded_payload, type=event.type)
+        return self._with(event)
+
+    def _with(self, event: RunEvent) -> StepRecord:
+        return records.complete(self.record, event.encoded_payload, type=event.type, event=event.pk)
 
     def result(self, replay: Replay) -> Any:
         """With the event that it woke for, a run goes on while the group commit records that."""
-        for event in () if self.is_over else replay.events_at_hand:
+        for event in replay.loaded.events_at_hand if replay.polls and not self.is_over else ():
             if event.type in self.facts["types"] and event.created_at <= (self.end or LATEST):
                 replay.go_live(self.record)
-                replay.events_at_hand = []
-                self.record = records.complete(self.record, event.encoded_payload, type=event.type)
+                replay.loaded.events_at_hand = []
+                self.record = self._with(event)
+                replay.stamp(self.record)
                 with replay.bookkeeping():
                     replay.claim.submit(writes.TakeEvent(replay.claim, self.record, event.pk))
                 replay.saved(self.record)
@@ -218,11 +264,30 @@ class ChildWait(Arrival):
     def __init__(self, record: StepRecord, child_id: str, limit: Limit) -> None:
         super().__init__(record, f"the child run {quoted(child_id)}", limit, child=child_id)
 
+    def begin(self, run: WorkflowRun) -> StepRecord:
+        return self.poll(run) if self._watch(run) is None else super().begin(run)
+
+    @classmethod
+    def arrivals(cls, run: WorkflowRun, waits: Sequence[Self]) -> dict[Self, Moment]:
+        ids = chunks([one.facts["child"] for one in waits])
+        ends = dict(row for some in ids for row in store.ends_of(some))
+        return {one: (ends[one.facts["child"]], 0) for one in waits if one.facts["child"] in ends}
+
+    def _watch(self, run: WorkflowRun) -> WorkflowRun | None:
+        # Locked, so that a child which is ending just now is either seen, or sees its parent.
+        named = WorkflowRun.objects.filter(workflow_id=self.facts["child"])
+        child = named.filter(parent_id=run.pk).locked().first()
+        if child is None and run.forked_from_id is not None:
+            started = StepRecord.objects.filter(run_id=run.pk, kind="start_workflow")
+            if started.filter(encoded_result=values.encode(self.facts["child"])).exists():
+                return named.exclude(finished_at=None).first()  # The original's.
+        if child is not None and child.finished_at is None and not child.is_awaited:
+            store.move(child, is_awaited=True)
+        return child
+
     def look(self, run: WorkflowRun) -> StepRecord | None:
         record, child_id = self.record, self.facts["child"]
-        # Locked, so that a child which is ending just now is either seen, or sees its parent.
-        child = WorkflowRun.objects.filter(workflow_id=child_id, parent_id=run.pk).locked().first()
-        if child is None:
+        if (child := self._watch(run)) is None:
             message = f"{quoted(child_id)} is not a child of this run."
             return records.failed(record, errors.WorkflowNotFound.__name__, message)
         if child.finished_at is None or (self.end is not None and child.finished_at > self.end):

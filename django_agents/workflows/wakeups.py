@@ -1,20 +1,22 @@
 """The alarms of runs. A wake-up only says "replay and look", so a spare one does no harm."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from django_agents.database.models import BULKY, Rows, owned_by
 from django_agents.queue import alarms
 from django_agents.queue.models import Alarm, Signal, State
 from django_agents.workflows import store
 from django_agents.workflows.models import WorkflowRun
-from django_agents.workflows.store import RUN_TYPE, timers_in
+from django_agents.workflows.parking import Parking
+from django_agents.workflows.store import RUN_TYPE, RUN_TYPES, TIMED_RUN_TYPE, timers_in
 
 ADMISSION_TYPE = "admission"
 
 
-def wake_up(run: WorkflowRun) -> Alarm:
+def wake_up(run: WorkflowRun, at: datetime | None = None) -> Alarm:
     return Alarm.unsaved(
-        type=RUN_TYPE,
+        type=TIMED_RUN_TYPE if run.starts_at or run.deadline else RUN_TYPE,
         subject_id=run.pk,
         callback=run.workflow,
         key=run.workflow_id,
@@ -23,7 +25,7 @@ def wake_up(run: WorkflowRun) -> Alarm:
         queue=run.queue,
         sort_priority=-run.priority,
         **owned_by(run.address),
-        **alarms.new(),
+        **alarms.new(at),
     )
 
 
@@ -41,7 +43,10 @@ def admission(run: WorkflowRun) -> Alarm:
 
 
 def set_going(run: WorkflowRun) -> None:
-    alarms.add(wake_up(run) if run.admitted else admission(run))
+    alarms.add(wake_up(run, run.starts_at) if run.admitted else admission(run))
+    if not run.admitted and run.deadline is not None:
+        store.move(run, wakes_at=run.deadline)
+        alarms.add(wake_up(run, run.deadline))
 
 
 def nudge(run: WorkflowRun) -> None:
@@ -50,13 +55,22 @@ def nudge(run: WorkflowRun) -> None:
         alarms.add_all([wake_up(run)])
 
 
+def nudge_for_event(run: WorkflowRun, type: str) -> None:
+    """Also if it is running: it may have looked already, and be about to park."""
+    parking = Parking.of(run)
+    if run.starts_at is None and (parking is None or type in parking.event_types):
+        nudge(run)
+
+
 def after_ending(runs: Iterable[WorkflowRun]) -> None:
     """Wake whoever may be waiting for these runs to end: their parents, and rivals for a slot."""
     runs = list(runs)
     parent_ids = {run.parent_id for run in runs if run.parent_id is not None}
     if parent_ids:
         parents = WorkflowRun.objects.filter(pk__in=parent_ids).unfinished().defer(*BULKY)
-        alarms.add_all([wake_up(parent) for parent in parents])
+        # A wait that begins just now locks the child first, and so sees its end or is seen here.
+        awaiting = {run.parent_id for run in runs if run.is_awaited is not False}
+        alarms.add_all([wake_up(p) for p in parents if p.pk in awaiting or not Parking.of(p)])
     rivals = {run.slot_group: admission(run) for run in runs if run.slot_group is not None}
     alarms.add_all(list(rivals.values()))
 
@@ -82,4 +96,4 @@ def unpause(run: WorkflowRun) -> bool:
 
 
 def _alarms_of(runs: Iterable[WorkflowRun]) -> Rows[Alarm]:
-    return Alarm.objects.filter(lane__in=[run.lane for run in runs], type=RUN_TYPE)
+    return Alarm.objects.filter(lane__in=[run.lane for run in runs], type__in=RUN_TYPES)

@@ -1,6 +1,7 @@
 """The class that users write their processes in."""
 
 import inspect
+import linecache
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +13,7 @@ from django.forms import BaseForm
 from django_agents.core.durations import Duration
 from django_agents.core.errors import AgentsError, InvalidType
 from django_agents.core.methods import async_wrapper
+from django_agents.core.names import digest
 from django_agents.core.options import check_count, check_work_defaults, read_periods
 from django_agents.core.retry import Retry
 from django_agents.execution.context import keep_alive
@@ -21,8 +23,7 @@ from django_agents.workflows.api import start as starting
 from django_agents.workflows.models import WorkflowRun
 
 if TYPE_CHECKING:
-    from django_agents.workflows.replay import Replay
-    from django_agents.workflows.step import Step
+    from django_agents.workflows.loaded import LoadedRun
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,15 @@ class WorkflowEvent:
     workflow_id: str
     created_at: datetime
     version: int
+
+
+def _source_digest(cls: "type[Workflow]") -> str:
+    """Stands for its version, and the files that hold its methods."""
+    own = (one for base in cls.__mro__ if base is not Workflow for one in vars(base).values())
+    methods = [inspect.unwrap(one) for one in own if inspect.isfunction(one)]
+    codes = [one.__code__ for one in methods if inspect.isfunction(one)]
+    sources = {"".join(linecache.getlines(code.co_filename)) for code in codes}
+    return digest(cls.version, *sorted(sources), *(code.co_firstlineno for code in codes))
 
 
 class Workflow:
@@ -74,15 +84,14 @@ class Workflow:
     agent: Any = None
 
     _label: ClassVar[str]
-    _replay: "Replay | None" = None
+    _source_digest: ClassVar[str]
+    _loaded: "LoadedRun | None" = None
 
     def __init_subclass__(cls, label: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         name = cls.__name__
-        if inspect.iscoroutinefunction(cls.run) or inspect.isgeneratorfunction(cls.run):
-            raise InvalidType(
-                f"{name}.run must be a plain `def` without `yield`. Its steps may be `async def`."
-            )
+        if inspect.isasyncgenfunction(cls.run) or inspect.isgeneratorfunction(cls.run):
+            raise InvalidType(f"{name}.run must be a `def` or an `async def` without `yield`.")
         check_work_defaults(cls)
         read_periods(cls.retention, f"{name}.retention")
         check_count(cls.version, f"{name}.version", least=0, most=2**31 - 1)
@@ -91,10 +100,14 @@ class Workflow:
             isinstance(f, type) and issubclass(f, BaseForm) for f in cls.forms
         ):
             raise InvalidType(f"{name}.forms must be a list of Django form classes.")
+        cls._source_digest = _source_digest(cls)
         cls._label = workflow_classes.add(label, cls)
 
-    def run(self, event: WorkflowEvent, step: "Step") -> Any:
-        """The process. What it returns is the run's result."""
+    def run(self, event: WorkflowEvent, step: Any) -> Any:
+        """The process. What it returns is the run's result.
+
+        `step` is a `Step`, or an `AsyncStep` if this is an `async def`.
+        """
 
     @classmethod
     def start(
@@ -105,9 +118,12 @@ class Workflow:
         metadata: Mapping[str, Any] | None = None,
         concurrency_key: str | None = None,
         priority: int | None = None,
+        start_after: Duration | datetime | None = None,
+        deadline: Duration | datetime | None = None,
     ) -> WorkflowRun:
         """Start a run that belongs to no agent."""
-        return starting.start(cls, None, payload, workflow_id, metadata, concurrency_key, priority)
+        run = starting.build(cls, None, payload, metadata, concurrency_key, priority)
+        return starting.start(run, workflow_id, start_after, deadline)
 
     @classmethod
     async def astart(cls, payload: Any = None, **options: Any) -> WorkflowRun:
@@ -121,7 +137,7 @@ class Workflow:
     def broadcast_to_clients(self, message: Any) -> None:
         """Send plain JSON to the agent's clients, as it is."""
         if self.agent is not None:
-            with self._running().own_writes():
+            with self._running().writing():
                 self.agent.broadcast(message)
 
     def keep_alive(self) -> KeepAlive:
@@ -131,7 +147,7 @@ class Workflow:
     areport_progress = async_wrapper(report_progress)
     abroadcast_to_clients = async_wrapper(broadcast_to_clients)
 
-    def _running(self) -> "Replay":
-        if self._replay is None:
+    def _running(self) -> "LoadedRun":
+        if self._loaded is None:
             raise AgentsError("This workflow is not running. Begin a run with start().")
-        return self._replay
+        return self._loaded

@@ -23,7 +23,8 @@ from django_agents.queue.models import Alarm, RunsOn, Signal, State
 from django_agents.queue.writes import Outcome, Write
 from django_agents.workflows import reports, slots, store, wakeups
 from django_agents.workflows.approvals import store as approvals
-from django_agents.workflows.models import RunEvent, StepRecord, WorkflowRun
+from django_agents.workflows.models import RunEvent, StepKey, StepRecord, WorkflowRun
+from django_agents.workflows.parking import Parking
 
 
 class RecordStep(Write):
@@ -80,9 +81,9 @@ def identify(alarm: Alarm) -> Work:
 
 
 def _may_go_on(run: WorkflowRun) -> bool:
-    return (run.status in store.ACTIVE and run.admitted) or (
-        run.status == "terminated" and run.undoing
-    )
+    if run.status in store.ACTIVE:  # It needs no slot to be told that its time is up.
+        return run.admitted or (run.deadline is not None and run.deadline <= clock.now())
+    return run.status == "terminated" and run.undoing
 
 
 class RunWrite(Write):
@@ -152,9 +153,26 @@ def _due_again(at: datetime | None) -> dict[str, Any] | None:
     return alarms.due(at) | {"scheduled_for": at} | alarms.NO_TROUBLE
 
 
-def parked(claim: Claim, waiting_for: str, wakes_at: datetime | None) -> Outcome:
-    columns = {"status": "waiting", "waiting_for": waiting_for, "wakes_at": wakes_at}
-    return Suspended(claim, _due_again(wakes_at), columns)
+def parked(claim: Claim, columns: dict[str, Any]) -> Outcome:
+    return Suspended(claim, _due_again(columns["wakes_at"]), {"status": "waiting", **columns})
+
+
+def delayed(claim: Claim, starts_at: datetime) -> Outcome:
+    """For a run that was started with `start_after`, and has not begun."""
+    if starts_at <= clock.now():
+        return StartTimeCame(claim)
+    return Suspended(claim, _due_again(starts_at), slots.before_start(starts_at))
+
+
+class StartTimeCame(RunWrite, Outcome):
+    """Only now does the run compete for a slot."""
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        for _, run in cls.current(writes):
+            entering = slots.entering(run.workflow, run.concurrency_key)
+            store.move(run, starts_at=None, **store.NOT_WAITING | entering)
+            wakeups.set_going(run)
 
 
 def released(claim: Claim, **changes: Any) -> Outcome:
@@ -243,11 +261,15 @@ class Begin(RunWrite):
     """Loads the run and marks it as running. `run` stays None if there is nothing to do."""
 
     needs_whole_row = True
+    parking: Parking | None = None  # As the run was found.
     oldest_event: Future[list[RunEvent]] | None = None
+    witness: Future[list[tuple[str, int]]] | None = None
 
-    def __init__(self, claim: Claim, *, has_history: bool) -> None:
+    def __init__(self, claim: Claim, *, has_history: bool, witness: StepKey | None = None) -> None:
+        """`witness` is a step whose state is to be read too."""
         super().__init__(claim)
         self._thread = None if has_history else threading.current_thread()
+        self._witness = witness
         self._is_new = False
         self._steps: Future[list[StepRecord]] | None = None
 
@@ -255,8 +277,9 @@ class Begin(RunWrite):
     def apply(cls, writes: Sequence[Self]) -> None:
         now = clock.now()
         moves, timers = [], []
-        for write, run in cls.current(writes):
-            write._is_new = run.started_at is None
+        current = [(write, run) for write, run in cls.current(writes) if run.starts_at is None]
+        for write, run in current:
+            write._is_new, write.parking = run.started_at is None, Parking.of(run)
             columns: dict[str, Any] = dict(store.NOT_WAITING)
             if run.status != "terminated":
                 columns["status"] = "running"
@@ -268,12 +291,16 @@ class Begin(RunWrite):
         store.move_all(moves)
         # The replay sets the next timer, if it needs one.
         wakeups.drop_timers(timers)
-        for write in writes:
+        for write, run in current:
             # It saves a round trip, but a long history must not hold up the group commit.
             is_early = write._thread is threading.current_thread() and not write._is_new
-            write._steps = store.steps_of.ask(write.run.pk) if write.run and is_early else None
-            if write.run and write.run.unread_events:
-                write.oldest_event = store.all_unread.ask(write.run.pk, limit=1)
+            write._steps = store.steps_of.ask(run.pk) if is_early else None
+            if (key := write._witness) is not None:
+                write.witness = store.state_of_step.ask(
+                    run.pk, [key.name], key.occurrence, key.item
+                )
+            if run.unread_events:
+                write.oldest_event = store.all_unread.ask(run.pk, limit=1)
 
     def history(self, run: WorkflowRun) -> list[StepRecord]:
         if self._steps is not None:

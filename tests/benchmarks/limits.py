@@ -12,7 +12,7 @@ from django_agents.core.conf import conf
 from django_agents.sockets import incoming
 from django_agents.testing.mixin import open_kit
 from django_agents.workflows.api.controls import MOST_UNREAD
-from django_agents.workflows.replay import MOST_STEPS
+from django_agents.workflows.history import MOST_STEPS
 from tests.benchmarks.harness import process_status
 
 DATABASES = ["sqlite"]

@@ -11,7 +11,7 @@ from django_agents.database.models import Table
 from django_agents.tasks.api import path_of
 
 # A release adds to this list. It never edits, renames or squashes away what is there.
-MIGRATIONS = ["0001_initial", "0002_plain_names", "0003_executors"]
+MIGRATIONS = ["0001_initial", "0002_plain_names", "0003_executors", "0004_branches_and_rounds"]
 
 
 def test_there_are_no_migrations_but_the_listed_ones():

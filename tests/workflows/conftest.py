@@ -1,3 +1,3 @@
-from tests.workflows.scripting import desk, play, workflow
+from tests.workflows.scripting import desk, either, play, workflow
 
-__all__ = ["desk", "play", "workflow"]
+__all__ = ["desk", "either", "play", "workflow"]

@@ -99,3 +99,50 @@ def play(agents, desk):
         return reloaded(run)
 
     return play
+
+
+class Either:
+    """Makes plain or async code of a generator that has `yield` wherever async code has `await`."""
+
+    def __init__(self, define, is_async):
+        self.define = define
+        self.is_async = is_async
+
+    def __call__(self, run=None, **attributes):
+        if run is None:
+            return lambda run: self(run, **attributes)
+        return self.define(self.branch(run), **attributes)
+
+    def branch(self, function):
+        def plain(*args):
+            generator, value = function(*args), None
+            try:
+                while True:
+                    value = generator.send(value)
+            except StopIteration as end:
+                return end.value
+
+        async def asynchronous(*args):
+            generator = function(*args)
+            resume, value = generator.send, None
+            while True:
+                try:
+                    awaitable = resume(value)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, value = generator.send, await awaitable
+                except BaseException as error:
+                    resume, value = generator.throw, error
+
+        made = asynchronous if self.is_async else plain
+        made.__name__ = function.__name__
+        return made
+
+
+@pytest.fixture(params=["plain", "async", "async, cold"])
+def either(request, workflow, settings):
+    """As `workflow`, for code that must behave the same whether it is plain or async."""
+    if "cold" in request.param:
+        settings.DJANGO_AGENTS = {**getattr(settings, "DJANGO_AGENTS", {}), "WARM_RUNS": 0}
+    return Either(workflow, "async" in request.param)

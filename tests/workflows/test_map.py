@@ -1,7 +1,7 @@
 import pytest
 
 from django_agents import Retry, current
-from django_agents.workflows import replay
+from django_agents.workflows import history
 from tests.workflows.scripting import fail, note, notes, undo
 
 
@@ -78,6 +78,6 @@ def test_items_without_a_fixed_order_are_refused(workflow, play, items):
 
 
 def test_a_map_beyond_the_limit_on_steps_is_refused_before_any_item(workflow, play, monkeypatch):
-    monkeypatch.setattr(replay, "MOST_STEPS", 3)
+    monkeypatch.setattr(history, "MOST_STEPS", 3)
     run = play(workflow(lambda self, event, step: step.map("send", note, list("abc"))))
     assert (run.error.split(":")[0], notes()) == ("LimitExceeded", [])

@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_agents import ReplayError, Workflow
 from django_agents.models import Alarm
-from django_agents.workflows import replay, workflow_classes
+from django_agents.workflows import history, workflow_classes
 from tests.workflows.scripting import note, notes, reloaded, undo
 
 
@@ -52,12 +52,12 @@ def test_a_step_on_another_thread_is_refused(workflow, play):
     assert "on another thread. Use step.map" in play(threaded).error
 
 
-def test_an_async_run_is_refused_when_the_class_is_defined():
-    with pytest.raises(TypeError, match=r"AsyncRun\.run must be a plain `def`"):
+def test_a_run_that_yields_is_refused_when_the_class_is_defined():
+    with pytest.raises(TypeError, match="without `yield`"):
 
-        class AsyncRun(Workflow):
+        class YieldingRun(Workflow):
             async def run(self, event, step):
-                pass
+                yield
 
 
 @pytest.mark.parametrize("then", ["returns", "steps", "raises"])
@@ -158,7 +158,7 @@ def test_a_run_of_an_unknown_class_is_put_off_until_a_deploy_brings_it(workflow,
 
 
 def test_a_run_has_a_limited_number_of_steps(workflow, play, monkeypatch):
-    monkeypatch.setattr(replay, "MOST_STEPS", 3)
+    monkeypatch.setattr(history, "MOST_STEPS", 3)
 
     @workflow
     def endless(self, event, step):

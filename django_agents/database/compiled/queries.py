@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import DateTimeField, Expression, Field, Model, QuerySet
 from django.db.models.base import ModelState
+from django.db.models.expressions import Col
 from django.db.models.query import FlatValuesListIterable, ModelIterable
 
 from django_agents.database import pipeline
@@ -105,7 +106,11 @@ class Compiled:
         selected: list[Any] = [column for column, _, _ in compiler.select[: compiler.col_count]]
         to_time = getattr(current.ops, "convert_datetimefield_value", None)
         self._converters = [
-            (index, _make_aware if convert == to_time else convert, column)
+            (
+                index,
+                _make_aware if convert == to_time and isinstance(column, Col) else convert,
+                column,
+            )
             for index, (converters, column) in compiler.get_converters(selected).items()
             for convert in converters
         ]

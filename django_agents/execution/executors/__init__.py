@@ -4,11 +4,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, TypeAlias
 
+from django_agents.execution import defaults
 from django_agents.execution.attempt import Attempt, Result
 from django_agents.execution.context import Execution
+from django_agents.execution.executors.interleaved import Interleaved
 from django_agents.queue.claim import Claim
 
 Done: TypeAlias = Callable[[Result], None]
+Post: TypeAlias = Callable[[Callable[[], None]], None]
 
 
 class Executor(Protocol):
@@ -28,6 +31,15 @@ class Executor(Protocol):
 
     def parallel(self, most: int) -> AbstractContextManager["Executor"]:
         """An executor that runs up to `most` attempts side by side, while the caller goes on."""
+
+    def spawn(self, claim: Claim, call: Callable[[], None], *, may_queue: bool) -> None:
+        """Make `call`, which submits attempts, in the caller's context: on another thread, if any.
+
+        With `may_queue` it waits its turn for one of the threads that bound plain code.
+        """
+
+    def background_with(self, post: Post) -> "Background | None":
+        """As `background`, for a caller that makes the calls given to `post` while it waits."""
 
 
 class Background(Protocol):
@@ -53,3 +65,9 @@ class InlineExecutor:
 
     def parallel(self, most: int) -> AbstractContextManager[Executor]:
         return nullcontext(self)
+
+    def spawn(self, claim: Claim, call: Callable[[], None], *, may_queue: bool) -> None:
+        defaults.fork().run(call)
+
+    def background_with(self, post: Post) -> Background | None:
+        return Interleaved(post)

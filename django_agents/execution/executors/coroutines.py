@@ -103,7 +103,7 @@ class Coroutines:
                     self._timed_out.add(flight)
                     self.cancel(flight)
                     late.append(flight)
-            elif flight.cancelled_at is None and flight.claim.must_be_interrupted():
+            elif flight.cancelled_at is None and execution.is_abandoned():
                 self.cancel(flight)
         return late
 

@@ -11,7 +11,7 @@ from django_agents.database import lifecycle
 from django_agents.execution import loop, sync_calls, thread_state
 from django_agents.execution.attempt import Attempt
 from django_agents.execution.context import Execution
-from django_agents.execution.executors import Done, InlineExecutor
+from django_agents.execution.executors import Done, InlineExecutor, Post
 from django_agents.execution.scoreboard import Scoreboard
 from django_agents.execution.sync_calls import Pools, SyncCalls
 from django_agents.queue.claim import Claim
@@ -34,6 +34,9 @@ class MainThreadExecutor(InlineExecutor):
                     self._await(execution, awaitable)
             result = execution.end()
         done(result)
+
+    def background_with(self, post: Post) -> None:
+        """Otherwise a crash could not be blamed on one attempt."""
 
     def _await(self, execution: Execution, awaitable: Awaitable[Any]) -> None:
         calls, closed = SyncCalls(self._pools, execution.claim), threading.Event()

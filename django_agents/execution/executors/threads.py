@@ -10,9 +10,10 @@ from django_agents.database import lifecycle
 from django_agents.execution import defaults, loop, thread_state
 from django_agents.execution.attempt import Attempt, Result
 from django_agents.execution.context import Execution
-from django_agents.execution.executors import Done, Executor
+from django_agents.execution.executors import Done, Executor, Post
 from django_agents.execution.executors.coroutines import Coroutines
 from django_agents.execution.scoreboard import Scoreboard
+from django_agents.execution.sync_calls import Spawn
 from django_agents.queue.claim import Claim
 
 _stuck: set[threading.Thread] = set()
@@ -35,8 +36,16 @@ class ThreadExecutor:
     """
 
     def __init__(
-        self, replace: Replace, coroutines: Coroutines, scoreboard: Scoreboard | None
+        self,
+        replace: Replace,
+        coroutines: Coroutines,
+        scoreboard: Scoreboard | None,
+        *,
+        runners: Spawn,
+        spare_threads: Spawn,
     ) -> None:
+        self._runners = runners
+        self._spare_threads = spare_threads
         self.coroutines = coroutines
         self.background = InBackground(self)
         self.replace = replace
@@ -48,7 +57,13 @@ class ThreadExecutor:
         return 1
 
     def submit(self, claim: Claim, attempt: Attempt, done: Done) -> None:
-        self.call(claim, attempt, done)
+        self.call(claim, attempt, done, self.replace if attempt.is_spawned else None)
+
+    def spawn(self, claim: Claim, call: Callable[[], None], *, may_queue: bool) -> None:
+        (self._runners if may_queue else self._spare_threads)(claim, defaults.inheriting(call))
+
+    def background_with(self, post: Post) -> "InBackground":
+        return self.background
 
     @contextmanager
     def parallel(self, most: int) -> Iterator[Executor]:
@@ -89,7 +104,7 @@ class ThreadExecutor:
                 if (running.replace or self.replace)(running.thread, running.claim):
                     abandon(running.thread)
                 result = execution.timed_out()
-                result.took_the_thread = running.replace is None
+                result.took_the_thread = True
                 running.done(result)
 
     def enforce_on_loop(self) -> None:
@@ -143,7 +158,8 @@ class ParallelThreads:
     background = None
 
     def __init__(self, parent: ThreadExecutor, most: int) -> None:
-        self.parallel = parent.parallel
+        self.parallel, self.spawn = parent.parallel, parent.spawn
+        self.background_with = parent.background_with
         self._parent = parent
         self._most = most
         self._calls: SimpleQueue[Callable[[], bool] | None] = SimpleQueue()

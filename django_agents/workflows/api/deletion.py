@@ -72,5 +72,11 @@ def _erase(ids: Collection[int]) -> int:
     models.WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
     for model in (models.StepRecord, models.RunEvent, models.RunTag):
         model.objects.filter(run_id__in=ids).erase()
+    for run_id, ended_at in runs.exclude(continued_as=None).values_list(
+        "continued_as", "finished_at"
+    ):
+        # The keys of a round's events have stayed with the run, which checks new ones against them.
+        read = models.RunEvent.objects.filter(run_id=run_id, consumed__in=[True])
+        read.filter(created_at__lte=ended_at).erase()
     models.WorkflowRun.objects.erase_ids(ids)
     return len(ids)

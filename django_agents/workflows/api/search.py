@@ -9,7 +9,9 @@ from django_agents.core.address import Address
 from django_agents.core.errors import InvalidType, WorkflowNotFound
 from django_agents.core.names import check_name, digest, quoted, shown, type_name
 from django_agents.core.options import check_choices
+from django_agents.database.querysets import chunks
 from django_agents.workflows import workflow_classes
+from django_agents.workflows.approvals.models import Approval, ApprovalRows
 from django_agents.workflows.models import RunRows, RunTag, WorkflowRun
 
 if TYPE_CHECKING:
@@ -52,7 +54,7 @@ def search(
     workflow: "type[Workflow] | str | None",
     metadata: Mapping[str, Any] | None,
 ) -> RunRows:
-    runs: RunRows = WorkflowRun.objects.of(address)
+    runs: RunRows = WorkflowRun.objects.of(address).filter(continued_as=None)
     if status is not None:
         runs = runs.filter(status__in=check_choices(status, WorkflowRun.Status.values, "status"))
     if isinstance(workflow, str):
@@ -64,3 +66,17 @@ def search(
     for tag in tags_of(plain_json.decode(encode_metadata(metadata))):
         runs = runs.filter(pk__in=RunTag.objects.filter(digest=tag).values("run_id"))
     return runs.order_by("-id")
+
+
+def pending_approvals(run: WorkflowRun) -> ApprovalRows:
+    """Those of the run and of its descendants."""
+    asked: list[int] = []
+    generation = [run.pk]
+    while generation:
+        children: list[int] = []
+        for ids in chunks(generation):
+            asked += Approval.objects.filter(run_id__in=ids).pending().values_list("pk", flat=True)
+            children += WorkflowRun.objects.filter(parent_id__in=ids).values_list("pk", flat=True)
+        generation = children
+    approvals: ApprovalRows = Approval.objects.filter(pk__in=asked).order_by("id")
+    return approvals

@@ -2,15 +2,17 @@
 
 import uuid
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from django.db import IntegrityError, transaction
 
 from django_agents.core import plain_json, values
 from django_agents.core.address import Address
-from django_agents.core.errors import InvalidType, WorkflowConflict
+from django_agents.core.errors import InvalidArgument, InvalidType, WorkflowConflict
+from django_agents.core.moments import EARLIEST, after
 from django_agents.core.names import check_name, quoted, type_name
-from django_agents.core.options import check_priority
+from django_agents.core.options import check_limit, check_priority
 from django_agents.database.clock import clock
 from django_agents.database.models import owned_by
 from django_agents.database.routing import alias
@@ -27,19 +29,23 @@ if TYPE_CHECKING:
 
 
 def start(
-    cls: "type[Workflow]",
-    address: Address | None,
-    payload: Any,
-    workflow_id: str | None,
-    metadata: Mapping[str, Any] | None,
-    concurrency_key: str | None,
-    priority: int | None,
+    run: WorkflowRun, workflow_id: str | None, start_after: object, deadline: object
 ) -> WorkflowRun:
-    run = build(cls, address, payload, metadata, concurrency_key, priority)
+    begins_at = max(_moment(start_after, "start_after", run.created_at) or EARLIEST, run.created_at)
+    run.deadline = _moment(deadline, "deadline", begins_at)
+    if begins_at > run.created_at:
+        if run.deadline is not None and run.deadline <= begins_at:
+            raise InvalidArgument("The deadline must come after start_after.")
+        vars(run).update(slots.before_start(begins_at))
     if workflow_id is None:
         return write(lambda: add(run))
     run.workflow_id = check_name(workflow_id, "workflow_id")
-    return write(lambda: _add_unless_there(run))
+    return write(lambda: add_unless_there(run))
+
+
+def _moment(given: Any, what: str, since: datetime) -> datetime | None:
+    limit = check_limit(given, what)
+    return after(since, limit) if isinstance(limit, timedelta) else limit
 
 
 def build(
@@ -82,7 +88,7 @@ def add(run: WorkflowRun) -> WorkflowRun:
     return run
 
 
-def _add_unless_there(run: WorkflowRun) -> WorkflowRun:
+def add_unless_there(run: WorkflowRun) -> WorkflowRun:
     same_id = WorkflowRun.objects.filter(workflow_id=run.workflow_id)
     existing = same_id.first()
     if existing is None:
@@ -97,7 +103,10 @@ def _add_unless_there(run: WorkflowRun) -> WorkflowRun:
     differences = {
         "class": existing.workflow != run.workflow,
         "agent": existing.address != run.address,
-        "payload": not values.same(existing.encoded_payload, run.encoded_payload),
+        # The payload with which it began is gone once it has continued as new.
+        "payload": existing.round == 1
+        and not values.same(existing.encoded_payload, run.encoded_payload),
+        "origin": run.forked_from_id not in (None, existing.forked_from_id),
     }
     if what := " and ".join(name for name, differs in differences.items() if differs):
         raise WorkflowConflict(

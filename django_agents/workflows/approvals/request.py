@@ -84,7 +84,7 @@ def _subject_columns(subject: object) -> dict[str, str]:
 
 
 def _form_columns(replay: Replay, request: Request) -> dict[str, str]:
-    form, initial, cls = request.form, request.initial, type(replay.workflow)
+    form, initial, cls = request.form, request.initial, type(replay.loaded.workflow)
     if form is None:
         if initial is not None:
             raise InvalidArgument("initial fills in a form, so it needs form= too.")

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from django_agents.core import plain_json, values
 from django_agents.core.failures import storable
 from django_agents.core.names import quoted
 from django_agents.database.clock import clock
 from django_agents.database.compiled.queries import Prepared
+from django_agents.database.querysets import chunks
 from django_agents.live.publishing import publish
 from django_agents.workflows.approvals.models import Approval, ApprovalEntry
 from django_agents.workflows.models import WorkflowRun
@@ -61,24 +62,31 @@ def cancellable(run_id: int) -> QuerySet[Approval, int]:
 
 
 def withdraw_on(ids: list[int], event_type: str) -> bool:
-    """Withdraw the request that an event cancels, at once: no later decision may overtake it."""
-    for approval in Approval.objects.filter(pk__in=ids).pending() if ids else ():
-        if event_type in plain_json.decode(approval.encoded_cancel_on):
-            withdraw(approval, event_type)
-            return True
-    return False
+    """Withdraw the requests that an event cancels, at once: no later decision may overtake it."""
+    pending = Approval.objects.filter(pk__in=ids).pending() if ids else ()
+    cancelled = [one for one in pending if event_type in plain_json.decode(one.encoded_cancel_on)]
+    for approval in cancelled:
+        withdraw(approval, event_type)
+    return bool(cancelled)
 
 
-def cancel_pending(runs: Iterable[WorkflowRun], reason: str, **which: int) -> None:
+def cancel_pending(runs: Iterable[WorkflowRun], reason: str, **which: Any) -> None:
     approvals = Approval.objects.filter(run_id__in=[run.pk for run in runs], **which)
     for approval in approvals.filter(status="pending"):
         close(approval, "cancelled", reason)
 
 
-def forget(run: WorkflowRun, **which: int) -> None:
+def forget(run: WorkflowRun, positions: list[int]) -> None:
     """Detach approvals from steps that the run is going to take again. They stay on record."""
-    cancel_pending([run], "The run was started again.", **which)
-    Approval.objects.filter(run_id=run.pk, **which).update(step_position=None)
+    for some in chunks(positions):
+        cancel_pending([run], "The run was started again.", step_position__in=some)
+        Approval.objects.filter(run_id=run.pk, step_position__in=some).update(step_position=None)
+
+
+def move_steps(run_id: int, positions: list[int], by: int) -> None:
+    for some in chunks(positions):
+        asked = Approval.objects.filter(run_id=run_id, step_position__in=some)
+        asked.update(step_position=F("step_position") + by)
 
 
 def votes_for(approval: Approval) -> list[ApprovalEntry]:

@@ -2,13 +2,16 @@
 
 import copy
 import json
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Self
 
 from django_agents.core import values
 from django_agents.core.errors import ApprovalCancelled, WorkflowRejectedError, WorkflowTimeoutError
 from django_agents.core.failures import Failure
 from django_agents.core.names import quoted
 from django_agents.database.clock import clock
+from django_agents.database.querysets import chunks
 from django_agents.execution import hooks
 from django_agents.live.publishing import publish
 from django_agents.queue.models import Alarm
@@ -20,6 +23,7 @@ from django_agents.workflows.approvals.request import Draft, Request, draft_of
 from django_agents.workflows.approvals.terms import Decision
 from django_agents.workflows.models import StepRecord, WorkflowRun
 from django_agents.workflows.replay import Replay
+from django_agents.workflows.waits import Moment
 
 
 class ApprovalWait(waits.Wait):
@@ -28,9 +32,17 @@ class ApprovalWait(waits.Wait):
         super().__init__(step, f"the approval {quoted(title)}")
         self._draft = draft
 
+    @classmethod
+    def arrivals(cls, run: WorkflowRun, waits: Sequence[Self]) -> dict[Self, Moment]:
+        asked = {one.record.facts["approval"]: one for one in waits}
+        settled = Approval.objects.exclude(status="pending").values_list("pk", "decided_at")
+        rows = (row for ids in chunks(list(asked)) for row in settled.filter(pk__in=ids))
+        return {asked[pk]: (decided_at or clock.now(), 0) for pk, decided_at in rows}
+
     def poll(self, run: WorkflowRun) -> StepRecord:
         """Bring the approval up to date, and give the step's record as it now stands."""
-        step, draft = self.record, self._draft
+        step = self.record
+        draft = None if step.status else self._draft
         if draft is None:
             approval = Approval.objects.locked().get(pk=step.facts["approval"])
         else:
@@ -55,8 +67,17 @@ class ApprovalWait(waits.Wait):
         return records.waiting(step, min(filter(None, moments), default=None))
 
 
-def wait_for_decision(replay: Replay, name: str, request: Request) -> Decision:
-    step = replay.reach(name, "wait_for_approval")
+def withdraw(run: WorkflowRun, step: StepRecord, because: str) -> StepRecord:
+    """The step's record once the run no longer waits. A decision that was made stands."""
+    approval = Approval.objects.locked().get(pk=step.facts["approval"])
+    if approval.status in ("approved", "rejected"):
+        return _settled(run, step, approval)
+    if approval.status == "pending":
+        store.close(approval, "cancelled", because)
+    return records.withdrawn(step)
+
+
+def wait_for_decision(replay: Replay, step: StepRecord, request: Request) -> Decision:
     if not step.is_settled:
         replay.go_live(step)
         # A request that stands is left as it was asked, whatever the code says now.
@@ -74,7 +95,7 @@ def wait_for_decision(replay: Replay, name: str, request: Request) -> Decision:
 def _error_of(replay: Replay, step: StepRecord) -> Exception:
     if step.error_type == WorkflowRejectedError.__name__:
         error = WorkflowRejectedError(step.error_message, replay.run.workflow_id)
-        replay.reported_errors.add(Failure.of(error).text)
+        replay.loaded.reported_errors.add(Failure.of(error).text)
         return error
     kind = WorkflowTimeoutError if step.facts.get("timed_out") else ApprovalCancelled
     return kind(step.error_message)

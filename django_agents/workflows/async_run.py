@@ -1,0 +1,422 @@
+"""Drives an `async def run`: starts the steps that it awaits, and gives it their results in order.
+
+The code gets one result at a time, and runs until all its tasks wait again. That order is the one
+in which the results were recorded, so a replay takes the same path.
+"""
+
+import asyncio
+import heapq
+import itertools
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from datetime import timedelta
+from functools import partial
+from typing import Any, NoReturn
+
+from django_agents.core import logs
+from django_agents.core.errors import ClaimLost, ReplayError
+from django_agents.core.names import quoted
+from django_agents.database.clock import clock
+from django_agents.workflows import waits, withdrawal
+from django_agents.workflows.attempts import is_awaited_elsewhere
+from django_agents.workflows.branch import Branch, Origin
+from django_agents.workflows.event_loop import RunLoop, Task, Unloaded, fail
+from django_agents.workflows.lineage import Trail
+from django_agents.workflows.loaded import Raised
+from django_agents.workflows.models import StepRecord
+from django_agents.workflows.replay import LINGER_SECONDS, Replay
+from django_agents.workflows.scheduler import Scheduler, Strand
+from django_agents.workflows.unwinding import Detach, Park, Unwind
+
+# Takes a step, or reads it from its record. It is called again after each wait.
+Action = Callable[[Replay, StepRecord], Any]
+
+LONGEST_SHORT_TIMER_SECONDS = 1.0
+# How long code may wait for something that is neither a step nor a timer, such as a thread.
+STALL_SECONDS = 10.0
+
+
+class Awaited(Strand):
+    """A step that the code is waiting for."""
+
+    may_detach = may_queue = True
+
+    def __init__(
+        self,
+        run: "AsyncRun",
+        branch: Branch,
+        record: StepRecord,
+        action: Action,
+        function: Callable[..., Any] | None,
+    ) -> None:
+        super().__init__(
+            run.scheduler, branch, lambda replay: action(replay, replay.latest(record))
+        )
+        self.key = record.key
+        self.function = function  # What its attempts call, if it makes any.
+        self.future = run.loop.create_future()
+        self.failures: list[Callable[[], None]] = []
+
+    @property
+    def record(self) -> StepRecord | None:
+        return self.branch.history.get(self.key)
+
+    @property
+    def is_settled(self) -> bool:
+        return (record := self.record) is not None and record.is_settled
+
+    def note_failure(self, note: Callable[[], None]) -> None:
+        self.failures.append(note)  # For when the code is told.
+
+
+class AsyncRun:
+    def __init__(self, root: Branch, main: Callable[["AsyncRun"], Any]) -> None:
+        loaded = self.loaded = root.loaded
+        self.root = root
+        self.loop = RunLoop(self)  # type: ignore[abstract]
+        self.scheduler: Scheduler = Scheduler(loaded)
+        self.now = clock.now()  # Code on the loop must not ask the database.
+        self._start = partial(main, self)
+        self._main: Task | None = None
+        self._trails: weakref.WeakKeyDictionary[Any, Trail] = weakref.WeakKeyDictionary()
+        self._awaited: dict[Awaited, None] = {}  # Neither delivered nor withdrawn yet.
+        self._recorded: set[Awaited] = set()  # Those of them that an earlier pass has settled.
+        self._due: deque[Awaited] = deque()  # They have something to do that is not on record.
+        self._results: list[tuple[float, int, Awaited]] = []  # A heap.
+        self._delivered = -math.inf
+        self._numbers = itertools.count()
+        self._unwanted: list[StepRecord] = []
+        self._unstarted: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._forgotten: list[str] = []
+        self._has_ended = False
+        loaded.has_undelivered = lambda: bool(self._recorded)
+
+    # What the code calls, through its `step` and its loop.
+
+    def check_on_loop(self, name: str) -> None:
+        if self.loop.is_closed():
+            raise Unloaded
+        if asyncio._get_running_loop() is not self.loop:
+            self.refuse(
+                f"The step {quoted(name)} was called inside another step, or on another thread. "
+                "Call steps from run(), and from the coroutines that it awaits."
+            )
+        if self.loaded.refusal is not None:
+            raise self.loaded.refusal
+
+    def reach(self, branch: Branch, name: str, kind: str) -> StepRecord:
+        self.check_on_loop(name)
+        task = asyncio.current_task()
+        trail = None if task is None or task is self._main else self._trails.get(task)
+        try:
+            record = branch.reach(name, kind, trail and Origin(trail.marks, self._is_anothers))
+        except ReplayError as error:
+            self.refuse(str(error))
+        if trail is not None:
+            trail.add(record.name, record.occurrence)
+        return record
+
+    def awaitable(self, name: str, start: Callable[[], Any]) -> Coroutine[Any, Any, Any]:
+        """A coroutine that awaits `start()`. Dropping it must not pass for having waited."""
+
+        async def step() -> Any:
+            alarm.detach()
+            return await start()
+
+        coroutine = step()
+        alarm = self._unstarted[coroutine] = weakref.finalize(
+            coroutine, self._forgotten.append, name
+        )
+        alarm.atexit = False
+        return coroutine
+
+    def submit(
+        self,
+        branch: Branch,
+        record: StepRecord,
+        action: Action,
+        function: Callable[..., Any] | None = None,
+    ) -> asyncio.Future[Any]:
+        self.check_on_loop(record.name)
+        self._check_none_forgotten()
+        step = Awaited(self, branch, record, action, function)
+        step.future.add_done_callback(partial(self._on_resolved, step))
+        self._awaited[step] = None
+        if step.is_settled:
+            self._recorded.add(step)
+        self.scheduler.ready.append(step)
+        return step.future
+
+    def withdraw(self, record: StepRecord) -> None:
+        self._unwanted.append(record)
+
+    def start_timer(self, seconds: float) -> asyncio.Future[Any]:
+        def sleep(replay: Replay, record: StepRecord) -> None:
+            if seconds <= LONGEST_SHORT_TIMER_SECONDS:
+                waits.wait(replay, [waits.ShortTimer(record, seconds)])
+            else:
+                waits.wait(replay, [waits.Sleep(record, timedelta(seconds=seconds))])
+
+        return self.submit(self.root, self.reach(self.root, "asyncio timer", "timer"), sleep)
+
+    def on_task(self, task: Task) -> None:
+        coroutine = task.get_coro()
+        if self._main is not None and not self.loop.is_closed():
+            parent = self._trails.get(asyncio.current_task(self.loop) or self._main)
+            self._trails[task] = (parent or Trail()).child(getattr(coroutine, "__qualname__", ""))
+        if asyncio.iscoroutine(coroutine) and (alarm := self._unstarted.get(coroutine)):
+            alarm.detach()
+
+    def on_callback(self) -> None:
+        self.loaded.notify()
+
+    def refuse(self, message: str) -> NoReturn:
+        self.loaded.refuse(message)
+
+    def _is_anothers(self, record: StepRecord) -> bool:
+        """Whether the code is past the time of this record, and its own task has yet to come."""
+        if record.order > self._delivered or (mark := record.facts.get("task")) is None:
+            return False
+        return any(
+            mark in self._trails[one].marks for one in self.loop.tasks if one in self._trails
+        )
+
+    def _check_none_forgotten(self) -> None:
+        if self._forgotten:
+            self.refuse(f"The step {quoted(self._forgotten[0])} was called without `await`.")
+
+    # What the run's handler calls.
+
+    def take_up(self, *, has_new_records: bool) -> None:
+        """Go on under a new claim."""
+        scheduler = self.scheduler
+        scheduler.ending = None
+        scheduler.ready += scheduler.held
+        scheduler.held.clear()
+        scheduler.waits.check_again()
+        if has_new_records or len(scheduler.waits.by_owner) == 1:
+            for strand in list(scheduler.waits.by_owner):
+                scheduler.waits.remove(strand)
+                scheduler.ready.append(strand)
+        if has_new_records:
+            scheduler.ready += self._due
+            self._due.clear()
+            self._recorded.update(one for one in self._awaited if one.is_settled)
+
+    def play(self, is_on_a_runner: bool) -> Any:
+        """Return or raise as `run` does, or raise the signal that suspends it."""
+        loaded, scheduler = self.loaded, self.scheduler
+        scheduler.execution = logs.execution.get()
+        scheduler.background = loaded.executor.background_with(scheduler.post)
+        if self._main is None:
+            self._main = self.loop.create_task(self._start())
+            self._trails[self._main] = Trail()
+        loaded.claim.check()
+        loaded.deadline.pause()
+        try:
+            while True:
+                changed = loaded.changed
+                if self._advance(is_on_a_runner):
+                    continue
+                if self._has_ended and not scheduler.under_way:
+                    return self._result(self._main)
+                self._rest(changed)
+        finally:
+            loaded.deadline.resume()
+
+    def unload(self) -> None:
+        for coroutine in list(self._unstarted):
+            if self._unstarted[coroutine].detach():
+                coroutine.close()
+        self.loop.close()
+
+    def _advance(self, is_on_a_runner: bool) -> bool:
+        """Do the next thing. Returns whether there was one."""
+        scheduler = self.scheduler
+        self._run_code()
+        self._take_in()
+        if self._results and not self._has_ended:
+            return self._deliver()
+        if self._has_ended or self.loop.has_work:
+            return self._wind_down() if self._has_ended else True
+        if self._unwanted and scheduler.ending is None:
+            self._withdraw()
+            return True
+        # Without threads an attempt holds up all else, so the waits get their turn first.
+        is_serial = self.loaded.executor.background is None
+        step = next((one for one in self._due if not (is_serial and self._is_plain(one))), None)
+        if step is None and scheduler.waits and scheduler.poll(Replay(self.root)):
+            return True
+        if (step := step or next(iter(self._due), None)) is not None:
+            self._due.remove(step)
+            self._begin(step, is_on_a_runner)
+        return step is not None
+
+    def _run_code(self) -> None:
+        assert self._main is not None
+        if self.loop.has_work and not self._has_ended:
+            self.now = clock.now()
+            self.loaded.deadline.resume()
+            try:
+                self.loop.run_until_idle()
+            finally:
+                self.loaded.deadline.pause()
+        if self.loaded.refusal is not None:
+            self.scheduler.end_pass(self.loaded.refusal)
+        self._has_ended = self._main.done()
+
+    def _take_in(self) -> None:
+        """Sort the steps by what they need. One that is on record needs only to be read."""
+        scheduler = self.scheduler
+        scheduler.take_in()
+        while scheduler.ready:
+            step: Any = scheduler.ready.popleft()
+            if step.is_stopped or step.is_settled:
+                step.call()
+                scheduler.take_in()
+            else:
+                self._due.append(step)
+        while scheduler.done:
+            step = scheduler.done.popleft()
+            order = step.record.order if step.is_settled else self.loaded.history.sequence
+            if step.is_stopped:
+                self._drop(step)
+            else:
+                heapq.heappush(self._results, (order, next(self._numbers), step))
+        while scheduler.stopped:
+            self._drop(scheduler.stopped.pop())  # type: ignore[arg-type]
+
+    def _deliver(self) -> bool:
+        order, _, step = self._results[0]
+        earlier = (one.sequence for one in self.scheduler.under_way if one.sequence is not None)
+        if any(sequence < order for sequence in earlier):
+            return False  # That one is being committed, and a replay will give it first.
+        heapq.heappop(self._results)
+        if step.is_stopped:
+            self._drop(step)
+            return True
+        self._forget(step)
+        self._delivered = max(self._delivered, order)
+        if (record := step.record) is not None and record.finished_at is not None:
+            since_start = record.finished_at - self.loaded.run.created_at
+            self.loop.now = max(self.loop.now, since_start.total_seconds())
+        for note in step.failures:
+            note()
+        if step.error is None:
+            step.future.set_result(step.value)
+        else:
+            fail(step.future, step.error)
+        return True
+
+    def _begin(self, step: Awaited, is_on_a_runner: bool) -> None:
+        scheduler = self.scheduler
+        is_alone = len(self._awaited) == 1
+        step.sequence = None
+        scheduler.begin(step)
+        if self._is_plain(step) and not (is_alone and is_on_a_runner):
+            step.start_anew()
+        else:
+            step.call_here(polls=is_alone)
+        if step.function is not None and self.loaded.executor.background is None:
+            scheduler.waits.check_again()  # Nothing else would tell of what came meanwhile.
+
+    def _is_plain(self, step: Awaited) -> bool:
+        """Whether its attempts need a thread."""
+        function = step.function
+        return function is not None and not is_awaited_elsewhere(
+            self.scheduler.background, function
+        )
+
+    def _on_resolved(self, step: Awaited, future: asyncio.Future[Any]) -> None:
+        if future.cancelled():
+            self._stop(step)
+
+    def _stop(self, step: Awaited) -> None:
+        """Its task was cancelled. It is called once more, to name what there is to undo."""
+        scheduler = self.scheduler
+        step.is_stopped = True
+        self._recorded.discard(step)
+        for queue in (self._due, scheduler.held):
+            if step in queue:
+                queue.remove(step)
+                scheduler.ready.append(step)
+        if step in scheduler.waits.by_owner:
+            scheduler.waits.remove(step)
+            scheduler.ready.append(step)
+
+    def _drop(self, step: Awaited) -> None:
+        self._forget(step)
+        if (record := step.record) is None:
+            return
+        self._unwanted.append(record)
+        if step.error is not None and step.sequence is not None:  # The code never heard of it.
+            self.loaded.raised.append(Raised(step.error, record, math.inf))
+
+    def _forget(self, step: Awaited) -> None:
+        self._awaited.pop(step, None)
+        self._recorded.discard(step)
+
+    def _withdraw(self) -> None:
+        history, replay = self.loaded.history, Replay(self.root)
+        keys = {record.key for record in self._unwanted}
+        now = [one for one in map(history.get, keys) if one and not one.is_withdrawn]
+        now += [one for one in history.open_records() if one.whole in keys and not one.is_step]
+        now = [one for one in now if one.is_open or withdrawal.is_an_event(one)]
+        try:
+            if now:
+                replay.go_live()
+                withdrawal.withdraw(replay, lambda: now, "The run stopped waiting for it.")
+        except (Unwind, ClaimLost) as ending:
+            self.scheduler.end_pass(ending)
+        else:
+            self._unwanted.clear()
+
+    def _wind_down(self) -> bool:
+        """`run` has ended. If it failed, steps under way finish, so that no retry repeats them."""
+        assert self._main is not None
+        has_failed = self._main.cancelled() or self._main.exception() is not None
+        under_way = self.scheduler.under_way
+        unwanted = [
+            s for s in self._awaited if not s.is_stopped and not (has_failed and s in under_way)
+        ]
+        for step in unwanted:
+            self._stop(step)
+        while self._results:
+            self._drop(heapq.heappop(self._results)[-1])
+        return bool(unwanted)
+
+    def _result(self, main: Task) -> Any:
+        scheduler, loaded = self.scheduler, self.loaded
+        if self._unwanted and scheduler.ending is None and not loaded.run.undoing:
+            self._withdraw()
+        if scheduler.ending is not None:
+            raise scheduler.ending
+        result = main.result()
+        self._forgotten += [one.peek()[2][0] for one in self._unstarted.values() if one.alive]
+        self._check_none_forgotten()
+        return result
+
+    def _rest(self, changed: Future[None]) -> None:
+        """Nothing can be done now: wait here, give up the thread, or give up the claim too."""
+        loaded, scheduler = self.loaded, self.scheduler
+        if not scheduler.under_way:
+            if scheduler.ending is not None:
+                raise scheduler.ending
+            if not scheduler.waits:
+                if not wait([changed], STALL_SECONDS).done:
+                    self.refuse("run() awaits something that no step or timer can bring about.")
+                return
+            if all(one.is_durable for one in scheduler.waits):
+                raise Park(list(scheduler.waits))
+        seconds = scheduler.seconds_to_wait()
+        if loaded.executor.background is None or (
+            seconds is not None and seconds <= LINGER_SECONDS
+        ):
+            wait([changed], seconds)
+        elif not wait([changed], LINGER_SECONDS).done:
+            if (at := scheduler.wakes_at()) is not None:
+                loaded.notify_at(at)
+            raise Detach(changed)

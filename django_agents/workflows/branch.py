@@ -1,0 +1,173 @@
+"""Matches the steps that code reaches with their records. `run` and each branch have their own."""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django_agents.core.errors import ReplayError
+from django_agents.core.names import MAX_NAME_LENGTH, digest, quoted
+from django_agents.workflows import records
+from django_agents.workflows.loaded import LoadedRun
+from django_agents.workflows.models import WHOLE, BranchKey, StepKey, StepRecord
+
+
+class Origin(NamedTuple):
+    """The task of an async run that has reached a step. See `Trail`."""
+
+    marks: Sequence[str]
+    is_anothers: Callable[[StepRecord], bool]
+
+
+class Branch:
+    def __init__(
+        self, loaded: LoadedRun, parent: "Branch | None" = None, key: BranchKey | None = None
+    ) -> None:
+        self.loaded = loaded
+        self.history = loaded.history
+        self.parent = parent
+        self.key = key
+        self.id = None if key is None else key.encode()
+        self.prefix = "" if key is None else key.prefix
+        self.position = -1  # Of the latest step that the code has reached.
+        self.last_wait: StepRecord | None = None
+        self._stop: list[None] = []
+        self._next: dict[str, int] = {}  # For each name, the first occurrence not yet reached.
+        self._taken_early: set[tuple[str, int]] = set()
+        self._patches: dict[str, int] = {}
+
+    def child(self, group: StepRecord, label: str) -> "Branch":
+        return Branch(self.loaded, self, BranchKey(group.name, group.occurrence, label))
+
+    def from_the_top(self) -> "Branch":
+        """For calling its code again. A thread that has timed out may still be using this one."""
+        again = Branch(self.loaded, self.parent, self.key)
+        again._stop = self._stop
+        return again
+
+    def stop(self) -> None:
+        """From here on its code, and that of the branches inside, can only replay."""
+        self._stop.append(None)
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self._stop) or (self.parent is not None and self.parent.is_stopped)
+
+    def retrace(self, name: str, kind: str) -> StepRecord | None:
+        """As `reach`, if the step is simply complete. A long replay spends its time here."""
+        if self.prefix:
+            name = self._qualified(name)
+        occurrence = self._next.get(name, 0)
+        record = self.history.get((name, occurrence, WHOLE, False))  # type: ignore[call-overload]
+        if record is None or record.status != "complete" or record.kind != kind:
+            return None
+        if record.position <= self.position or record.branch != self.id:
+            return None
+        self._next[name] = occurrence + 1
+        self.position = record.position
+        self.loaded.steps_ahead -= 1
+        if kind in records.WAITS:
+            self.last_wait = record
+        return record  # type: ignore[no-any-return]
+
+    def reach(self, name: str, kind: str, origin: Origin | None = None) -> StepRecord:
+        """The record of the step that the code has come to. A new one has no status yet."""
+        name = self._qualified(name)
+        key = StepKey(name, self._occurrence(name, origin))
+        if (record := self.history.get(key)) is None:
+            record = self._blank(key, kind)
+            if origin is not None:
+                record.encoded_facts = json.dumps({"task": origin.marks[-1]})
+        else:
+            self._check_same(record, kind)
+            self._pass(record)
+        return record
+
+    def patch(self, name: str, now: Callable[[], datetime]) -> bool:
+        """One record notes the first occurrence that was true."""
+        key = StepKey(self._qualified(f"patch({name})"), 0)
+        occurrence = self._patches[name] = self._patches.get(name, -1) + 1
+        if (marker := self.history.get(key)) is not None:
+            self._check_same(marker, "patch")
+            if occurrence == marker.facts["since"]:
+                self._pass(marker)
+            return bool(occurrence >= marker.facts["since"])
+        if self.loaded.run.undoing or self.is_stopped or self._is_retracing():
+            return False
+        self.history.mark(records.marker(self._blank(key, "patch"), now(), since=occurrence))
+        return True
+
+    def _is_retracing(self) -> bool:
+        if self.loaded.has_undelivered():
+            return True
+        # What lies ahead and is older than the last wait was passed over: a deploy removed it.
+        since = self.last_wait.order if self.last_wait else float("-inf")
+        last = self.history.last_in.get(self.id)
+        if last is not None and last.position > self.position:
+            if last.order > since:
+                return True
+            ahead = (one for one in list(self.history.values()) if one.position > self.position)
+            if any(one.branch == self.id and one.order > since for one in ahead):
+                return True
+        group = self.key and self.history.get(self.key.group)
+        return group is not None and group.is_settled
+
+    def _qualified(self, name: str) -> str:
+        name = self.prefix + name
+        if len(name) <= MAX_NAME_LENGTH:
+            return name
+        return f"{name[:50]}…{digest(name)}…{name[-100:]}"
+
+    def _occurrence(self, name: str, origin: Origin | None) -> int:
+        first = self._next.get(name, 0)
+        if origin is None and not self._taken_early:
+            self._next[name] = first + 1
+            return first
+        occurrence = first if origin is None else self._occurrence_of(origin, name, first)
+        self._taken_early.add((name, occurrence))
+        while (name, first) in self._taken_early:
+            self._taken_early.remove((name, first))
+            first += 1
+        self._next[name] = first
+        return occurrence
+
+    def _occurrence_of(self, origin: Origin, name: str, first: int) -> int:
+        for mark in reversed(origin.marks):
+            own = self.history.by_task.get((name, mark), -1)
+            if own >= first and (name, own) not in self._taken_early:
+                return own
+        occurrence = first
+        while (name, occurrence) in self._taken_early or (
+            (record := self.history.get(StepKey(name, occurrence))) and origin.is_anothers(record)
+        ):
+            occurrence += 1
+        return occurrence
+
+    def _blank(self, key: StepKey, kind: str) -> StepRecord:
+        position = None
+        if not self.loaded.run.undoing:
+            self.history.check_room_for(1)
+            position = self.history.place(key, self.id, self.position)
+        record = self.history.blank(key, position, kind=kind, branch=self.id)
+        self.position = record.position
+        return record
+
+    def _pass(self, record: StepRecord) -> None:
+        if record.position <= self.position and not self.loaded.run.undoing:
+            self.history.move_behind(record, self.position)
+        self.position = record.position
+        self.loaded.steps_ahead -= 1
+        if record.kind in records.WAITS:
+            self.last_wait = record
+
+    def _check_same(self, record: StepRecord, kind: str) -> None:
+        if record.kind != kind:
+            raise ReplayError(
+                f"The step {quoted(record.name)} was recorded by step.{record.kind}, and the code "
+                f"now calls step.{kind}. Give the new step a name of its own, then retry the run."
+            )
+        if record.branch != self.id:
+            raise ReplayError(
+                f"The name {quoted(record.name)} stands for two steps, since that of a step in a "
+                "branch begins with the branch's. Rename one, then retry the run."
+            )

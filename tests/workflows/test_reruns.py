@@ -1,0 +1,250 @@
+"""Fork, and retry and restart where they meet deploys and children."""
+
+import pytest
+
+from django_agents import InvalidTransition, Retry, StepError, WorkflowConflict, current
+from django_agents.models import Approval, StepRecord, WorkflowRun
+from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
+
+
+def shipping(either, names):
+    @either
+    def shipping(self, event, step):
+        for name in names:
+            if name == "sleep":
+                yield step.sleep(name, 10)
+            elif name == "ask":
+                yield step.wait_for_approval(name)
+            else:
+                yield step.do(name, note, name)
+
+    return shipping
+
+
+@pytest.mark.parametrize(
+    ("deploys", "again"),
+    [
+        (["a charge ship sleep"], ["ship"]),
+        (["a x y charge ship sleep"], ["ship"]),
+        (["a ship charge sleep"], ["ship", "charge"]),
+        (["ship a sleep"], ["ship", "a"]),
+        (["sleep a ship"], ["ship"]),
+    ],
+)
+def test_restart_follows_the_order_of_the_code_and_not_of_the_deploys(
+    either, play, agents, deploys, again
+):
+    run = play(shipping(either, ["a", "ship", "sleep"]))
+    for names in deploys:
+        shipping(either, names.split())
+    agents.advance(10)
+    run.wait()
+    before = len(notes())
+    run.restart(from_step="ship")
+    agents.advance(10)
+    assert notes()[before:] == again
+
+
+def test_an_approval_stays_with_its_step_when_one_is_added_before(either, play, agents):
+    run = play(shipping(either, ["ask"]))
+    shipping(either, ["added", "ask"])
+    run.pending_approval.reject()
+    agents.drain(raise_errors=False)
+    run.retry()
+    agents.drain()
+    assert [one.step_position is None for one in Approval.objects.order_by("id")] == [True, False]
+    assert notes() == ["added"]
+
+
+def test_retry_repeats_no_report_that_a_deploy_put_before_the_failed_step(either, play, agents):
+    def release(tells, pay):
+        @either(retry=Retry(2, delay=10))
+        def paying(self, event, step):
+            if tells:
+                yield step.send_event("paying")
+            yield step.do("pay", pay)
+
+        return paying
+
+    run = play(release(False, fail))
+    release(True, fail)
+    agents.advance(20, raise_errors=False)
+    release(True, int)
+    run.retry()
+    run.wait()
+    assert heard().count("event 'paying'") == 1
+
+
+@pytest.fixture
+def family(workflow):
+    broken = set()
+
+    @workflow
+    def child(self, event, step):
+        step.do("work", lambda: fail() if event.payload in broken else note(event.payload))
+        if event.payload == "waits":
+            step.wait_for_event("go", "go")
+
+    def define(run):
+        def parent(self, event, step):
+            return run(step, [step.start_workflow("start", child, name) for name in event.payload])
+
+        return workflow(parent)
+
+    define.broken = broken
+    return define
+
+
+def one_by_one(step, children):
+    for child in children:
+        step.wait_for_workflow("wait", child)
+
+
+def collecting(step, children):
+    errors = []
+    for child in children:
+        try:
+            step.wait_for_workflow("wait", child)
+        except StepError as error:
+            errors.append(error)
+    return errors and fail("some failed")
+
+
+def at_once(step, children):
+    step.gather("all", {c: lambda step, c=c: step.wait_for_workflow("wait", c) for c in children})
+
+
+@pytest.mark.parametrize("waiting", [one_by_one, collecting, at_once])
+def test_one_retry_takes_up_every_child_that_failed(family, play, waiting):
+    family.broken.update("abc")
+    run = play(family(waiting), list("abc"))
+    family.broken.clear()
+    run.retry()
+    run.wait()
+    assert sorted(notes()) == list("abc")
+
+
+def test_retry_leaves_a_child_whose_failure_was_made_up_for(family, play):
+    def falling_back(step, children):
+        try:
+            step.wait_for_workflow("wait", children[0])
+        except StepError:
+            step.do("instead", note, "instead")
+        step.wait_for_workflow("wait", children[1])
+
+    family.broken.update("ab")
+    run = play(family(falling_back), list("ab"))
+    family.broken.clear()
+    run.retry()
+    run.wait()
+    assert notes() == ["instead", "b"]
+
+
+@pytest.mark.parametrize(("from_step", "ended"), [(None, 1), ("start", 1), ("bad", 0)])
+def test_restart_leaves_one_live_child_for_each_start(family, play, agents, from_step, ended):
+    run = play(family(lambda step, children: step.do("bad", fail)), ["waits"])
+    run.restart(from_step)
+    agents.drain(raise_errors=False)
+    statuses = [child.status for child in run.children.order_by("id")]
+    assert statuses == ["terminated"] * ended + ["waiting"]
+
+
+def test_a_run_that_was_terminated_between_steps_can_go_on_from_there(workflow, play, agents):
+    keys = []
+
+    @workflow
+    def packing(self, event, step):
+        step.do("part 1", note, "one")
+        step.do("part 2", lambda: keys.append(current().idempotency_key) or len(keys) > 1 or stop())
+        step.do("part 3", note, "three")
+
+    def stop():
+        WorkflowRun.objects.get().terminate()
+
+    run = play(packing)
+    with pytest.raises(ValueError, match='Did you mean "part 1"'):
+        run.restart("Part 1")
+    run.restart("part 2")
+    run.wait()
+    assert (notes(), len(keys), len(set(keys))) == (["one", "three"], 2, 1)
+
+
+def test_going_on_revives_the_children_and_requests_that_ended_with_it(family, play, agents):
+    def asking(step, children):
+        step.wait_for_approval()
+        one_by_one(step, children)
+
+    run = play(family(asking), ["waits"])
+    run.terminate()
+    run.restart("wait")
+    agents.drain()
+    run.pending_approval.approve()
+    run.children.get().deliver_event("go")
+    assert (run.wait(), notes()) == (None, ["waits"])
+
+
+@pytest.fixture
+def keyed(either):
+    def key():
+        return note(current().idempotency_key)
+
+    @either
+    def keyed(self, event, step):
+        first = yield step.do("first", key)
+        branches = {n: lambda step, n=n: step.map(n, lambda _: key(), [1]) for n in "ab"}
+        both = yield step.gather("g", branches)
+        return [first, *both["a"], *both["b"], (yield step.do("last", key))]
+
+    return keyed
+
+
+@pytest.mark.parametrize(
+    ("from_step", "kept"), [(None, ""), ("g", "0"), ("a", "02"), ("g/b/b", "01"), ("last", "012")]
+)
+def test_a_fork_copies_the_record_up_to_a_step_and_leaves_the_old_run_whole(
+    keyed, play, desk, from_step, kept
+):
+    run = play(keyed, "payload", metadata={"order": 7})
+    before = list(run.steps.values()), vars(reloaded(run)) | {"_state": None}
+    fork = run.fork(from_step)
+    same = [str(n) for n, key in enumerate(fork.wait()) if key == run.result[n]]
+    assert ("".join(same), len(notes()), fork.payload) == (kept, 8 - len(kept), "payload")
+    assert (list(run.steps.values()), vars(reloaded(run)) | {"_state": None}) == before
+    assert list(desk.get_workflows(metadata={"order": 7})) == [fork, run]
+
+
+def test_a_fork_with_an_id_is_made_once(keyed, play):
+    run, other = play(keyed), play(keyed)
+    fork = run.fork("last", "second try")
+    assert (run.fork("last", "second try"), fork.workflow_id) == (fork, "second try")
+    assert StepRecord.objects.filter(run=fork).count() == run.steps.count() - 1
+    with pytest.raises(WorkflowConflict):
+        run.fork(workflow_id=other.workflow_id)
+
+
+def test_a_fork_of_a_waiting_run_asks_for_itself(either, play, agents):
+    run = play(shipping(either, ["a", "ask", "ship"]))
+    fork = run.fork("ask")
+    agents.drain()
+    fork.pending_approval.approve()
+    fork.wait()
+    assert (notes(), reloaded(run).pending_approval.status) == (["a", "ship"], "pending")
+
+
+def test_a_fork_can_read_a_child_of_the_original_once_that_has_ended(family, play, agents):
+    run = play(family(one_by_one), ["waits"])
+    with pytest.raises(InvalidTransition, match="still running"):
+        run.fork("wait")
+    run.children.get().deliver_event("go")
+    run.wait()
+    assert (run.fork("wait").wait(), notes()) == (None, ["waits"])
+
+
+def test_a_fork_cannot_count_on_a_step_that_was_undone(workflow, play):
+    @workflow
+    def undone(self, event, step):
+        step.do("book", note, "booked", undo=undo)
+        step.do("pay", fail)
+
+    with pytest.raises(InvalidTransition, match='"book" has been undone'):
+        play(undone).fork("pay")
