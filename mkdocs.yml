@@ -13,6 +13,8 @@ nav:
       - schedules.md
       - workflows.md
       - replay.md
+      - parallel.md
+      - long-runs.md
       - approvals.md
       - fibers.md
       - tasks.md

@@ -2,14 +2,20 @@
 
 import copy
 import re
+import textwrap
 from decimal import Decimal
 
 import pytest
 from django.contrib.auth.models import Group, User
 
+from django_agents import WorkflowRejectedError
 from django_agents.core import registry
 from tests.support.processes import REPOSITORY
-from tests.workflows.scripting import note, notes
+from tests.workflows.scripting import note, notes, reloaded
+
+
+def blocks(page):
+    return re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -18,11 +24,10 @@ def example(workflow, monkeypatch):
     for name, value in vars(registry.agents).items():
         monkeypatch.setattr(registry.agents, name, copy.deepcopy(value))
 
-    def run_page(page, functions):
+    def run_page(page, functions, block=0):
         names = {name: lambda it, name=name: note(f"{name} {it}") for name in functions.split()}
         names["__name__"] = __name__
-        text = (REPOSITORY / "docs" / page).read_text()
-        exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+        exec(blocks(page)[block], names)
         return names
 
     return run_page
@@ -54,3 +59,79 @@ def test_the_payout_escalates_to_a_manager_who_changes_the_amount(example, agent
     agents.advance("1 day")
     run.pending_approval.approve(by=manager, metadata={"amount": "80"})
     assert run.wait() == "pay 80"
+
+
+def test_the_checkout_explains_a_decline_at_once(example):
+    page = example("workflows.md", "explain_decline", block=1)
+
+    def decline(order):
+        raise page["Declined"](51)
+
+    page["charge_card"] = decline
+    assert page["Checkout"].start(7).wait() == "explain_decline 51"
+
+
+@pytest.fixture
+def contract(example, agents):
+    run = example("parallel.md", "send_contract")["Contract"].start(7)
+    agents.drain()
+    return run
+
+
+@pytest.mark.parametrize(("days", "outcome"), [(13, "signed"), (15, "late")])
+def test_the_contract_is_sent_once_both_teams_approve(contract, agents, admin_user, days, outcome):
+    for title in ("Price", "Terms"):
+        assert notes() == []
+        contract.pending_approvals.get(title=title).approve(by=admin_user)
+        agents.drain()
+    agents.advance(f"{days} days")
+    contract.deliver_event("signed")
+    assert (contract.wait(), notes()) == (outcome, ["send_contract 7"])
+
+
+def test_one_teams_rejection_of_the_contract_withdraws_the_other(contract, agents, admin_user):
+    contract.pending_approval.reject(by=admin_user)
+    with pytest.raises(WorkflowRejectedError):
+        agents.drain()
+    assert not contract.pending_approvals.exists()
+
+
+@pytest.mark.parametrize("warm_runs", [500, 0])
+def test_the_answer_is_sent_only_if_it_is_approved_in_an_hour(example, agents, settings, warm_runs):
+    settings.DJANGO_AGENTS = {"WARM_RUNS": warm_runs}
+    page = example("parallel.md", "search_manual find_orders write_draft send_answer", block=1)
+    approved, ignored = page["Answer"].start("a"), page["Answer"].start("b")
+    agents.advance("59 minutes")
+    approved.pending_approval.approve()
+    agents.advance("1 minute")
+    assert approved.wait() == "send_answer write_draft ['search_manual a', 'find_orders a']"
+    assert (ignored.wait(), ignored.pending_approval) == (None, None)
+
+
+def test_the_subscription_begins_after_the_trial_and_goes_on_into_a_second_year(example, agents):
+    run = example("long-runs.md", "bill_customer")["run"]
+    agents.advance("13 days")
+    assert notes() == []
+    agents.advance("361 days")
+    run.deliver_event("cancelled")
+    assert (run.wait(), len(notes())) == ("Cancelled in year 2", 13)
+    assert (reloaded(run).round, run.earlier_rounds.count()) == (2, 1)
+
+
+def test_the_patch_sends_no_receipts_for_past_months(example, agents):
+    page = example("long-runs.md", "bill_customer send_receipt")
+    agents.advance(f"{14 + 9 * 30} days")
+    whole, loop, _ = blocks("long-runs.md")
+    lines = textwrap.indent(loop, 8 * " ").splitlines(keepends=True)
+    exec(whole.partition("\nrun = ")[0].replace("".join(lines[:2]), "".join(lines)), page)
+    agents.advance("30 days")
+    assert notes() == ["bill_customer 7"] * 11 + ["send_receipt 7"]
+
+
+def test_the_fork_bills_again_and_leaves_the_subscription_waiting(example, agents):
+    page = example("long-runs.md", "bill_customer")
+    agents.advance("14 days")
+    exec(blocks("long-runs.md")[2], page)
+    page["second"].deliver_event("cancelled")
+    assert (page["second"].wait(), len(notes())) == ("Cancelled in year 1", 2)
+    assert reloaded(page["run"]).status == "waiting"
