@@ -108,7 +108,7 @@ class AgentAdmin(PageAdmin):
             encoded = display.unless_damaged(lambda: _initial_state(row)) or "null"
         work: list[tuple[str, QuerySet[Any]]] = [
             (gettext("Schedules"), Schedule.with_hooks.of(address)),
-            (gettext("Runs"), WorkflowRun.objects.of(address)),
+            (gettext("Runs"), WorkflowRun.objects.of(address).filter(continued_as=None)),
             (gettext("Fibers"), Fiber.objects.of(address)),
         ]
         return {

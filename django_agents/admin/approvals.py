@@ -201,7 +201,7 @@ class ApprovalAdmin(PageAdmin):
     controls = [APPROVE, REJECT]
     bulky = inbox.BULKY
     list_display = ["asked", "standing", "requested"]
-    list_filter = [inbox.InboxFilter, WorkflowFilter, DateFilter]
+    list_filter = [inbox.InboxFilter, WorkflowFilter, DateFilter, inbox.RunFilter]
     search_fields = ["title"]
     search_help_text = _("A word of the title, a workflow or a run's id.")
 
@@ -221,7 +221,8 @@ class ApprovalAdmin(PageAdmin):
 
     def get_list_filter(self, request: HttpRequest) -> Any:
         """The names of the project's workflows mean nothing to someone who only decides."""
-        return self.list_filter if inbox.sees_all(request) else [inbox.InboxFilter, DateFilter]
+        sees_all = inbox.sees_all(request)
+        return [one for one in self.list_filter if sees_all or one is not WorkflowFilter]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Approval]:
         return inbox.visible(request)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
@@ -43,6 +43,17 @@ class ControlForm(Form):
         return ""
 
 
+class Made(NamedTuple):
+    """What a control returns to lead to a row that it makes."""
+
+    row: Any
+    is_new: bool  # False if the same form was sent before.
+
+
+class Refused(Exception):
+    """Its text is ready to be shown."""
+
+
 @dataclass(frozen=True)
 class Control:
     name: str
@@ -77,15 +88,28 @@ class ControlViews:
         back = pages.url(request, "change", object_id)
         form = self._form(request, row)
         if form.is_valid():
-            refusal = self._apply(request, row, form)
-            if refusal is None:
+            try:
+                made = self._apply(request, row, form)
+            except Refused as refusal:
+                if not control.explanation:
+                    messages.error(request, str(refusal))
+                    return HttpResponseRedirect(back)
+                form.add_error(None, str(refusal))
+            else:
+                if made is not None:
+                    return self._lead_to(request, made)
                 messages.success(request, f"{control.done}: {display.text(row)}")
                 return HttpResponseRedirect(pages.url(request) if control.removes else back)
-            if not control.explanation:
-                messages.error(request, refusal)
-                return HttpResponseRedirect(back)
-            form.add_error(None, refusal)
         return self._ask(request, form, back, title=f"{control.label}: {display.text(row)}")
+
+    def _lead_to(self, request: HttpRequest, made: Made) -> HttpResponse:
+        name = display.text(made.row)
+        if made.is_new:
+            messages.success(request, f"{self.control.done}: {name}")
+        else:
+            words = _("%(name)s has been made already. It was not made a second time.")
+            messages.info(request, words % {"name": name})
+        return HttpResponseRedirect(self.pages.url(request, "change", made.row.pk))
 
     def as_action(self) -> Callable[..., HttpResponse]:
         @admin.action(description=self.control.label, permissions=[self.control.permission])
@@ -117,32 +141,40 @@ class ControlViews:
             elif not self.control.is_permitted(self.pages, request, row):
                 words = _("%(name)s: You may not do that.")
                 messages.error(request, words % {"name": display.text(row)})
-            elif (refusal := self._apply(request, row, form)) is None:
-                done += 1
-                if remark := self.control.remark(row):
-                    messages.info(request, f"{display.text(row)}: {remark}")
             else:
-                name = display.text(row)
-                messages.error(request, refusal if name in refusal else f"{name}: {refusal}")
+                done += self._apply_to_selected(request, row, form)
         if done:
             counts = {"verb": self.control.done, "done": done, "all": len(ids)}
             messages.success(request, _("%(verb)s: %(done)d of %(all)d.") % counts)
         return HttpResponseRedirect(self.pages.url(request) + _query_of(request))
 
-    def _apply(self, request: HttpRequest, row: Any, form: ControlForm) -> str | None:
-        """Returns the error message, if the control was refused."""
+    def _apply_to_selected(self, request: HttpRequest, row: Any, form: ControlForm) -> bool:
         try:
-            self.control.apply(row, **form.arguments())
+            self._apply(request, row, form)
+        except Refused as refusal:
+            name, words = display.text(row), str(refusal)
+            messages.error(request, words if name in words else f"{name}: {words}")
+            return False
+        if remark := self.control.remark(row):
+            messages.info(request, f"{display.text(row)}: {remark}")
+        return True
+
+    def _apply(self, request: HttpRequest, row: Any, form: ControlForm) -> Made | None:
+        try:
+            result = self.control.apply(row, **form.arguments())
         except ValidationError as error:
-            return display.text(" ".join(error.messages), 1000)
+            raise Refused(display.text(" ".join(error.messages), 1000)) from error
         except AgentsError as error:
-            return display.text(error, 1000)
+            raise Refused(display.text(error, 1000)) from error
+        made = result if isinstance(result, Made) else None
         if self.control.removes:
             self.pages.log_deletions(request, [row])  # type: ignore[arg-type]
-        else:
+        elif made is None or made.is_new:
             words = ": ".join(filter(None, [str(self.control.done), display.text(form.summary())]))
             self.pages.log_change(request, row, words)
-        return None
+            if made is not None:
+                self.pages.log_addition(request, made.row, words)
+        return made
 
     def _check_permission(self, request: HttpRequest, row: Any = None) -> None:
         if not self.control.is_permitted(self.pages, request, row):

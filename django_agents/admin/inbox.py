@@ -8,11 +8,11 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 
-from django_agents.admin import display
+from django_agents.admin import display, lists
 from django_agents.admin.filters import Choices, Filter
 from django_agents.core import values
 from django_agents.database.clock import clock
-from django_agents.models import Approval, ApprovalEntry
+from django_agents.models import Approval, ApprovalEntry, WorkflowRun
 from django_agents.workflows.approvals.models import ApprovalRows
 
 MOST_URGENT_FIRST = (F("expires_at").asc(nulls_last=True), "pk")
@@ -48,6 +48,11 @@ def waiting_for(user: Any, rows: ApprovalRows | None = None) -> ApprovalRows:
     has_voted = Exists(votes_by(user, OuterRef("pk")))
     rows = Approval.objects.all() if rows is None else rows
     return rows.pending().for_user(user).filter(~has_voted).order_by(*MOST_URGENT_FIRST)
+
+
+def pending_under(run: WorkflowRun, rows: ApprovalRows) -> ApprovalRows:
+    """Those of `rows` that the run or one of its descendants waits for."""
+    return rows.filter(pk__in=run.pending_approvals.order_by().values("pk"))
 
 
 def badge(approval: Approval) -> str:
@@ -96,3 +101,17 @@ class InboxFilter(Filter):
         if status == "pending":
             return queryset.pending().order_by(*MOST_URGENT_FIRST)
         return queryset if status == "all" else queryset.filter(status=status)
+
+
+class RunFilter(Filter):
+    """Shown only once a link from a run's page has set it."""
+
+    title = gettext_lazy("run that waits")
+    parameter_name = "run"
+
+    def name_of(self, value: str) -> str | None:
+        return None if (pk := lists.id_in(value)) is None else f"#{pk}"
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        run = WorkflowRun.objects.filter(pk=lists.id_in(value) or 0).only("pk").first()
+        return rows.none() if run is None else pending_under(run, rows)

@@ -1,6 +1,7 @@
 """Links between pages, and lists of related rows. What the viewer may not open is plain text."""
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -81,12 +82,21 @@ class Related(NamedTuple):
     more_url: str = ""
 
 
-def related(links: Links, title: str, rows: QuerySet[Any], **query: str) -> Related:
+def related(
+    links: Links,
+    title: str,
+    rows: QuerySet[Any],
+    note: Callable[[Any, str], str] = lambda row, in_brief: in_brief,
+    /,
+    **query: str,
+) -> Related:
     """Empty for a user who may not view the model. `query` finds the rows in their own list."""
     if not links.may_view(rows.model):
         return Related(title, [])
     pages: Any = links.site.get_model_admin(rows.model)
     if found := list(pages.for_list(rows)[:MOST_SHOWN]):
         pages.prepare_rows(found)
-    lines = [Line(pages.badge(row), links.to_row(row), pages.in_brief(row)) for row in found]
+    lines = [
+        Line(pages.badge(row), links.to_row(row), note(row, pages.in_brief(row))) for row in found
+    ]
     return Related(title, lines, links.url(rows.model, "changelist", **query) if query else "")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import PermissionDenied
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 from django.db.models.functions import TruncHour
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
@@ -21,7 +21,6 @@ from django_agents.admin.display import HOUR
 from django_agents.admin.links import Links, Related, related
 from django_agents.database.clock import clock
 from django_agents.execution.models import AgentInstance
-from django_agents.health import count_ended
 from django_agents.models import Approval, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
 from django_agents.queue.models import State
 
@@ -143,7 +142,7 @@ def chart(*, may_take_long: bool) -> dict[str, Any]:
     now = clock.now()
     first = now.astimezone(UTC).replace(minute=0, second=0, microsecond=0) - (HOURS - 1) * HOUR
     starts = [first + index * HOUR for index in range(HOURS)]
-    counts = (count_ended(WorkflowRun, one, BUSY + 1, finished_at__gte=first) for one in STATUSES)
+    counts = (_count(one, BUSY + 1, finished_at__gte=first) for one in STATUSES)
     labels = [_label(start) for start in starts[::4]]
     if all(count <= BUSY for count in counts):
         hours = _quiet_day(starts)
@@ -161,8 +160,19 @@ def chart(*, may_take_long: bool) -> dict[str, Any]:
     }
 
 
+def _runs() -> QuerySet[WorkflowRun]:
+    """An earlier round is stored as complete, but its run has gone on."""
+    return WorkflowRun.objects.filter(continued_as=None)
+
+
+def _count(status: str, most: int, **within: datetime) -> int:
+    """Ordered, or the database may read all the older rows on its way to the limit."""
+    runs = _runs().filter(status=status, **within).order_by("finished_at")
+    return runs.values("finished_at")[:most].count()
+
+
 def _quiet_day(starts: list[datetime]) -> list[Hour]:
-    runs = WorkflowRun.objects.filter(status__in=STATUSES, finished_at__gte=starts[0])
+    runs = _runs().filter(status__in=STATUSES, finished_at__gte=starts[0])
     groups = runs.values_list(TruncHour("finished_at", tzinfo=UTC), "status").annotate(n=Count("*"))
     counts = Counter({(start, status): count for start, status, count in groups})
     return [Hour(start, *(counts[start, status] for status in STATUSES)) for start in starts]
@@ -172,7 +182,7 @@ def _busy_hour(start: datetime, now: datetime) -> Hour:
     hour: Hour | None = memory.get(start.isoformat())
     if hour is None:
         within = {"finished_at__gte": start, "finished_at__lt": start + HOUR}
-        counts = (count_ended(WorkflowRun, one, MOST_IN_AN_HOUR + 1, **within) for one in STATUSES)
+        counts = (_count(one, MOST_IN_AN_HOUR + 1, **within) for one in STATUSES)
         hour = Hour(start, *counts)
         if start + HOUR + SETTLED_AFTER <= now:
             memory.set(start.isoformat(), hour)

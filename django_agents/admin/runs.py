@@ -1,162 +1,25 @@
-"""The admin pages of workflow runs, and their controls."""
+"""The admin pages of workflow runs."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from django import forms
 from django.contrib import admin
+from django.contrib.admin.views.main import SEARCH_VAR
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, QueryDict
+from django.http import HttpRequest
 from django.urls import URLPattern, path
+from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.admin import cleanup, display, filters, inbox, lists, overview, stored
-from django_agents.admin.controls import Control, ControlForm
-from django_agents.admin.jobs import DELETE, JobAdmin
-from django_agents.admin.links import MOST_SHOWN, Line, Related, related
+from django_agents.admin.jobs import JobAdmin
+from django_agents.admin.links import MOST_SHOWN, Line, Links, Related, related
+from django_agents.admin.run_controls import CONTROLS, FORK, RESTART
 from django_agents.admin.timeline import Timeline
-from django_agents.core.errors import InvalidTransition
-from django_agents.core.names import MAX_NAME_LENGTH
-from django_agents.models import RunEvent, StepRecord, WorkflowRun
+from django_agents.models import Approval, RunEvent, WorkflowRun
 from django_agents.workflows import workflow_classes
-from django_agents.workflows.models import WHOLE
-from django_agents.workflows.store import ALLOWED
-
-MOST_STEP_CHOICES = 1_000
-
-
-class TerminateForm(ControlForm):
-    undo = forms.BooleanField(
-        label=_("Undo its steps"),
-        required=False,
-        help_text=_("Runs the undo function of each finished step that has one, newest first."),
-    )
-
-    def summary(self) -> str:
-        return gettext("with undo") if self.cleaned_data["undo"] else ""
-
-
-class RestartForm(ControlForm):
-    """A step is chosen by its position, as browsers alter some names in forms."""
-
-    step = forms.TypedChoiceField(label=_("From"), required=False, coerce=int, empty_value=None)
-
-    def __init__(self, data: Any, row: Any, user: Any) -> None:
-        super().__init__(data, row, user)
-        self.names: dict[int, str] = {}
-        if row is None:
-            del self.fields["step"]
-        else:
-            self._offer(MOST_STEP_CHOICES)
-
-    def follow_link(self, query: QueryDict) -> None:
-        """A step past the end of the list is added, or the browser would choose the beginning."""
-        if self.row is not None and (position := lists.id_in(query.get("step", ""))) is not None:
-            self._offer(1, position=position)
-            self.initial = {"step": position}
-
-    def _offer(self, most: int, **which: int) -> None:
-        steps = StepRecord.objects.filter(
-            run_id=self.row.pk, occurrence=0, item=WHOLE, is_undo=False, **which
-        )
-        self.names |= dict(steps.order_by("position").values_list("position", "name")[:most])
-        choices = [(position, display.text(name)) for position, name in self.names.items()]
-        self.fields["step"].choices = [("", _("The beginning")), *choices]  # type: ignore[attr-defined]
-
-    def arguments(self) -> dict[str, Any]:
-        return {"from_step": self.names.get(self.cleaned_data.get("step", -1))}
-
-    def summary(self) -> str:
-        return self.arguments()["from_step"] or ""
-
-
-class EventForm(ControlForm):
-    type = forms.CharField(label=_("Type"), max_length=MAX_NAME_LENGTH)
-    payload = forms.CharField(
-        label=_("Payload (optional)"),
-        required=False,
-        widget=forms.Textarea({"rows": 4, "spellcheck": "false"}),
-        help_text=_('JSON, such as {"amount": 12} or "some text".'),
-    )
-    key = forms.CharField(
-        label=_("Key (optional)"),
-        required=False,
-        empty_value=None,
-        max_length=MAX_NAME_LENGTH,
-        help_text=_("A run takes only one event with the same key."),
-    )
-
-    def __init__(self, data: Any, row: Any, user: Any) -> None:
-        super().__init__(data, row, user)
-        waits = StepRecord.objects.filter(run_id=row.pk, kind="wait_for_event", status="waiting")
-        awaited = display.unless_damaged(lambda: waits.only("encoded_facts")[0].facts["types"][0])
-        self.initial["type"] = display.text(awaited or "")
-
-    def clean_payload(self) -> Any:
-        try:
-            return json.loads(self.cleaned_data["payload"] or "null")
-        except (ValueError, RecursionError) as error:
-            refusal = gettext("This is not JSON: %(cause)s. Text needs double quotes.")
-            raise forms.ValidationError(refusal % {"cause": error}) from None
-
-    def summary(self) -> str:
-        return str(self.cleaned_data["type"])
-
-
-def _send(run: WorkflowRun, **event: Any) -> None:
-    if not run.deliver_event(**event):
-        refusal = gettext("Nothing was sent: the run has finished, or has already seen this key.")
-        raise InvalidTransition(refusal)
-
-
-def _allows(control: str) -> Callable[[WorkflowRun], bool]:
-    return lambda run: run.status in ALLOWED[control] and not (run.undoing and run.is_finished)
-
-
-CONTROLS = [
-    Control(
-        "pause",
-        _("Pause"),
-        _("Paused"),
-        WorkflowRun.pause,
-        lambda run: _allows("pause")(run) and run.status != "paused",
-    ),
-    Control("resume", _("Resume"), _("Resumed"), WorkflowRun.resume, _allows("resume")),
-    Control("retry", _("Retry"), _("Retried"), WorkflowRun.retry, _allows("retry")),
-    Control(
-        "send_event",
-        _("Send an event"),
-        _("Event sent"),
-        _send,
-        lambda run: not run.is_finished,
-        _("The run keeps an event until a step waits for its type. An event never approves."),
-        form=EventForm,
-        for_selection=False,
-    ),
-    Control(
-        "restart",
-        _("Restart"),
-        _("Restarted"),
-        WorkflowRun.restart,
-        _allows("restart"),
-        _("Steps from there on are forgotten and run again, with new idempotency keys."),
-        form=RestartForm,
-    ),
-    Control(
-        "terminate",
-        _("Terminate"),
-        _("Terminated"),
-        WorkflowRun.terminate,
-        _allows("terminate"),
-        _("A run ends at once, with its children and its pending approval. No hook is called."),
-        form=TerminateForm,
-        is_destructive=True,
-    ),
-    DELETE,
-]
 
 
 class ParentFilter(filters.Filter):
@@ -172,6 +35,35 @@ class ParentFilter(filters.Filter):
         return rows.filter(parent_id=lists.id_in(value))
 
 
+class RoundFilter(filters.Filter):
+    """An earlier round is a part of its run's past, so it is listed only when asked for."""
+
+    title = _("round")
+    parameter_name = "rounds"
+    meanings = {"earlier": (_("Earlier rounds"), None)}
+
+    def name_of(self, value: str) -> str | None:
+        if (pk := lists.id_in(value)) is None:
+            return None
+        return gettext("Earlier rounds of #%(id)d") % {"id": pk}
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        if value in self.meanings:
+            return rows.filter(continued_as__isnull=False)
+        return rows.filter(continued_as_id=lists.id_in(value))
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
+        if self.value():
+            return super().queryset(request, queryset)
+        if term := request.GET.get(SEARCH_VAR, "").strip().replace("\0", ""):
+            return queryset.filter(Q(continued_as=None) | Q(workflow_id=term))
+        return queryset.filter(continued_as=None)
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        default, *others = super().choices(changelist)
+        yield from [{**default, "display": _("Latest")}, *others]
+
+
 class RunAdmin(JobAdmin):
     body = "run"
     controls = CONTROLS
@@ -183,6 +75,7 @@ class RunAdmin(JobAdmin):
         filters.WorkflowFilter,
         filters.InstanceFilter,
         ParentFilter,
+        RoundFilter,
     ]
     search_fields = ["workflow_id"]
     search_help_text = _("An id, a workflow or an agent. A part of an id finds only recent runs.")
@@ -209,47 +102,95 @@ class RunAdmin(JobAdmin):
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         context = super().describe(request, row)
-        may_restart = self.has_change_permission(request, row) and row.is_finished
+        if row.continued_as_id is not None:
+            context["status_detail"] = format_html(
+                gettext("This is an earlier round of {run}."),
+                run=self._link_to(request, row.continued_as_id),
+            )
         return context | {
             "timeline": Timeline(row, request.GET.get("steps")),
-            "restart_url": self.url(request, "restart", row.pk) if may_restart else "",
+            **{
+                f"{control.name}_url": self.url(request, control.name, row.pk)
+                for control in (RESTART, FORK)
+                if control.applies(row) and control.is_permitted(self, request, row)
+            },
             "related": self._related(request, row),
         }
+
+    def badge(self, row: Any) -> str:
+        if row.continued_as_id is not None:
+            return display.badge("continued", gettext("Continued"))
+        return super().badge(row)
 
     def own_values(self, row: Any) -> list[tuple[object, object]]:
         metadata = row.encoded_metadata_excerpt
         return [(gettext("Metadata"), None if metadata == "{}" else stored.plain(metadata))]
 
     def own_facts(self, request: HttpRequest, row: Any) -> list[tuple[object, object]]:
-        parents = WorkflowRun.objects.filter(pk=row.parent_id).only("workflow", "workflow_id")
         workflow = display.text(gettext("%(workflow)s, version %(version)d") % vars(row))
         if workflow_classes.find(row.workflow) is None:
             workflow = display.with_note(workflow, gettext("Not in this code."))
+        has_rounds = row.round > 1 or row.continued_as_id is not None
+        starts_at = None if row.is_finished else row.starts_at
+        wakes_at = None if row.wakes_at in (starts_at, row.deadline) else row.wakes_at
         return [
             (gettext("Workflow"), workflow),
-            (gettext("Parent"), self.links(request).to_row(row.parent_id and parents.first())),
-            (gettext("Wakes"), display.moment(row.wakes_at)),
+            (gettext("Round"), row.round if has_rounds else None),
+            (gettext("Parent"), self._link_to(request, row.parent_id)),
+            (gettext("Forked from"), self._link_to(request, row.forked_from_id)),
+            (gettext("Starts"), display.moment(starts_at)),
+            (gettext("Wakes"), display.moment(wakes_at)),
+            (gettext("Deadline"), display.moment(row.deadline)),
             (gettext("Concurrency key"), display.text(row.concurrency_key or "")),
         ]
 
+    def _link_to(self, request: HttpRequest, pk: int | None) -> str:
+        if pk is None:
+            return ""
+        run = WorkflowRun.objects.filter(pk=pk).only("workflow", "workflow_id").first()
+        return self.links(request).to_row(run) or gettext("a run that has been deleted")
+
     def _related(self, request: HttpRequest, run: WorkflowRun) -> list[Related]:
         links = self.links(request)
-        approvals = inbox.visible(request).filter(run_id=run.pk).order_by("-pk")
+        closed = inbox.visible(request).filter(run_id=run.pk).exclude(status="pending")
+        going_on = run.continued_as_id or run.pk
+        rounds = WorkflowRun.objects.filter(continued_as_id=going_on).order_by("-pk")
+        if run.continued_as_id is not None:
+            rounds = rounds.filter(pk__lt=run.pk)
+        if run.round == 1:
+            rounds = rounds.none()
         children = WorkflowRun.objects.filter(parent_id=run.pk).order_by("-pk")
         holders = WorkflowRun.objects.filter(slot_group=run.slot_group, admitted__in=[True])
         if run.admitted or run.slot_group is None:
             holders = holders.none()
         return [
             related(links, gettext("Holding the slots"), holders),
-            related(links, gettext("Approvals"), approvals),
+            _pending_approvals(links, run),
+            related(links, gettext("Earlier approvals"), closed.order_by("-pk")),
             related(links, gettext("Children"), children, parent=str(run.pk)),
             _unread_events(run),
+            related(links, gettext("Earlier rounds"), rounds, rounds=str(going_on)),
         ]
 
     @admin.display(description=_("run"))
     def name(self, row: WorkflowRun) -> str:
         owner = "" if row.address is None else f" · {row.address}"
-        return display.with_note(display.text(row.workflow + owner), display.text(row.workflow_id))
+        note = display.text(row.workflow_id)
+        if row.round > 1 and row.continued_as_id is None:
+            note = gettext("%(id)s · round %(num)d") % {"id": note, "num": row.round}
+        return display.with_note(display.text(row.workflow + owner), note)
+
+
+def _pending_approvals(links: Links, run: WorkflowRun) -> Related:
+    def note(approval: Approval, in_brief: str) -> str:
+        if approval.run_id == run.pk:
+            return in_brief
+        child = display.text(f"{approval.workflow} {approval.workflow_id}")
+        return format_html("{} · {}", gettext("Asked by %(run)s") % {"run": child}, in_brief)
+
+    pending = inbox.pending_under(run, inbox.visible(links.request)).order_by("pk")
+    title = gettext("Pending approvals (%(num)d)") % {"num": pending.count()}
+    return related(links, title, pending, note, status="pending", run=str(run.pk))
 
 
 def _unread_events(run: WorkflowRun) -> Related:

@@ -14,6 +14,8 @@ from django_agents.queue.models import Signal, State
 
 Job = WorkflowRun | Fiber | TaskRecord
 
+LONGEST_WAITING_FOR = 800  # It names up to three waits, and then counts the rest.
+
 
 class StatusDetails:
     """For a whole page of rows, in two queries."""
@@ -45,6 +47,8 @@ class StatusDetails:
 
     def _of_run(self, run: WorkflowRun, first: Alarm | None) -> str:
         if run.status == "paused":
+            if first is not None and first.state == State.CLAIMED and run.admitted:
+                return _("Steps under way may still finish. Waiting for someone to resume it.")
             return _("Waiting for someone to resume it.")
         is_held_up = first is not None and (first.put_off_because or first.due_at <= clock.now())
         if run.waiting_for and not is_held_up:
@@ -96,10 +100,14 @@ def annotate(rows: Sequence[Any]) -> None:
 
 
 def _waiting(run: WorkflowRun) -> str:
-    what = display.text(run.waiting_for)
+    if run.starts_at is not None:
+        return _("Starts %(when)s.") % {"when": display.from_now(run.starts_at)}
+    what = display.text(run.waiting_for, LONGEST_WAITING_FOR)
     if run.wakes_at is None:
         return _("Waiting for %(what)s.") % {"what": what}
     terms = {"what": what, "when": display.from_now(run.wakes_at)}
+    if run.wakes_at == run.deadline:
+        return _("Waiting for %(what)s. Its deadline is %(when)s.") % terms
     return _("Waiting for %(what)s. It wakes %(when)s at the latest.") % terms
 
 

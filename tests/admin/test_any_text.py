@@ -9,7 +9,7 @@ from django_agents.admin.links import token_of
 from django_agents.models import AgentInstance, Approval, WorkflowRun
 from tests.admin.pages import FRAGMENT, ask, confirm, listed, select, settled, url, words
 from tests.admin.scenery import pages_of, populate
-from tests.admin.work import AdminEcho, AdminParrot, AdminRefund, AdminShop
+from tests.admin.work import AdminChat, AdminEcho, AdminParrot, AdminRefund, AdminShop, AdminWide
 
 HOSTILE = "\"'><script>alert(1)</script>\0\ud800\u202e %s {0} {{ x }}"
 
@@ -60,6 +60,17 @@ def test_hostile_text_stays_text_on_every_page(agents, operator):
     own = operator.get(url(WorkflowRun), {"instance": token_of(waiting.address)})
     assert_inert(own)
     assert len(listed(own)) == 3
+
+
+def test_the_name_of_a_branch_or_a_fork_stays_text(agents, operator):
+    run = settled(agents, AdminWide.start(([HOSTILE], 1), workflow_id=HOSTILE))
+    chat = AdminChat.start(workflow_id=HOSTILE + "chat")
+    chat.deliver_event("said")
+    earlier = settled(agents, chat).earlier_rounds.get()
+    for page in (url(run), url(run, "fork"), url(run.fork()), url(chat), url(earlier)):
+        response = operator.get(page)
+        assert_inert(response)
+        assert "&lt;script&gt;" in response.text, page
 
 
 def test_a_forms_initial_text_may_be_anything(agents, operator):

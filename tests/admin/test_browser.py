@@ -10,7 +10,7 @@ from django_agents.models import AgentInstance, Approval, Fiber, Schedule, Workf
 from tests.admin.pages import OVERVIEW, ask, fresh, settled, url
 from tests.admin.scenery import pages_of, populate
 from tests.admin.tab import Tab
-from tests.admin.work import AdminLabel, AdminShipping, AdminShop, note
+from tests.admin.work import AdminLabel, AdminShipping, AdminShop, AdminSignOff, note
 from tests.testapp.models import Note
 
 PHONE = {"width": 360, "height": 740}
@@ -112,6 +112,21 @@ def test_each_control_of_a_run(tab, agents):
     tab.press("Preview", "Delete these")
     tab.shows("Deleted workflow runs: 1")
     assert not WorkflowRun.objects.exists()
+
+
+def test_a_double_click_on_a_phone_makes_one_fork_from_a_step_in_a_branch(tab, agents):
+    run = settled(agents, AdminSignOff.start())
+    page = tab.page
+    page.set_viewport_size(PHONE)
+    tab.open(url(run))
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.locator("summary", has_text="review").click()
+    page.get_by_role("link", name="Fork from here").click()
+    page.get_by_role("button", name="Fork").dblclick()
+    tab.shows(f"{run.workflow_id}-fork-", within="#ag-heading")
+    fork = settled(agents, WorkflowRun.objects.get(forked_from=run))
+    assert fork.pending_approval.title == "Legal review"
+    assert Note.objects.about("drafted").count() == 1
 
 
 def test_each_control_of_a_schedule_a_fiber_and_an_agent(tab, agents, manager):

@@ -117,7 +117,16 @@ def test_every_list_can_be_searched(agents, operator, manager):
 
 
 @pytest.mark.parametrize(
-    "query", ["status=x", "date=2031-02-30", "date=9999-12-31", "instance=x", "parent=x", "p=-1&e"]
+    "query",
+    [
+        "status=x",
+        "date=2031-02-30",
+        "date=9999-12-31",
+        "instance=x",
+        "parent=x",
+        "rounds=x",
+        "p=-1&e",
+    ],
 )
 def test_a_senseless_filter_breaks_nothing(operator, query):
     assert operator.get(f"{RUNS}?{query}", follow=True).status_code == 200

@@ -20,7 +20,7 @@ CHANGE_ALL = [f"change_{name}" for name in MODELS[:4]]
 DELETE_ALL = [f"delete_{name}" for name in MODELS[:4]]
 CLEANUP = {"statuses": "errored", "older_than": "0", "previewed_at": "2999-01-01"}
 # What each control's form needs, were the request allowed.
-FILLED = {"type": "paid", "timing": "0 4 * * *"}
+FILLED = {"type": "paid", "timing": "0 4 * * *", "workflow_id": "copy"}
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_buttons_follow_the_permissions(staff, scene):
     viewer, changer = staff("viewer", *VIEW_ALL), staff("changer", *CHANGE_ALL)
     deleter = staff("deleter", *VIEW_ALL, *DELETE_ALL)
     shown = [buttons(user.client.get(url(scene.errored))) for user in (viewer, changer, deleter)]
-    assert shown == [[], ["retry", "restart"], ["delete"]]
+    assert shown == [[], ["retry", "restart", "fork"], ["delete"]]
     assert "not one of its approvers" in words(viewer.client.get(url(scene.approval)))
 
 

@@ -1,16 +1,18 @@
 import pytest
 from django.contrib.admin.models import LogEntry
 
-from django_agents.admin import runs as run_pages
-from django_agents.models import RunEvent, StepRecord, WorkflowRun
-from tests.admin.pages import buttons, confirm, fresh, select, settled, told, url, words
+from django_agents.admin import rerun_controls
+from django_agents.models import Approval, RunEvent, StepRecord, WorkflowRun
+from tests.admin.pages import buttons, confirm, fresh, listed, select, settled, told, url, words
 from tests.admin.work import (
     AdminBatch,
+    AdminCommittee,
     AdminEcho,
     AdminFlaky,
     AdminLabel,
     AdminParent,
     AdminShipping,
+    AdminSignOff,
     AdminSingleFile,
     note,
 )
@@ -58,6 +60,40 @@ def test_a_parent_and_its_child_link_to_each_other(agents, operator):
     assert url(parent) in operator.get(url(child)).text
 
 
+def test_a_run_lists_the_pending_approvals_of_its_children_too(agents, operator, staff):
+    run, _another = AdminCommittee.start(11), AdminCommittee.start(0)
+    agents.drain()
+    response = operator.get(url(run))
+    assert "Pending approvals (12)" in words(response)
+    assert "Member 0 Asked by AdminRefund" in words(response)
+    everything = operator.get(response.context["related"][1].more_url)
+    assert sorted(listed(everything)) == [approval.pk for approval in run.pending_approvals]
+    assert listed(operator.get(url(Approval), {"status": "pending", "run": "0"})) == []
+    run.pending_approval.reject()
+    assert "Earlier approvals Rejected Chair" in words(operator.get(url(run)))
+    viewer = staff("viewer", "view_workflowrun").client
+    assert "Pending approvals" not in words(viewer.get(url(run)))
+
+
+def test_the_event_form_proposes_only_types_that_are_still_awaited(agents, operator):
+    def proposed():
+        return operator.get(url(run, "send_event")).context["form"]["type"].value()
+
+    run = settled(agents, AdminSignOff.start())
+    assert proposed() == "paid"
+    agents.advance("3 days")
+    assert proposed() == ""
+    run.pending_approval.approve()
+    agents.drain()
+    assert proposed() == "collected"
+
+
+def test_the_event_form_names_the_types_when_several_are_awaited(agents, operator):
+    run = settled(agents, AdminShipping.start())
+    run.steps.filter(name="payment").update(encoded_facts='{"types": ["paid", "void"]}')
+    assert "Awaited now: “paid”, “void”" in words(operator.get(url(run, "send_event")))
+
+
 def test_a_run_kept_out_names_the_run_that_holds_the_slot(agents, operator):
     holder, kept_out = AdminSingleFile.start(), AdminSingleFile.start()
     agents.drain()
@@ -75,9 +111,9 @@ def test_an_event_that_no_step_took_is_shown(agents, operator, waiting):
 
 
 def test_only_the_controls_that_apply_are_offered(operator, waiting):
-    assert buttons(operator.get(url(waiting))) == ["pause", "send_event", "terminate"]
+    assert buttons(operator.get(url(waiting))) == ["pause", "send_event", "fork", "terminate"]
     waiting.pause()
-    assert buttons(operator.get(url(waiting))) == ["resume", "send_event", "terminate"]
+    assert buttons(operator.get(url(waiting))) == ["resume", "send_event", "fork", "terminate"]
     waiting.terminate(undo=True)
     assert "restart" not in buttons(operator.get(url(waiting)))
 
@@ -114,7 +150,7 @@ def test_a_restart_from_a_step_keeps_the_earlier_ones(agents, operator):
 def test_a_restart_from_a_step_past_the_list_of_choices_keeps_the_earlier_ones(
     agents, operator, monkeypatch
 ):
-    monkeypatch.setattr(run_pages, "MOST_STEP_CHOICES", 1)
+    monkeypatch.setattr(rerun_controls, "MOST_STEP_CHOICES", 1)
     run = settled(agents, AdminLabel.start())
     link = f"{url(run, 'restart')}?step=1"
     assert '"1" selected' in operator.get(link).text

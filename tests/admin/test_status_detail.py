@@ -5,7 +5,7 @@ import pytest
 from django_agents.models import Alarm, Schedule, Worker, WorkflowRun
 from django_agents.queue.models import State
 from tests.admin.pages import OVERVIEW, beating, settled, url, words
-from tests.admin.work import AdminImpatient, AdminShipping, AdminShop, AdminSingleFile
+from tests.admin.work import AdminImpatient, AdminShipping, AdminShop, AdminSignOff, AdminSingleFile
 from tests.support import wait_until
 
 shop = AdminShop("berlin")
@@ -61,6 +61,31 @@ def test_a_waiting_run_says_for_what_and_until_when(agents, said):
     assert said(run) == "Waiting for someone to resume it."
     run.terminate(undo=True)
     assert said(run).startswith("Undoing its steps. Due just now.")
+
+
+def test_a_run_with_branches_names_all_that_it_waits_for(agents, said):
+    assert said(settled(agents, AdminSignOff.start())) == (
+        'Waiting for the end of the sleep "sign-off/finance/outcome/late/deadline", the approval '
+        '"Legal review", the event "paid". It wakes in 3 days at the latest.'
+    )
+
+
+def test_a_run_shows_its_delayed_start_and_its_deadline(agents, said, operator):
+    run = settled(agents, AdminShipping.start(start_after="2 hours", deadline="5 hours"))
+    assert said(run) == "Starts in 2 hours."
+    facts = dict(operator.get(url(run)).context["facts"])
+    assert "in 2 hours" in facts["Starts"]
+    assert "in 7 hours" in facts["Deadline"]
+    agents.advance("2 hours")
+    assert said(run) == 'Waiting for the event "paid". Its deadline is in 5 hours.'
+    assert "Starts" not in dict(operator.get(url(run)).context["facts"])
+
+
+def test_a_run_that_is_paused_in_a_step_says_that_it_may_finish(said):
+    run = AdminShipping.start()
+    Alarm.objects.update(state=State.CLAIMED, worker_id=beating().pk)
+    run.pause()
+    assert said(run) == "Steps under way may still finish. Waiting for someone to resume it."
 
 
 def test_a_run_without_a_slot_says_so(agents, said):

@@ -1,5 +1,7 @@
 """Agents and workflows for the admin to show."""
 
+import asyncio
+
 from django import forms
 
 from django_agents import Agent, Approvers, Escalation, NonRetryableError, Retry, Workflow
@@ -125,3 +127,103 @@ class AdminSingleFile(Workflow):
 
     def run(self, event, step):
         step.sleep("rest", "2 days")
+
+
+class AdminSignOff(Workflow):
+    """A gather with a race inside."""
+
+    def run(self, event, step):
+        def legal(step):
+            step.do("draft", note, "drafted")
+            step.wait_for_approval("review", title="Legal review")
+            step.do("file", note, "filed")
+
+        def finance(step):
+            step.do("draft", note, "invoiced")
+            step.race(
+                "outcome",
+                {
+                    "paid": lambda step: step.wait_for_event("payment", "paid"),
+                    "late": lambda step: step.sleep("deadline", "3 days"),
+                },
+            )
+
+        step.do("open", note, "opened")
+        step.gather("sign-off", {"legal": legal, "finance": finance})
+        step.wait_for_event("pick-up", "collected")
+
+
+class AdminBrokenBranch(Workflow):
+    def run(self, event, step):
+        def printer(step):
+            step.sleep("warm up", "1 hour")
+            step.do("print", fail_while_broken)
+
+        step.gather("ship", {"van": lambda step: step.sleep("drive", "1 day"), "label": printer})
+
+
+class AdminWide(Workflow):
+    """Its payload is the branches' names, and how many items each maps."""
+
+    def run(self, event, step):
+        labels, items = event.payload
+
+        def work(step):
+            step.map("square", lambda number: number**2, range(items))
+
+        step.gather("all", dict.fromkeys(labels, work))
+
+
+class AdminDeep(Workflow):
+    def run(self, event, step):
+        def descend(step, levels):
+            if not levels:
+                return step.do("bottom", note, "reached")
+            return step.gather("level", {"x" * 40: lambda step: descend(step, levels - 1)})
+
+        descend(step, event.payload)
+
+
+class Declined(Exception):
+    pass
+
+
+def decline():
+    error = Declined("No funds")
+    error.code = 51
+    raise error
+
+
+class AdminPayment(Workflow):
+    def run(self, event, step):
+        step.patch("receipts")
+        try:
+            step.do("pay", decline, raises=Declined)
+        except Declined:
+            if event.payload == "unhandled":
+                raise
+
+
+class AdminAsync(Workflow):
+    async def run(self, event, step):
+        await asyncio.gather(step.sleep("slow", "2 hours"), step.sleep("quick", "1 hour"))
+        try:
+            async with asyncio.timeout(2 * 3600):
+                await step.wait_for_event("answer", "answered")
+        except TimeoutError:
+            await step.do("give up", note, "gave up")
+
+
+class AdminChat(Workflow):
+    def run(self, event, step):
+        message = step.wait_for_event("listen", "said")
+        step.do("reply", note, "replied")
+        if message.payload != "bye":
+            step.continue_as_new()
+
+
+class AdminCommittee(Workflow):
+    def run(self, event, step):
+        for number in range(event.payload):
+            step.start_workflow("ask", AdminRefund, {"title": f"Member {number}"})
+        step.wait_for_approval(title="Chair")

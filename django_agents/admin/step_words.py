@@ -1,0 +1,99 @@
+"""What the timeline calls a step or a branch, and what it says became of it."""
+
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from django_agents.admin import display
+from django_agents.admin.outline import Branch
+from django_agents.models import StepRecord, WorkflowRun
+from django_agents.workflows.records import GROUPS, WAITS
+
+LONGEST_LABEL = 60
+
+
+class State(NamedTuple):
+    words: str
+    tone: str
+
+
+def fact(step: StepRecord, name: str) -> Any:
+    return display.unless_damaged(lambda: step.facts[name])
+
+
+def short_name(step: StepRecord, branch: Branch | None) -> str:
+    """The name that the code gave it."""
+    if branch is None:
+        return str(step)
+    name = step.name.removeprefix(branch.key.prefix)
+    if name == step.name:  # A long name is stored without its middle.
+        name = name.rpartition(f"/{branch.key.label}/")[2]
+    return str(StepRecord(name=name, occurrence=step.occurrence, item=step.item))
+
+
+def is_cut_short(step: StepRecord, run: WorkflowRun) -> bool:
+    return run.is_finished and step.is_open and not step.is_undo
+
+
+def is_expected(step: StepRecord) -> bool:
+    """Whether it failed with an error that its `raises` names."""
+    return step.status == "failed" and bool(fact(step, "is_expected"))
+
+
+def state(step: StepRecord, run: WorkflowRun) -> State:
+    if step.is_withdrawn:
+        return State(_("Withdrawn") if step.kind in WAITS else _("Stopped"), "quiet")
+    if is_cut_short(step, run):
+        return State(_("Never finished"), "quiet")
+    if is_expected(step):
+        return State(_("Expected error"), "held")
+    if step.kind == "patch":
+        return State(_patch(step), "quiet")
+    if step.kind in GROUPS and step.is_open:
+        return State(_("Undecided") if step.kind == "race" else _("Unfinished"), "held")
+    tone = display.TONE_OF.get(step.status, "quiet")
+    if step.kind in GROUPS and (first := fact(step, "first")) is not None:
+        phrase = _("Won by “%(branch)s”") if tone == "good" else _("Failed in “%(branch)s”")
+        return State(phrase % {"branch": display.text(first, LONGEST_LABEL)}, tone)
+    return State(str(step.get_status_display()), tone)
+
+
+def _patch(step: StepRecord) -> str:
+    since = fact(step, "since")
+    if not isinstance(since, int) or not since:
+        return _("True from here on")
+    return _("True from call %(num)d on") % {"num": since + 1}
+
+
+def note(step: StepRecord, run: WorkflowRun) -> str:
+    attempts = ngettext("%(num)d attempt", "%(num)d attempts", step.attempts)
+    has_attempts_to_tell = step.attempts > 1 or step.status == "retrying"
+    is_copied = run.forked_from_id and step.finished_at and step.finished_at < run.created_at
+    parts = [
+        step.kind,
+        state(step, run).words,
+        attempts % {"num": step.attempts} if has_attempts_to_tell else "",
+        _("Copied") if is_copied else "",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def branch_state(branch: Branch, group: StepRecord) -> State | None:
+    """None where the record does not tell: it notes only the branch that stopped the others."""
+    first = fact(group, "first") if group.is_settled else None
+    if first == branch.key.label:
+        return State(_("Won"), "good") if group.status == "complete" else State(_("Failed"), "bad")
+    if first is not None and group.kind == "race" and group.status == "complete":
+        return State(_("Lost"), "quiet")
+    # In async code a branch may also withdraw a wait of its own accord, and go on.
+    if branch.was_stopped and (first is not None or group.is_withdrawn):
+        return State(_("Stopped"), "quiet")
+    return None
+
+
+def wakes(step: StepRecord, run: WorkflowRun) -> str:
+    if step.wakes_at is None or is_cut_short(step, run):
+        return ""
+    phrase = _("Next attempt: %(at)s") if step.status == "retrying" else _("Waits until %(at)s")
+    return phrase % {"at": display.on_the_clock(step.wakes_at)}
