@@ -2,8 +2,9 @@
 
     python -m tests.benchmarks growth --only million,burst
 
-`--only` takes million, callbacks, steps, one-agent, burst and workers. Runs are timed and checked
-as in `peers`. Workers have their default settings, unless `--set ours.threads=N` says otherwise.
+`--only` takes million, callbacks, steps, rounds, children, one-agent, burst and workers. Runs are
+timed and checked as in `peers`. Workers have their default settings, unless `--set ours.threads=N`
+says otherwise.
 """
 
 import sys
@@ -11,7 +12,7 @@ from collections import Counter
 from functools import partial
 from statistics import median
 
-from django_agents.models import Alarm
+from django_agents.models import Alarm, StepRecord
 from django_agents.queue.models import State
 from tests.benchmarks import ballast, workloads
 from tests.benchmarks.arena import Arena, alternate, medians
@@ -20,6 +21,7 @@ from tests.benchmarks.stopwatch import wait_for_bodies, watch
 from tests.benchmarks.workloads import PINGS, WARM_UP
 
 ALARMS = Alarm._meta.db_table
+STEPS = StepRecord._meta.db_table
 # The quickest of the peers that keep a job through a crash.
 BEST_PEERS = ["dbos", "absurd"]
 
@@ -78,6 +80,58 @@ def callbacks(bench, arena, settings):
 def steps(bench, arena, settings):
     trial = partial(workloads.workflows, arena, OURS, settings, 1)
     tenfold(bench, "steps in one run", bench.size(1000), trial)
+
+
+def rounds(bench, arena, settings):
+    """Each delay is the median of the rounds around the one that it is named after."""
+    half, dbos = PINGS // 2, CONTENDERS["dbos"]
+    middles = (half, max(bench.size(2000), 3 * half))
+    timed = [number for middle in middles for number in range(middle - half, middle + half)]
+    count = timed[-1] + 1
+
+    def talk(contender, settings, is_async):
+        with arena.site(contender) as site:
+            worker = site.start_worker(settings)
+            sent = site.call("talk", rounds=count, is_async=is_async, timed=timed, beside=[worker])
+            entries = site.finish(count, [worker]).entries
+            rows = site.database.rows_read(STEPS) if contender is OURS else 0
+        delays = (workloads.median_delay(part, entries) for part in (sent[:PINGS], sent[PINGS:]))
+        return *delays, rows / count
+
+    trials = {
+        "async": partial(talk, OURS, settings, True),
+        "plain": partial(talk, OURS, settings, False),
+        "plain and cold": partial(talk, OURS, settings | {"warm_runs": 0}, False),
+        "DBOS, async": partial(talk, dbos, arena.settings(dbos, "resume"), True),
+        "DBOS, plain": partial(talk, dbos, arena.settings(dbos, "resume"), False),
+    }
+    early, late, rows = {}, {}, {}
+    for name, runs in alternate(bench.repeats, trials).items():
+        early[name], late[name], rows[name] = map(median, zip(*runs, strict=True))
+        what = f"Event to step in rounds {middles[0]} and {middles[1]:,}, {name}"
+        bench.report(what, f"{early[name]:.1f} ms, {late[name]:.1f} ms")
+    best = min(late["DBOS, async"], late["DBOS, plain"])
+    at_least(bench, "Async, late, against the quicker of DBOS's", best / late["async"], 1.5)
+    at_most(bench, "Async, late against early", late["async"] / early["async"], 1.2)
+    delay = late["plain"]
+    bench.report("Plain, late", f"{delay:.1f} ms", target="under 20 ms", met=delay < 20)
+    what = "Step rows read, on average over all rounds"
+    for name in ("async", "plain"):  # A round adds two, and each may be looked up to be changed.
+        bench.report(f"{what}, {name}", f"{rows[name]:.1f}", target="under 5", met=rows[name] < 5)
+    bench.report(f"{what}, plain and cold", f"{rows['plain and cold']:.1f}")
+
+
+def children(bench, arena, settings):
+    def family(count, **kind):
+        with arena.site(OURS) as site:
+            worker = site.start_worker(settings)
+            site.call("raise_children", count=count, **kind, beside=[worker])
+            return site.finish(count + 1, [worker])
+
+    for parent, is_async in [("awaited in turn", False), ("gathered", True)]:
+        for ending, are_held in [("at once", False), ("singly", True)]:
+            trial = partial(family, is_async=is_async, are_held=are_held)
+            tenfold(bench, f"children {parent}, ending {ending}", bench.size(80), trial)
 
 
 def one_agent(bench, arena, settings):
@@ -161,6 +215,8 @@ PARTS = {
     "million": million,
     "callbacks": callbacks,
     "steps": steps,
+    "rounds": rounds,
+    "children": children,
     "one-agent": one_agent,
     "burst": burst,
     "workers": workers,

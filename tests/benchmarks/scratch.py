@@ -9,6 +9,8 @@ from urllib.parse import quote
 
 from django.db import connection
 
+from tests.support import wait_until
+
 SYNCHRONOUS_FULL = 2
 
 
@@ -54,6 +56,13 @@ class PostgreSQL(Scratch):
         filled = "SELECT relid::regclass::text FROM pg_stat_user_tables"
         for (table,) in self.query(f"{filled} WHERE pg_relation_size(relid) > 0"):
             self.query(f"ANALYZE {table}")
+
+    def rows_read(self, table):
+        """Ever, by any scan. A connection hands in its counts as it ends, so this awaits that."""
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        wait_until(lambda: not self.query(f"SELECT 1 FROM pg_stat_activity WHERE {others}"))
+        counts = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables"
+        return self.query(f"{counts} WHERE relname = '{table}'")[0][0]
 
     def describe(self):
         names = ["server_version", "fsync", "synchronous_commit", "autovacuum", "shared_buffers"]

@@ -7,7 +7,8 @@
     fill(count)                     callbacks 0 to count - 1, by its quickest way
     start_workflow(first, steps)    a workflow whose steps are the bodies from `first` on
     start_waiter(number)            a workflow: body `number`, an event, body `number + 1`
-    send_event(waiter)              takes what `start_waiter` returned
+    start_talk(rounds, is_async)    a workflow: for each round, an event and then that body
+    send_event(waiter)              takes what `start_waiter` or `start_talk` returned
 
 These modules run in child processes, which `tests.benchmarks.arena` starts. The peers' children
 use a virtualenv of their own, so their modules import nothing of this app.

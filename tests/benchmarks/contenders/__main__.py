@@ -48,6 +48,22 @@ def wake(engine, count):
     return send_apart({n + 1: partial(engine.send_event, waiter) for n, waiter in waiters.items()})
 
 
+def talk(engine, rounds, is_async, timed):
+    """Send a conversation its events: those of the `timed` rounds only when it is at rest."""
+    waiter, bodies = engine.start_talk(rounds, is_async), Tally.inherited()
+    gaps, sent = random.Random(0), []
+    for number in range(rounds):
+        if number in timed:
+            while len(bodies) < number:
+                time.sleep(max(GAP_SECONDS))
+            time.sleep(gaps.uniform(*GAP_SECONDS))
+            sent.append((number, time.monotonic()))
+        engine.send_event(waiter)
+        if number in timed:
+            time.sleep(max(GAP_SECONDS))  # Leaves the processor to the worker.
+    return sent
+
+
 def send_apart(senders):
     """Returns the number of the body that each call should start, with the time of the call."""
     gaps, sent = random.Random(0), []
@@ -65,7 +81,7 @@ def wait_for_bodies(numbers):
         time.sleep(0.05)
 
 
-SHARED = {action.__name__: action for action in (start_workflows, time_enqueues, ping, wake)}
+SHARED = {action.__name__: action for action in (start_workflows, time_enqueues, ping, wake, talk)}
 
 
 def main(module, action, encoded_arguments):

@@ -47,6 +47,25 @@ def wait(number):
         recorded_step(number + 1)
 
 
+@DBOS.step()
+async def async_step(number):
+    record(number)
+
+
+@DBOS.workflow()
+def talk(rounds):
+    for number in range(rounds):
+        if DBOS.recv("go", timeout_seconds=3600):
+            recorded_step(number)
+
+
+@DBOS.workflow()
+async def async_talk(rounds):
+    for number in range(rounds):
+        if await DBOS.recv_async("go", timeout_seconds=3600):
+            await async_step(number)
+
+
 @cache
 def connect():
     return DBOSClient(system_database_url=database_url(), application_name=NAME)
@@ -97,6 +116,10 @@ def start_workflow(first, steps):
 
 def start_waiter(number):
     return connect().enqueue(options(wait), number).get_workflow_id()
+
+
+def start_talk(rounds, is_async):
+    return connect().enqueue(options(async_talk if is_async else talk), rounds).get_workflow_id()
 
 
 def send_event(waiter):
