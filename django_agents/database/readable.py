@@ -77,11 +77,26 @@ class Readable(BaseConstraint):
 
 
 class AddColumn(migrations.AddField):
-    """On SQLite it rebuilds the table, which is how the constraint gains or loses the column."""
+    """Adds a column that is checked as `Readable` checks the others.
+
+    On SQLite that takes rebuilding the table. Elsewhere the column gets a constraint of its own.
+    """
 
     def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
-        if not self._rebuild(app_label, editor, before, after, "create_field"):
-            super().database_forwards(app_label, editor, before, after)
+        if self._rebuild(app_label, editor, before, after, "create_field"):
+            return
+        super().database_forwards(app_label, editor, before, after)
+        model, vendor = after.apps.get_model(app_label, self.model_name), editor.connection.vendor
+        own = Readable(name=f"agents_{self.model_name}_{self.name}_readable", fields=[self.name])
+        is_here = self.allow_migrate_model(editor.connection.alias, model)
+        if is_here and own._checks(model, editor):
+            # The rows that are there hold its default, so they need no scan.
+            sql = str(own.create_sql(model, editor))
+            if vendor == "postgresql":
+                sql += " NOT VALID"
+            elif editor.connection.mysql_is_mariadb:
+                sql = f"SET STATEMENT check_constraint_checks = OFF FOR {sql}"
+            editor.execute(sql, params=None)
 
     def database_backwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
         if not self._rebuild(app_label, editor, before, before, "delete_field"):

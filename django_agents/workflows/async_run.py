@@ -29,7 +29,7 @@ from django_agents.workflows.loaded import Raised
 from django_agents.workflows.models import StepRecord
 from django_agents.workflows.replay import LINGER_SECONDS, Replay
 from django_agents.workflows.scheduler import Scheduler, Strand
-from django_agents.workflows.unwinding import Detach, Park, Unwind
+from django_agents.workflows.unwinding import Continue, Detach, Park, Unwind
 
 # Takes a step, or reads it from its record. It is called again after each wait.
 Action = Callable[[Replay, StepRecord], Any]
@@ -92,6 +92,7 @@ class AsyncRun:
         self._unstarted: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._forgotten: list[str] = []
         self._has_ended = False
+        self._continue: Continue | None = None
         loaded.has_undelivered = lambda: bool(self._recorded)
 
     # What the code calls, through its `step` and its loop.
@@ -112,7 +113,8 @@ class AsyncRun:
         task = asyncio.current_task()
         trail = None if task is None or task is self._main else self._trails.get(task)
         try:
-            record = branch.reach(name, kind, trail and Origin(trail.marks, self._is_anothers))
+            origin = None if trail is None else Origin(trail.marks, self._is_anothers)
+            record = branch.reach(name, kind, origin)
         except ReplayError as error:
             self.refuse(str(error))
         if trail is not None:
@@ -149,6 +151,14 @@ class AsyncRun:
             self._recorded.add(step)
         self.scheduler.ready.append(step)
         return step.future
+
+    def continue_as_new(self, encoded_payload: str) -> NoReturn:
+        """The code is cancelled, so that its `finally` blocks and task groups wind it up."""
+        assert self._main is not None
+        if self._continue is None and asyncio.current_task() is not self._main:
+            self._main.cancel()
+        self._continue = self._continue or Continue(encoded_payload)
+        raise asyncio.CancelledError
 
     def withdraw(self, record: StepRecord) -> None:
         self._unwanted.append(record)
@@ -394,6 +404,8 @@ class AsyncRun:
             self._withdraw()
         if scheduler.ending is not None:
             raise scheduler.ending
+        if self._continue is not None and (main.cancelled() or main.exception() is None):
+            raise self._continue
         result = main.result()
         self._forgotten += [one.peek()[2][0] for one in self._unstarted.values() if one.alive]
         self._check_none_forgotten()

@@ -21,13 +21,11 @@ from django_agents.core.errors import ReplayError
 from django_agents.core.names import check_name
 from django_agents.core.options import INHERIT, Timeout
 from django_agents.core.retry import Retry
-from django_agents.workflows import rounds
 from django_agents.workflows.async_groups import await_group
 from django_agents.workflows.async_run import Action, AsyncRun
 from django_agents.workflows.branch import Branch
 from django_agents.workflows.expected import Raises
 from django_agents.workflows.groups import Group
-from django_agents.workflows.models import StepKey
 from django_agents.workflows.step import Args, Item, Key, Step
 
 P = ParamSpec("P")
@@ -174,8 +172,7 @@ class AsyncStep:
         """Start this run afresh with `payload`, under the same `workflow_id`."""
         encoded, name = values.encode(payload, "payload"), "continue_as_new()"
         self._run.check_on_loop(name)
-        unrecorded = self._branch.history.blank(StepKey(name, -1), -1)
-        return self._later(name, unrecorded, lambda replay, _: rounds.end_round(replay, encoded))
+        return self._run.awaitable(name, partial(self._run.continue_as_new, encoded))
 
     def _retrace(self, name: str, kind: str) -> None:
         """Even a recorded result has to wait for its turn."""
@@ -184,10 +181,8 @@ class AsyncStep:
         self, name: str, kind: str, action: Action, function: Callable[..., Any] | None = None
     ) -> Later[Any]:
         name = check_name(name, "A step's name")
-        return self._later(name, self._run.reach(self._branch, name, kind), action, function)
-
-    def _later(self, name: str, *step: Any) -> Later[Any]:
-        return self._run.awaitable(name, partial(self._run.submit, self._branch, *step))
+        step = self._branch, self._run.reach(self._branch, name, kind), action, function
+        return self._run.awaitable(name, partial(self._run.submit, *step))
 
     def _branch_out(self, name: str, group: Group) -> Later[Any]:
         run, name = self._run, check_name(name, "A step's name")

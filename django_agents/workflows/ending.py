@@ -29,12 +29,12 @@ def outcome_of(replay: Replay, encoded: str, error: BaseException | None) -> Out
         replay.store_deferred()
         if loaded.history.open_records():
             withdrawal.withdraw(replay, loaded.history.open_records, "The run ended without it.")
-    if isinstance(error, Continue):
-        return rounds.Continued(replay.claim, error.encoded_payload, loaded.workflow.version)
     if run.undoing:
         return _unwind(replay, None if is_signal else error)
-    if isinstance(error, Overdue) or (error is None and loaded.is_overdue):
+    if isinstance(error, Overdue) or (isinstance(error, Continue | None) and loaded.is_overdue):
         error = WorkflowTimeoutError(f"The run passed its deadline, {run.deadline:%F %T} UTC.")
+    if isinstance(error, Continue):
+        return rounds.Continued(replay.claim, error.encoded_payload, loaded.workflow.version)
     if error is not None:
         return _unwind(replay, error)
     return writes.Ended(

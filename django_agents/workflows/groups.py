@@ -12,6 +12,7 @@ from django_agents.workflows import records
 from django_agents.workflows.attempts import check_function
 from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import StepRecord
+from django_agents.workflows.unwinding import Continue
 
 MOST_BRANCHES = 10_000
 
@@ -68,7 +69,8 @@ class Group:
         return first if first in self.keys else None
 
     def settled(self, record: StepRecord, ends: Mapping[str, End], first: str | None) -> StepRecord:
-        if first is None or (error := ends[first].error) is None:
+        error = None if first is None else ends[first].error
+        if error is None or isinstance(error, Continue):
             return records.complete(records.cleared(record), first=first)
         failure = Failure.of(error)
         return records.failed(records.cleared(record), failure.type, failure.message, first=first)

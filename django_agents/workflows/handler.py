@@ -117,7 +117,7 @@ class RunHandler(Handler):
             scheduled_for=loaded.run.created_at,
             deadline=loaded.deadline,
             stream=Stream(None),  # Outside a step, each replay would stream it again.
-            is_interruption=lambda error: isinstance(error, Unwind) or error is loaded.refusal,
+            is_interruption=loaded.is_interruption,
         )
 
     def finish(self, result: Result) -> Outcome | None:

@@ -22,6 +22,7 @@ from django_agents.queue.claim import Claim
 from django_agents.workflows import writes
 from django_agents.workflows.history import History
 from django_agents.workflows.models import RunEvent, StepKey, StepRecord, WorkflowRun
+from django_agents.workflows.unwinding import Continue, Unwind
 
 if TYPE_CHECKING:
     from django_agents.workflows.attempts import Undo
@@ -101,6 +102,10 @@ class LoadedRun:
     def refuse(self, message: str) -> NoReturn:
         self.refusal = self.refusal or ReplayError(message)
         raise self.refusal
+
+    def is_interruption(self, error: BaseException) -> bool:
+        """Whether this leaves the run's code without being a failure of it."""
+        return isinstance(error, Unwind | Continue) or error is self.refusal
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -22,7 +22,14 @@ from django_agents.workflows.groups import End, Group
 from django_agents.workflows.models import StepRecord
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.scheduler import Code, Scheduler, Strand
-from django_agents.workflows.unwinding import Park, Stopped, StorageFailed, Unreplayable, Unwind
+from django_agents.workflows.unwinding import (
+    Continue,
+    Park,
+    Stopped,
+    StorageFailed,
+    Unreplayable,
+    Unwind,
+)
 
 MOST_THREADS = 100
 
@@ -71,11 +78,8 @@ def _retrace(
     unwound: list[Unwind] = []
     first = group.recorded_first(replay.loaded, record)
     ends = {} if first is None else {first: end_of(first)}
-    if (
-        not unwound
-        and record.status == "failed"
-        and not any(map(group.stops_the_rest, ends.values()))
-    ):
+    was_cut_short = record.status == "failed" or (first is not None and group.kind == "gather")
+    if was_cut_short and not unwound and not any(map(group.stops_the_rest, ends.values())):
         return None
     # Those that were stopped are replayed too, for the undo functions of their steps.
     for label in [label for label in codes if label != first]:
@@ -115,7 +119,7 @@ class BranchStrand(Strand):
             scheduled_for=replay.run.created_at,
             deadline=replay.deadline,
             stream=Stream(None),
-            is_interruption=lambda error: isinstance(error, Unwind) or error is loaded.refusal,
+            is_interruption=loaded.is_interruption,
             is_spawned=True,
         )
         loaded.executor.submit(replay.claim, attempt, done)
@@ -229,5 +233,7 @@ class Branches:
 
         label = None if first is None else self._labels[first]
         because = f"The branch {quoted(label or '')} {'won' if is_race else 'failed'}."
+        if label is not None and isinstance(self._ends[label].error, Continue):
+            because = "The run continued as new."
         settled = self._group.settled(record, self._ends, label)
         withdrawal.withdraw(self._replay, unwanted, because, settled)

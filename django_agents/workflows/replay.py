@@ -59,7 +59,7 @@ class Replay:
         self.history = loaded.history
         self.deadline = deadline or loaded.deadline
         self.polls = strand is None  # Otherwise its scheduler says which wait is over first.
-        self.is_spawned = self.has_lost_thread = False
+        self.is_spawned = self.has_lost_thread = self.has_continued = False
         # Once set, this is how the pass ends, whatever the code does about it.
         self.ending: Unwind | None = None
         self.step_under_way: StepRecord | None = None
@@ -289,9 +289,10 @@ class Replay:
     def check_not_swallowed(self, escaping: BaseException | None) -> None:
         """Make the pass end as it must, unless `escaping` is on its way to do so."""
         ending = self.loaded.refusal or self.ending
-        if ending is None or ending is escaping or isinstance(escaping, Detach):
+        went_on = self.has_continued and escaping is None
+        if (ending in (None, escaping) and not went_on) or isinstance(escaping, Detach):
             return
-        if isinstance(ending, Unwind):
+        if ending is None or isinstance(ending, Unwind):
             self.refuse(
                 "run() caught the signal with which a step suspends the run, or raised something "
                 "else while it passed. Catch `Exception`, never `BaseException` or everything."

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import NoReturn, Self
+from typing import Self
 
 from django_agents.core.logs import logger
 from django_agents.database.clock import clock
@@ -15,8 +15,6 @@ from django_agents.workflows import store, writes
 from django_agents.workflows.approvals import store as approvals
 from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.models import FINISHED, RunEvent, StepRecord, WorkflowRun
-from django_agents.workflows.replay import Replay
-from django_agents.workflows.unwinding import Continue
 
 KEPT_WITH_THE_ROUND = [
     "workflow",
@@ -31,11 +29,6 @@ KEPT_WITH_THE_ROUND = [
     "encoded_headers",
     "started_at",
 ]
-
-
-def end_round(replay: Replay, encoded_payload: str) -> NoReturn:
-    replay.go_live()
-    replay.unwind(Continue(encoded_payload))
 
 
 class Continued(writes.RunWrite, Outcome):

@@ -21,7 +21,6 @@ from django_agents.workflows.branch import Branch
 from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.unwinding import (
-    Continue,
     Detach,
     EndOfRecord,
     Overdue,
@@ -35,7 +34,7 @@ from django_agents.workflows.waitset import WaitSet
 Code = Callable[[Replay], Any]
 
 # If several strands end a pass, the later kind here wins, and any other error beats them all.
-MILD_ENDINGS = (Yield, Continue, Overdue, EndOfRecord)
+MILD_ENDINGS = (Yield, Overdue, EndOfRecord)
 
 
 def seconds_until(moment: datetime | None) -> float | None:

@@ -24,7 +24,7 @@ from django_agents.core.options import (
 from django_agents.core.retry import Retry
 from django_agents.database.clock import clock
 from django_agents.execution import state
-from django_agents.workflows import effects, rounds, waits
+from django_agents.workflows import effects, waits
 from django_agents.workflows.approvals import wait as approvals
 from django_agents.workflows.approvals.request import Request
 from django_agents.workflows.approvals.terms import Approvers, Decision, Escalation
@@ -36,6 +36,7 @@ from django_agents.workflows.map import perform_map
 from django_agents.workflows.models import StepRecord
 from django_agents.workflows.plain_groups import perform_group
 from django_agents.workflows.replay import Replay
+from django_agents.workflows.unwinding import Continue
 from django_agents.workflows.waits import Event, Limit
 
 if TYPE_CHECKING:
@@ -307,7 +308,8 @@ class Step:
         """Start this run afresh with `payload`, under the same `workflow_id`."""
         encoded = values.encode(payload, "payload")
         self._replay.check_position("continue_as_new()")
-        rounds.end_round(self._replay, encoded)
+        self._replay.has_continued = True
+        raise Continue(encoded)
 
     def report_complete(self, result: Any = None) -> None:
         """Call the agent's `on_workflow_complete` now, instead of at the end."""

@@ -49,8 +49,8 @@ class Overdue(Unwind):
     """A run that is past its deadline has replayed all that it had done."""
 
 
-class Continue(Unwind):
-    """The run starts afresh."""
+class Continue(BaseException):
+    """The run starts afresh. It leaves the code as an error does, so `finally` can take steps."""
 
     def __init__(self, encoded_payload: str) -> None:
         super().__init__()

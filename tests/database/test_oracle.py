@@ -1,5 +1,6 @@
 """Every compiled statement of the app does what the plain ORM does."""
 
+import asyncio
 import sys
 
 import pytest
@@ -14,6 +15,7 @@ from django_agents.models import Alarm, Watch
 from django_agents.queue import alarms, lanes, rescue, store
 from django_agents.queue.ready import Capacity, ReadyQueue
 from django_agents.sockets.subscription import Subscription
+from django_agents.workflows import store as run_store
 from tests.database.oracle import PLAIN, Oracle
 from tests.database.test_compiled import TEXTS
 from tests.tasks import jobs
@@ -36,6 +38,18 @@ class OracleOrder(Workflow):
         step.wait_for_event("paid", ["paid", "nul\0"], timeout="1 day")
         step.wait_for_event("paid again", "paid")
         step.wait_for_approval(cancel_on="cancelled")
+
+
+class OracleChild(Workflow):
+    def run(self, event, step):
+        pass
+
+
+class OracleParent(Workflow):
+    async def run(self, event, step):
+        child = await step.start_workflow("start", OracleChild)
+        await asyncio.gather(step.wait_for_workflow("end", child), step.wait_for_event("a", "a"))
+        await step.wait_for_event("b", "b")
 
 
 @pytest.fixture
@@ -75,6 +89,16 @@ def play_everything(agents):
     agents.drain()
     run.deliver_event("cancelled")
     agents.drain(raise_errors=False)
+    parent = OracleParent.start()
+    agents.drain()
+    parent.deliver_event("a")
+    agents.drain()
+    parent.deliver_event("b")
+    assert store.due_in_lanes([parent.lane])
+    assert run_store.steps_since(parent.pk, 1)
+    parent.deliver_event("c")
+    assert run_store.oldest_unread_by_type(parent.pk)
+    assert run_store.ends_of([parent.children.get().workflow_id])
     result.refresh()
     assert live_store.unread_frames(RECORDER, [0], limit=5)
     assert Watch.objects.exists()
@@ -92,7 +116,8 @@ def test_compiled_and_plain_agree_on_every_statement(agents, oracle, settings):
 
     assert oracle.differences == []
     unchecked = {one for one in {*compiled_queries(), *PLAIN} if not oracle.checked[one]}
-    assert unchecked == ({store.lock_lanes} if connection.vendor == "sqlite" else set())
+    names = {one._build.__name__ for one in unchecked if isinstance(one, Prepared)}
+    assert unchecked == ({store.lock_lanes} if connection.vendor == "sqlite" else set()), names
 
 
 def test_the_oracle_finds_a_statement_that_writes_the_wrong_thing(agents, oracle, monkeypatch):

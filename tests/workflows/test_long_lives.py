@@ -1,11 +1,12 @@
 """`continue_as_new`, `patch`, start times and deadlines."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
 
-from django_agents import InvalidTransition, WorkflowTimeoutError, current
+from django_agents import ApprovalNotPending, InvalidTransition, WorkflowTimeoutError, current
 from django_agents.database.clock import clock
 from django_agents.models import Alarm, Approval, RunEvent, WorkflowRun
 from django_agents.workflows import history
@@ -86,6 +87,55 @@ def test_a_new_round_asks_afresh_and_can_wait_for_an_earlier_rounds_child(either
     WorkflowRun.objects.all().delete()
     run.pending_approval.approve()
     assert run.wait() == "done"
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_finally_takes_its_steps_before_the_next_round(either, play, agents, in_a_branch):
+    def leave(step):
+        yield step.continue_as_new(2)
+
+    @either
+    def locking(self, event, step):
+        if event.payload == 2:
+            return
+        try:
+            if in_a_branch:
+                idle = lambda step: step.wait_for_event("idle", "idle")  # noqa: E731
+                yield step.gather("g", {"idle": idle, "leave": either.branch(leave)})
+            yield from leave(step)
+        finally:
+            yield step.sleep("linger", 60)
+            yield step.do("release", note, "released")
+
+    run = play(locking, 1)
+    assert (run.round, run.waiting_for) == (1, 'the end of the sleep "linger"')
+    agents.advance(60)
+    assert (reloaded(run).status, reloaded(run).round, notes()) == ("complete", 2, ["released"])
+
+
+def test_plain_code_cannot_go_on_after_continuing(workflow, play):
+    @workflow
+    def careless(self, event, step):
+        with suppress(BaseException):
+            step.continue_as_new()
+
+    assert "caught the signal" in play(careless).error
+
+
+def test_approving_twice_does_not_pass_the_next_rounds_approval(either, play, desk, agents):
+    @either
+    def paying(self, event, step):
+        yield step.wait_for_approval()
+        yield step.continue_as_new()
+
+    run = play(paying)
+    desk.approve_workflow(run.workflow_id)
+    agents.drain()
+    with pytest.raises(ApprovalNotPending, match="Say which"):
+        desk.approve_workflow(run.workflow_id)
+    desk.approve_workflow(run.workflow_id, approval=run.pending_approval)
+    agents.drain()
+    assert reloaded(run).round == 3
 
 
 def test_a_new_round_takes_the_current_version(workflow, play):

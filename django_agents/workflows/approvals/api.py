@@ -29,6 +29,10 @@ def approval_of(run: WorkflowRun, approval: Approval | int | str | None) -> Appr
     """The run's first approval unless one is named, so a repeated call passes no later one."""
     approvals: Rows[Approval] = Approval.objects.filter(run_id=run.pk).order_by("id")
     if approval is None:
+        if run.round > 1:
+            raise errors.ApprovalNotPending(
+                f"The run {run} has continued as new. Say which approval is meant, with approval=."
+            )
         if (found := approvals.first()) is None:
             raise errors.ApprovalNotPending(f"The run {run} has not asked for an approval.")
         return found
