@@ -95,6 +95,7 @@ def play_everything(agents):
     agents.drain()
     parent.deliver_event("b")
     assert store.due_in_lanes([parent.lane])
+    parent.terminate()
     assert run_store.steps_since(parent.pk, 1)
     parent.deliver_event("c")
     assert run_store.oldest_unread_by_type(parent.pk)
