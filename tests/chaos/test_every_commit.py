@@ -10,6 +10,33 @@ from tests.chaos.commits.watching import Watcher
 from tests.support.workers import child_environment
 from tests.testapp.models import Note, Order
 
+
+def complete(*steps):
+    return [f"{step} complete x1" for step in steps]
+
+
+def once(*calls):
+    return [f"{call} (attempt 1)" for call in calls]
+
+
+def of_branches(workflow):
+    return {
+        "runs": [f"{workflow} errored: paid, 8, charge 51"],
+        "steps": [
+            *complete("trip", "outcome", "left over"),
+            "charge failed x1",
+            "outcome/ask/review withdrawn",
+            "outcome/cancelled/news withdrawn",
+            *complete("outcome/paid/news", "trip/flight/book", "trip/hotel/book"),
+            *complete("undo trip/flight/book", "undo trip/hotel/book"),
+        ],
+        "approvals": ["requested", "cancelled"],
+        "effects": ["flight", "undo flight"],
+        "outside": once("charge", "on_workflow_error", "trip/hotel/book", "undo trip/hotel/book"),
+    }
+
+
+FOUND = "['search', 'look up'], ['short', 'long']"
 OUTCOMES = {
     "workflow": {
         "runs": ["CommitTrip errored: 7, fine, fly", "CommitLeg complete: fly"],
@@ -32,6 +59,33 @@ OUTCOMES = {
             ]
         ],
     },
+    "tasks": {
+        "runs": [f"CommitTasks complete: {FOUND}"],
+        "steps": [
+            *complete("search", "look up"),
+            "review withdrawn",
+            *complete("long", "short", "file", "news"),
+        ],
+        "unread events": 1,
+        "approvals": ["requested", "cancelled"],
+        "effects": ["file"],
+        "outside": once("look up", f"on_workflow_complete {FOUND}", "search"),
+    },
+    "branches": of_branches("CommitBranches"),
+    "async-branches": of_branches("CommitAsyncBranches"),
+    "rounds": {
+        "runs": [
+            "CommitRounds errored: The run passed its deadline.",
+            "CommitRounds complete: 7, 8",
+        ],
+        "steps": [
+            *(*complete("left over", "hold"), "keep withdrawn", *complete("undo hold")),  # Round 2
+            *(*complete("news"), "patch(receipts) complete x0", *complete("receipt")),  # Round 1
+            *complete("left over", "hold", "keep"),  # The fork
+        ],
+        "effects": ["receipt", "hold", "undo hold", "hold"],
+        "outside": once("on_workflow_complete 7, 8", "on_workflow_error"),
+    },
     "schedule": {
         "state": {"is_open": True},
         "outside": [
@@ -46,12 +100,16 @@ OUTCOMES = {
     },
 }
 # No engine can do with fewer commits than one for each of these.
-DURABLE = {"workflow": "steps", "schedule": "outside", "fiber": "effects"}
+DURABLE = dict.fromkeys(OUTCOMES, "steps") | {"schedule": "outside", "fiber": "effects"}
+EXHAUSTIVE = {"tasks", "branches", "rounds"}
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("scenario", OUTCOMES)
+@pytest.mark.parametrize(
+    "scenario",
+    [pytest.param(one, marks=[pytest.mark.exhaustive] * (one in EXHAUSTIVE)) for one in OUTCOMES],
+)
 @pytest.mark.parametrize("side", [pytest.param("before", marks=pytest.mark.exhaustive), "after"])
 def test_a_crash_at_any_commit_has_the_same_outcome(
     transactional_db, processes, tmp_path, scenario, side

@@ -1,14 +1,26 @@
 """The reference work. Each scenario starts it, and says afterwards what became of it."""
 
+import asyncio
+import re
+
 from django.db import transaction
 
 from django_agents import Agent, Retry, Workflow, current
 from django_agents.database.clock import clock
-from django_agents.models import Approval, ApprovalEntry, Fiber, StepRecord, WorkflowRun
+from django_agents.models import (
+    Approval,
+    ApprovalEntry,
+    Fiber,
+    RunEvent,
+    StepRecord,
+    WorkflowRun,
+)
 from tests.testapp.models import Note
+from tests.workflows.scripting import Either
 
 MINUTE = 60
 TWICE = Retry(attempts=2, delay=MINUTE)
+IGNORED = "Nobody answers this"
 
 
 class Outside:
@@ -37,6 +49,17 @@ class Declined(Exception):
     pass
 
 
+async def call_async(name):
+    await asyncio.sleep(0)
+    return Outside.call(name)
+
+
+def decline(name):
+    error = Declined(Outside.call(name))
+    error.code = 51
+    raise error
+
+
 class CommitTrip(Workflow):
     retry = Retry(attempts=1)
 
@@ -58,6 +81,82 @@ class CommitLeg(Workflow):
 
     def run(self, event, step):
         return step.atomic("fly", self.agent.effect, "fly")
+
+
+class CommitTasks(Workflow):
+    retry = Retry(attempts=1)
+
+    async def run(self, event, step):
+        async def rest(name, minutes):
+            await step.sleep(name, minutes * MINUTE)
+            return name
+
+        found = await asyncio.gather(
+            step.do("search", Outside.call, "search"), step.do("look up", call_async, "look up")
+        )
+        review = asyncio.create_task(step.wait_for_approval("review", title=IGNORED))
+        order = [await one for one in asyncio.as_completed([rest("long", 2), rest("short", 1)])]
+        review.cancel()
+        await step.atomic("file", self.agent.effect, "file")
+        await step.wait_for_event("news", "paid")
+        return f"{found}, {order}"
+
+
+def branches(self, event, step):
+    """With `yield` for `await`, to be made into plain code and into async code."""
+    effect, branch = self.agent.effect, self.either.branch
+
+    def hotel(step):
+        undo = lambda _: Outside.call("undo trip/hotel/book")  # noqa: E731
+        yield step.do("book", Outside.call, "trip/hotel/book", undo=undo)
+
+    def flight(step):
+        yield step.atomic("book", effect, "flight", undo=lambda _: effect("undo flight"))
+
+    yield step.gather("trip", {"hotel": branch(hotel), "flight": branch(flight)})
+    rivals = {
+        "ask": lambda step: step.wait_for_approval("review", title=IGNORED),
+        "cancelled": lambda step: step.wait_for_event("news", "cancelled"),
+        "paid": lambda step: step.wait_for_event("news", "paid"),
+    }
+    winner, _ = yield step.race("outcome", rivals)
+    left = yield step.wait_for_event("left over", "cancelled")
+    try:
+        yield step.do("charge", decline, "charge", retry=TWICE, raises=Declined)
+    except Declined as error:
+        raise Declined(f"{winner}, {left.payload}, {error} {error.code}") from error
+
+
+class CommitBranches(Workflow):
+    either = Either(None, is_async=False)
+    run = either.branch(branches)
+
+
+class CommitAsyncBranches(Workflow):
+    either = Either(None, is_async=True)
+    run = either.branch(branches)
+
+
+class CommitRounds(Workflow):
+    """Its second round passes the deadline. A fork of that has none, and completes."""
+
+    retry = Retry(attempts=1)
+
+    def run(self, event, step):
+        effect = self.agent.effect
+        if event.payload is None:
+            # The release that adds receipts comes out while the run waits to be paid.
+            is_released = RunEvent.objects.filter(run__workflow_id=event.workflow_id).exists()
+            if is_released and step.patch("receipts"):
+                step.atomic("receipt", effect, "receipt for the past")
+            paid = step.wait_for_event("news", "paid")
+            if step.patch("receipts"):
+                step.atomic("receipt", effect, "receipt")
+            step.continue_as_new(paid.payload)
+        left = step.wait_for_event("left over", "cancelled")
+        step.atomic("hold", effect, "hold", undo=lambda _: effect("undo hold"))
+        step.sleep("keep", 60 * MINUTE)
+        return f"{event.payload}, {left.payload}"
 
 
 class CommitDesk(Agent):
@@ -98,13 +197,15 @@ class CommitDesk(Agent):
 
     def on_workflow_error(self, run, error):
         Outside.call("on_workflow_error")
+        if run.deadline is not None:
+            run.fork("hold", workflow_id=f"{self.name} again")
 
     def on_fiber_complete(self, fiber):
         Outside.call("on_fiber_complete")
 
 
-def start_workflow(desk):
-    desk.run_workflow(CommitTrip)
+def starting(workflow, **options):
+    return lambda desk: desk.run_workflow(workflow, **options)
 
 
 def start_schedules(desk):
@@ -116,32 +217,51 @@ def start_fiber(desk):
     desk.spawn_fiber(desk.crawl, 3, retry=TWICE)
 
 
-SCENARIOS = {"workflow": start_workflow, "schedule": start_schedules, "fiber": start_fiber}
+SCENARIOS = {
+    "workflow": starting(CommitTrip),
+    "tasks": starting(CommitTasks),
+    "branches": starting(CommitBranches),
+    "async-branches": starting(CommitAsyncBranches),
+    "rounds": starting(CommitRounds, deadline=30 * MINUTE),
+    "schedule": start_schedules,
+    "fiber": start_fiber,
+}
 
 
 def answer():
     """Give the work what it is waiting for, if that is not time. Returns whether it did."""
-    if approval := Approval.objects.pending().first():
+    if approval := Approval.objects.pending().exclude(title=IGNORED).first():
         approval.approve(reason="fine")
         return True
     waiting = WorkflowRun.objects.filter(status="waiting", waiting_for__contains="paid").first()
-    return waiting is not None and waiting.deliver_event("paid", 7, key="once")
+    if waiting is None:
+        return False
+    with transaction.atomic():  # The run finds both at once.
+        is_new = waiting.deliver_event("paid", 7, key="once")
+        return is_new and waiting.deliver_event("cancelled", 8)
 
 
 def steps_of(desk):
     return StepRecord.objects.filter(run__agent_name=desk.name).order_by("run", "position", "item")
 
 
+def message_of(run):
+    return re.sub(r", [\d :-]+ UTC", "", (run.error or "").partition(": ")[2])
+
+
 def outcome(desk):
     runs = desk.get_workflows().order_by("pk")
     entries = ApprovalEntry.objects.filter(approval__agent_name=desk.name)
+    # Branches take their steps in no fixed order.
+    steps = sorted(steps_of(desk), key=lambda step: str(step) if "/" in step.name else "")
     calls = dict.fromkeys(Outside.calls())  # Twice under one idempotency key is once.
     facts = {
-        "runs": [
-            f"{run.workflow} {run.status}: {run.result or (run.error or '').partition(': ')[2]}"
-            for run in runs
+        "runs": [f"{run.workflow} {run.status}: {run.result or message_of(run)}" for run in runs],
+        "steps": [
+            f"{step} withdrawn" if step.is_withdrawn else f"{step} {step.status} x{step.attempts}"
+            for step in steps
         ],
-        "steps": [f"{step} {step.status} x{step.attempts}" for step in steps_of(desk)],
+        "unread events": sum(run.unread_events for run in runs),
         "approvals": [entry.action for entry in entries],
         "fibers": [
             f"{fiber.status} at {fiber.snapshot}: {fiber.result}"
