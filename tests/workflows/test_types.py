@@ -7,10 +7,11 @@ import pytest
 from tests.support.processes import REPOSITORY
 
 USER_CODE = """
+import asyncio
 from decimal import Decimal
-from typing import assert_type
+from typing import Any, assert_type
 
-from django_agents import Step
+from django_agents import AsyncStep, Step
 
 def price(order: int, currency: str) -> Decimal: return Decimal(order)
 async def fetch(url: str) -> bytes: return b""
@@ -26,6 +27,35 @@ def run(step: Step) -> None:
     step.do("g", fetch, "url", undo=refund)  # wrong
     step.atomic("h", price, 1, 2)  # wrong
     step.map("i", fetch, [1])  # wrong
+    assert_type(step.do("j", price, 1, "EUR", raises=(KeyError, OSError)), Decimal)
+    assert_type(step.map("k", fetch, ["url"], return_exceptions=True), list[bytes | Exception])
+    assert_type(step.gather("l", {"a": run}, return_exceptions=True), dict[str, Any])
+    assert_type(step.race("m", {1: lambda step: step.sleep("n", 1)}), tuple[int, Any])
+    step.do("o", fetch, "url", raises="KeyError")  # wrong
+    step.gather("p", [run])  # wrong
+    step.gather("q", {"a": arun})  # wrong
+    step.race("r", {"a": lambda step: step.slep("s", 1)})  # wrong
+
+async def arun(step: AsyncStep) -> None:
+    assert_type(await step.do("a", price, 1, "EUR", undo=refund), Decimal)
+    assert_type(await step.do("b", fetch, "url"), bytes)
+    assert_type(await step.atomic("c", price, 1, "EUR"), Decimal)
+    assert_type(await step.map("d", fetch, ["url"], concurrency=2), list[bytes])
+    pages = await step.map("e", fetch, ["url"], return_exceptions=True)
+    assert_type(pages, list[bytes | Exception])
+    assert_type(await step.gather("f", {"a": arun}, return_exceptions=True), dict[str, Any])
+    assert_type(await step.race("g", {1: lambda step: step.sleep("h", 1)}), tuple[int, Any])
+    both = asyncio.gather(step.do("i", fetch, "url"), step.do("i", price, 1, "EUR"))
+    assert_type(await both, tuple[bytes, Decimal])
+    assert_type((await step.wait_for_event("j", "paid")).type, str)
+    assert_type(await step.patch("k"), bool)
+    await step.do("l", price, "1", "EUR")  # wrong
+    await step.do("m", fetch, "url", undo=refund)  # wrong
+    await step.map("n", fetch, [1])  # wrong
+    await step.map("o", fetch, ["url"], concurency=2)  # wrong
+    await step.gather("p", {"a": run})  # wrong
+    await step.wait_for_approval(titel="Refund")  # wrong
+    step.sleep("not awaited", 1)  # wrong
 """
 
 
