@@ -35,6 +35,10 @@ class ControlForm(Form):
     def follow_link(self, query: QueryDict) -> None:
         """Fill in what the link to this form proposes."""
 
+    def is_stale(self) -> bool:
+        """Whether the choices that were sent may no longer mean what they did on the page."""
+        return False
+
     def arguments(self) -> dict[str, Any]:
         return self.cleaned_data
 
@@ -87,6 +91,10 @@ class ControlViews:
         self._check_permission(request, row)
         back = pages.url(request, "change", object_id)
         form = self._form(request, row)
+        if form.is_stale():
+            words = _("%(name)s has changed since that page was opened, so nothing more was done.")
+            messages.warning(request, words % {"name": display.text(row)})
+            return HttpResponseRedirect(back)
         if form.is_valid():
             try:
                 made = self._apply(request, row, form)

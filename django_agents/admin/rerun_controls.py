@@ -48,17 +48,8 @@ class FromStepForm(ControlForm):
         steps = [(position, display.text(self.names[position])) for position in positions]
         self.fields["step"].choices = [*self.other_choices(), *steps]  # type: ignore[attr-defined]
 
-    def clean(self) -> None:
-        if self.cleaned_data.get("seen", "") in ("", self.initial["seen"]):
-            return
-        self.data = self.data.copy()  # type: ignore[attr-defined]
-        self.data["seen"] = self.initial["seen"]  # type: ignore[index]
-        raise forms.ValidationError(
-            gettext(
-                "The run has started again since this page was opened, or its steps have changed. "
-                "Nothing more was done. Look at it before you confirm again."
-            )
-        )
+    def is_stale(self) -> bool:
+        return bool(self.data.get("seen")) and self.data["seen"] != self.initial["seen"]
 
     def from_step(self) -> str | None:
         return self.names.get(self.cleaned_data["step"])

@@ -128,9 +128,8 @@ class Timeline:
             "id": "current",
             "name": _("Under way"),
             "tone": "busy",
-            "note": _("Steps are recorded when they end."),
-            "when": _("Nothing has been recorded since %(at)s")
-            % {"at": display.on_the_clock(since)},
+            "note": _("Since the last recorded step"),
+            "when": _("A step is recorded when it ends. Several may be under way."),
             **self._bar(since, self._now),
         }
 

@@ -135,11 +135,12 @@ def test_a_restart_sent_twice_happens_once_though_the_run_ends_between(agents, o
     operator.post(url(errored, "restart"), data)
     agents.drain()
     refused = operator.post(url(errored, "restart"), data)
-    assert "has started again since" in words(refused)
+    assert refused.url == url(errored)
+    assert "has changed since" in told(refused)[-1]
     assert settled(agents, errored).is_finished
     assert done("weighed") == [2]
-    again = data | {"seen": refused.context["form"]["seen"].value()}
-    assert operator.post(url(errored, "restart"), again).status_code == 302
+    operator.post(url(errored, "restart"), opened(operator, errored, "restart"))
+    assert fresh(errored).status == "queued"
 
 
 def test_a_step_chosen_in_one_round_is_not_taken_for_one_of_the_next(agents, operator):
@@ -147,4 +148,5 @@ def test_a_step_chosen_in_one_round_is_not_taken_for_one_of_the_next(agents, ope
     data = opened(operator, run, "fork", "listen")
     run.deliver_event("said")
     agents.drain()
-    assert "has started again since" in words(operator.post(url(run, "fork"), data))
+    assert "has changed since" in told(operator.post(url(run, "fork"), data))[0]
+    assert not WorkflowRun.objects.filter(forked_from=run).exists()
