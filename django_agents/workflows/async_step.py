@@ -114,8 +114,12 @@ class AsyncStep:
             fn: Callable[[Item], Awaitable[T]],
             items: Iterable[Item],
             *,
+            concurrency: int = 8,
+            retry: Retry | None = None,
+            timeout: Timeout = INHERIT,
+            undo: Callable[[T], object] | None = None,
+            raises: Raises = (),
             return_exceptions: Literal[False] = False,
-            **options: Any,
         ) -> list[T]: ...
 
         @overload
@@ -125,14 +129,43 @@ class AsyncStep:
             fn: Callable[[Item], T],
             items: Iterable[Item],
             *,
+            concurrency: int = 8,
+            retry: Retry | None = None,
+            timeout: Timeout = INHERIT,
+            undo: Callable[[T], object] | None = None,
+            raises: Raises = (),
             return_exceptions: Literal[False] = False,
-            **options: Any,
         ) -> list[T]: ...
 
         @overload
         async def map(
-            self, name: str, fn: Callable[[Item], Any], items: Iterable[Item], **options: Any
-        ) -> list[Any]: ...
+            self,
+            name: str,
+            fn: Callable[[Item], Awaitable[T]],
+            items: Iterable[Item],
+            *,
+            concurrency: int = 8,
+            retry: Retry | None = None,
+            timeout: Timeout = INHERIT,
+            undo: Callable[[T], object] | None = None,
+            raises: Raises = (),
+            return_exceptions: bool,
+        ) -> list[T | Exception]: ...
+
+        @overload
+        async def map(
+            self,
+            name: str,
+            fn: Callable[[Item], T],
+            items: Iterable[Item],
+            *,
+            concurrency: int = 8,
+            retry: Retry | None = None,
+            timeout: Timeout = INHERIT,
+            undo: Callable[[T], object] | None = None,
+            raises: Raises = (),
+            return_exceptions: bool,
+        ) -> list[T | Exception]: ...
 
         async def map(self, *args: Any, **options: Any) -> Any: ...
 

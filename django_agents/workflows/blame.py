@@ -30,16 +30,19 @@ def columns(root: Branch, error: BaseException) -> dict[str, Any]:
                 return True
         return False
 
-    causes = {}
+    causes, linked = {}, set()
     for link, is_said_to_be_the_cause in _chain(error):
         for raised in loaded.raised:
             if raised.error is link:
                 # Only now, since a replay could not show the workflow the original exception.
                 link.__cause__ = link.__cause__ or loaded.causes.get(raised.record.key)
+                linked.add(raised.record.key)
                 if is_said_to_be_the_cause:
                     causes[raised.record.key] = history.latest(raised.record)
     failed = [one for one in history.values() if one.is_step and one.status == "failed"]
     failed += [history.latest(raised.record) for raised in loaded.raised]
+    # An expected error is an outcome, and stands unless it led to this one.
+    failed = [one for one in failed if one.key in linked or not one.facts.get("is_expected")]
     blamed = [*causes.values(), *(one for one in failed if not was_handled(one))]
     positions = list(dict.fromkeys(one.position for one in blamed))
     others = json.dumps(positions[1:]) if positions[1:] else None

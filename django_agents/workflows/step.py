@@ -156,7 +156,22 @@ class Step:
     def map(
         self,
         name: str,
-        fn: Callable[[Item], Awaitable[T]] | Callable[[Item], T],
+        fn: Callable[[Item], Awaitable[T]],
+        items: Iterable[Item],
+        *,
+        concurrency: int = 8,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        undo: Callable[[T], object] | None = None,
+        raises: Raises = (),
+        return_exceptions: bool,
+    ) -> list[T | Exception]: ...
+
+    @overload
+    def map(
+        self,
+        name: str,
+        fn: Callable[[Item], T],
         items: Iterable[Item],
         *,
         concurrency: int = 8,

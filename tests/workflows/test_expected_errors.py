@@ -1,11 +1,12 @@
 import errno
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
 from django.core.exceptions import ValidationError
 
-from django_agents import Retry, StepError
+from django_agents import Retry, StepError, WorkflowFailedError
 from django_agents.workflows import expected
 from tests.testapp.models import Note
 from tests.workflows.scripting import fail, note, notes, reloaded
@@ -162,3 +163,23 @@ def test_retry_takes_up_the_failed_items_of_a_map_whose_errors_ended_the_run(wor
     customers[:] = ["a", "good", "c"]
     run.retry()
     assert (run.wait(), notes()) == (customers, ["good", "a", "c"])
+
+
+def test_a_retry_leaves_one_that_another_branch_has_dealt_with(either, play):
+    def decline():
+        raise LookupError(note("asked"))
+
+    def pay(step):
+        with suppress(LookupError):
+            yield step.do("pay", decline, raises=LookupError)
+
+    @either
+    def order(self, event, step):
+        ship = lambda step: step.do("ship", fail)  # noqa: E731
+        yield step.gather("both", {"pay": either.branch(pay), "ship": ship})
+
+    run = play(order)
+    run.retry()
+    with pytest.raises(WorkflowFailedError):
+        run.wait()
+    assert notes() == ["asked"]

@@ -61,6 +61,15 @@ def test_retention_takes_earlier_rounds_whole_and_leaves_the_run(chat, play, age
     assert [event.type for event in RunEvent.objects.all()] == ["other"]
 
 
+def test_deleting_a_run_deletes_its_earlier_rounds(chat, play):
+    run = play(chat, [])
+    for said in ("one", "bye"):
+        run.deliver_event("message", said)
+    run.wait()
+    run.delete()
+    assert not WorkflowRun.objects.exists()
+
+
 def test_a_new_round_asks_afresh_and_can_wait_for_an_earlier_rounds_child(either, workflow, play):
     child = workflow(lambda self, event, step: "done")
 

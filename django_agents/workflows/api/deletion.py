@@ -1,4 +1,4 @@
-"""Deletes runs, with their steps, events and tags. Their approvals stay on record."""
+"""Deletes runs, with their steps, events, tags and rounds. Their approvals stay on record."""
 
 from collections.abc import Collection
 from functools import partial
@@ -66,6 +66,8 @@ def destroy(runs: Rows[models.WorkflowRun]) -> None:
 def _erase(ids: Collection[int]) -> int:
     if not ids:
         return 0
+    for rounds in models.WorkflowRun.objects.filter(continued_as_id__in=ids).id_pages():
+        _erase([pk for pk in rounds if pk not in ids])
     runs = models.WorkflowRun.objects.filter(pk__in=ids)
     approvals.cancel_pending(runs.only("pk"), "The run was deleted.")
     Approval.objects.filter(run_id__in=ids).update(run=None)
