@@ -27,8 +27,9 @@ from django_agents.core.errors import (
 if TYPE_CHECKING:
     from django_agents.agent import Agent
     from django_agents.agent.decorators import rpc
+    from django_agents.core.limits import Limit
     from django_agents.core.logs import LogFilter
-    from django_agents.core.retry import Retry
+    from django_agents.core.retry import Retry, RetryAfter, Snooze
     from django_agents.core.work import Middleware, Work
     from django_agents.execution.context import current
     from django_agents.live.connection import Connection
@@ -54,7 +55,8 @@ _LAZY = {
     "workflows.waits": ["Event"],
     "workflows.workflow": ["Workflow", "WorkflowEvent"],
     "core.logs": ["LogFilter"],
-    "core.retry": ["Retry"],
+    "core.limits": ["Limit"],
+    "core.retry": ["Retry", "RetryAfter", "Snooze"],
     "core.work": ["Middleware", "Work"],
 }
 
@@ -74,13 +76,16 @@ __all__ = [
     "Event",
     "FiberStopped",
     "InvalidTransition",
+    "Limit",
     "LimitExceeded",
     "LogFilter",
     "Middleware",
     "NonRetryableError",
     "ReplayError",
     "Retry",
+    "RetryAfter",
     "RpcError",
+    "Snooze",
     "Step",
     "StepError",
     "Work",

@@ -21,7 +21,7 @@ from django_agents.queue.models import IS_CLAIMED, State
 from django_agents.schedules.models import ONE_TIME_TYPES
 
 STATUSES = {
-    "pending": (_("Pending"), [State.SLEEPING, State.READY, State.BLOCKED]),
+    "pending": (_("Pending"), [State.SLEEPING, State.READY, State.BLOCKED, State.LIMITED]),
     "running": (_("Running"), [State.CLAIMED]),
     "paused": (_("Paused"), [State.PAUSED]),
     "failed": (_("Failed"), [State.FAILED]),
@@ -30,6 +30,7 @@ OUTCOMES = {
     "done": _("Done"),
     "enqueued": _("Enqueued"),
     "retrying": _("Retrying"),
+    "snoozed": _("Snoozed"),
     "failed": _("Failed"),
     "hung": _("Hung"),
 }

@@ -14,6 +14,7 @@ from django_agents.core import plain_json, registry
 from django_agents.core.address import Address
 from django_agents.core.durations import Duration
 from django_agents.core.errors import InvalidArgument
+from django_agents.core.limits import Limit, check_limit, check_rate
 from django_agents.core.methods import async_wrapper
 from django_agents.core.moments import to_utc
 from django_agents.core.names import check_name
@@ -58,6 +59,7 @@ class Agent(AgentHooks):
     Attributes:
         initial_state: The state until one is stored.
         concurrency: How many of an instance's callbacks and hooks run at once. None is no limit.
+        rate_limit: How many of an instance's callbacks and fibers may start, such as "5/s".
         retry: The `Retry` of its callbacks, hooks and fibers.
         timeout: How long one attempt at a callback or hook may take.
         hung_timeout: How old an interval's run must be for the next tick to declare it hung.
@@ -68,6 +70,7 @@ class Agent(AgentHooks):
 
     initial_state: ClassVar[Any] = None
     concurrency: ClassVar[int | None] = 1
+    rate_limit: ClassVar[str | None] = None
     retry: ClassVar[Retry] = Retry()
     timeout: ClassVar[Duration | None] = "15 minutes"
     hung_timeout: ClassVar[Duration | None] = 30
@@ -76,6 +79,7 @@ class Agent(AgentHooks):
     isolate: ClassVar[bool] = False
 
     _label: ClassVar[str]
+    _rate_limit: ClassVar[Limit | None]
     _declarations: ClassVar[Mapping[str, tuple[Any, ...]]]
 
     def __init_subclass__(cls, label: str | None = None, **options: Any) -> None:
@@ -84,7 +88,10 @@ class Agent(AgentHooks):
         check_timeout(cls.hung_timeout, f"{cls.__name__}.hung_timeout")
         stored_state.encode(cls.initial_state, f"{cls.__name__}.initial_state")
         cls._declarations = declarations_of(cls)
+        if (rate := cls.rate_limit) is not None:
+            check_rate(rate, f"{cls.__name__}.rate_limit")
         cls._label = registry.agents.add(label, cls)
+        cls._rate_limit = None if rate is None else Limit(f"{cls._label}.rate_limit", rate)
 
     def __init__(self, name: str = "default") -> None:
         if type(self) is Agent:
@@ -161,9 +168,10 @@ class Agent(AgentHooks):
         retry: Retry | None = None,
         timeout: Timeout = INHERIT,
         priority: int | None = None,
+        limit: Limit | None = None,
     ) -> Schedule:
         """Call `callback` at a datetime, after a duration, or whenever a cron matches."""
-        options = Options.check(missed, key, retry, timeout, priority)
+        options = Options.check(missed, key, retry, timeout, priority, limit)
         return schedules.create(self, read_when(when, tz), callback, payload, options)
 
     def schedule_every(
@@ -177,9 +185,10 @@ class Agent(AgentHooks):
         retry: Retry | None = None,
         timeout: Timeout = INHERIT,
         priority: int | None = None,
+        limit: Limit | None = None,
     ) -> Schedule:
         """Call `callback` once per `interval`, first after one has passed."""
-        options = Options.check(missed, key, retry, timeout, priority)
+        options = Options.check(missed, key, retry, timeout, priority, limit)
         return schedules.create(self, Interval.from_now(interval), callback, payload, options)
 
     def queue(
@@ -191,16 +200,21 @@ class Agent(AgentHooks):
         retry: Retry | None = None,
         timeout: Timeout = INHERIT,
         priority: int | None = None,
+        limit: Limit | None = None,
     ) -> Schedule:
         """Call `callback` as soon as the agent's `concurrency` allows."""
-        options = Options.check("once", key, retry, timeout, priority)
+        options = Options.check("once", key, retry, timeout, priority, limit)
         return schedules.create(self, Once("delayed", clock.now()), callback, payload, options)
 
     def queue_many(
-        self, callback: Callable[[Payload], object] | str, payloads: Iterable[Payload]
+        self,
+        callback: Callable[[Payload], object] | str,
+        payloads: Iterable[Payload],
+        *,
+        limit: Limit | None = None,
     ) -> int:
         """Queue one call for each payload, in order, and all or none."""
-        return schedules.create_many(self, callback, payloads)
+        return schedules.create_many(self, callback, payloads, check_limit(limit))
 
     def get_schedule(self, id: int | str) -> Schedule | None:
         """This instance's schedule with this id, or None."""
@@ -312,9 +326,10 @@ class Agent(AgentHooks):
         key: str | None = None,
         retry: Retry | None = None,
         queue_name: str | None = None,
+        limit: Limit | None = None,
     ) -> Fiber:
         """Start `method(payload, fiber)`. A `key` in use gives the unfinished fiber that has it."""
-        return fibers.spawn(self, method, payload, key, retry, queue_name)
+        return fibers.spawn(self, method, payload, key, retry, queue_name, check_limit(limit))
 
     def get_fiber(self, id: int | str) -> Fiber | None:
         """This instance's fiber with this id, or None."""

@@ -37,7 +37,7 @@ def check_timeout(value: Duration | None, what: str = "timeout") -> float | None
     return None if value is None else check_period(value, what).total_seconds()
 
 
-def check_limit(
+def check_time(
     limit: Duration | datetime | None, what: str = "timeout"
 ) -> timedelta | datetime | None:
     """A duration or a point in time."""

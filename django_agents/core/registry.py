@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from django_agents.core.address import Address
 from django_agents.core.durations import Duration
 from django_agents.core.errors import LimitExceeded, UnknownWork
+from django_agents.core.limits import Limit
 from django_agents.core.names import check_name, printable
 from django_agents.core.retry import Retry
 
@@ -26,6 +27,7 @@ class Agent(Protocol):
     priority: ClassVar[int]
     isolate: ClassVar[bool]
     _label: ClassVar[str]
+    _rate_limit: ClassVar[Limit | None]
     _declarations: ClassVar[Mapping[str, tuple[Any, ...]]]
     _address: Address
 

@@ -39,6 +39,10 @@ class Clock:
         finally:
             self._source = previous
 
+    @property
+    def stands_still(self) -> bool:
+        return self._source is not None
+
     def keep(self) -> None:
         """Do all readings on this thread, so that others can tell the time during an outage."""
         self._keeper = threading.current_thread()

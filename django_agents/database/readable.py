@@ -86,17 +86,11 @@ class AddColumn(migrations.AddField):
         if self._rebuild(app_label, editor, before, after, "create_field"):
             return
         super().database_forwards(app_label, editor, before, after)
-        model, vendor = after.apps.get_model(app_label, self.model_name), editor.connection.vendor
+        model = after.apps.get_model(app_label, self.model_name)
         own = Readable(name=f"agents_{self.model_name}_{self.name}_readable", fields=[self.name])
         is_here = self.allow_migrate_model(editor.connection.alias, model)
         if is_here and own._checks(model, editor):
-            # The rows that are there hold its default, so they need no scan.
-            sql = str(own.create_sql(model, editor))
-            if vendor == "postgresql":
-                sql += " NOT VALID"
-            elif editor.connection.mysql_is_mariadb:
-                sql = f"SET STATEMENT check_constraint_checks = OFF FOR {sql}"
-            editor.execute(sql, params=None)
+            _add_without_a_scan(own, model, editor)
 
     def database_backwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
         if not self._rebuild(app_label, editor, before, before, "delete_field"):
@@ -110,6 +104,31 @@ class AddColumn(migrations.AddField):
         field = wider.apps.get_model(app_label, self.model_name)._meta.get_field(self.name)
         editor._remake_table(model, **{how: field})
         return True
+
+
+class AddChoice(migrations.AlterField):
+    """Makes the table's constraint again, to let in another choice."""
+
+    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
+        model = after.apps.get_model(app_label, self.model_name)
+        if not self.allow_migrate_model(editor.connection.alias, model):
+            return
+        if editor.connection.vendor == "sqlite":
+            editor._remake_table(model)
+            return
+        constraint = Readable(name=f"agents_{self.model_name}_readable")
+        editor.execute(constraint.remove_sql(model, editor))
+        _add_without_a_scan(constraint, model, editor)
+
+
+def _add_without_a_scan(constraint: Readable, model: Any, editor: Any) -> None:
+    """The rows that are there meet it already."""
+    sql = str(constraint.create_sql(model, editor))
+    if editor.connection.vendor == "postgresql":
+        sql += " NOT VALID"
+    elif editor.connection.mysql_is_mariadb:
+        sql = f"SET STATEMENT check_constraint_checks = OFF FOR {sql}"
+    editor.execute(sql, params=None)
 
 
 def _all_of(terms: Iterable[str]) -> str:

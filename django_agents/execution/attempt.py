@@ -11,14 +11,14 @@ from django_agents.core.durations import took
 from django_agents.core.errors import AgentsError, NonRetryableError
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
-from django_agents.core.moments import after
 from django_agents.core.names import digest, printable
-from django_agents.core.retry import Retry
+from django_agents.core.retry import Retry, Snooze
 from django_agents.core.work import Work
 from django_agents.database.clock import clock
 from django_agents.execution.deadline import Deadline
 from django_agents.live.streams import Stream
 from django_agents.queue import alarms
+from django_agents.queue.limits.permits import Permit
 
 
 @dataclass(slots=True)
@@ -47,6 +47,10 @@ class Attempt:
     is_spawned: bool = False
     # Says when this attempt is to stop, though its claim goes on. It then ends with `Unwanted`.
     is_unwanted: Callable[[], bool] | None = None
+    permit: Permit | None = None  # Of its limits. It is released when the attempt ends.
+    # For `current()`: the name of the agent's method, and what it was scheduled with.
+    callback: str | None = None
+    payload: Any = None
 
     @property
     def idempotency_key(self) -> str:
@@ -84,9 +88,7 @@ class Failed:
     ) -> Self:
         """Decide whether another attempt follows, and when."""
         now = clock.now()
-        retry_at = None
-        if retry and number < retry.attempts and not isinstance(error, NonRetryableError):
-            retry_at = after(now, retry.delay_after(number))
+        retry_at = None if retry is None else retry.next_attempt_at(error, number, now)
         context = copy_context() if context is None else context
         return cls(error, Failure.of(error), number, now, retry_at, context)
 
@@ -94,9 +96,18 @@ class Failed:
     def final_error(self) -> BaseException | None:
         return self.error if self.retry_at is None else None
 
+    @property
+    def is_snooze(self) -> bool:
+        """Then nothing has failed, and no attempt is used."""
+        return isinstance(self.error, Snooze) and self.retry_at is not None
+
+    @property
+    def attempts_used(self) -> int:
+        return self.number - self.is_snooze
+
     def next_attempt(self) -> dict[str, Any]:
         """The changes to the alarm. Work that got as far as an error crashed nothing."""
-        return alarms.due(self.retry_at) | {"failures": self.number} | alarms.NO_TROUBLE
+        return alarms.due(self.retry_at) | {"failures": self.attempts_used} | alarms.NO_TROUBLE
 
     def log(self, subject: str) -> None:
         cause = printable(self.failure.text)
@@ -105,6 +116,9 @@ class Failed:
             logger.error(message, subject, self.number, cause, exc_info=self.error)
         else:
             delay = took((self.retry_at - self.failed_at).total_seconds())
+            if self.is_snooze:
+                logger.info("%s snoozes for %s", subject, delay)
+                return
             message = "%s failed on attempt %d, and tries again in %s: %s"
             logger.warning(message, subject, self.number, delay, cause)
 

@@ -11,7 +11,7 @@ from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, iscoroutinefunction
 
 from django_agents.core import logs
 from django_agents.core.conf import conf
@@ -32,6 +32,8 @@ from django_agents.execution.deadline import KeepAlive
 from django_agents.execution.middleware import Entered
 from django_agents.execution.scoreboard import Scoreboard
 from django_agents.queue.claim import Claim
+from django_agents.queue.limits.permits import Permit
+from django_agents.queue.models import RunsOn
 from django_agents.queue.rescue import FREE_DISCONNECTS
 
 ABANDON_CHECK_SECONDS = 0.1
@@ -47,12 +49,15 @@ class Execution:
         attempt: Counts from 1.
         scheduled_for: When the work was first due.
         user: In an `@rpc` method, the caller.
+        callback: In a callback, and in the `on_error` that follows it, the name of the method.
+        payload: There, what it was scheduled with.
     """
 
     def __init__(self, attempt: Attempt, claim: Claim | None = None, user: Any = None) -> None:
         self.attempt = attempt.number
         self.scheduled_for = attempt.scheduled_for
         self.user = user
+        self.callback, self.payload = attempt.callback, attempt.payload
         self.claim = claim
         self.deadline = attempt.deadline
         self.work = attempt.work
@@ -149,6 +154,7 @@ class Execution:
         """The result of an attempt whose deadline has passed."""
         assert self.deadline is not None
         self.unpost()
+        self._release_permit()
         retry = self._attempt.retry if self.deadline.may_retry else None
         return TimedOut.of(self.deadline.error(), self.attempt, retry, self.context.copy())
 
@@ -170,9 +176,33 @@ class Execution:
             if conf.middleware:
                 self._middleware.enter(conf.middleware, self.work())
             self._outer_transactions = lifecycle.open_transactions()
-            self._returned = self._attempt.function(*self._attempt.arguments)
+            if self._attempt.permit is None:
+                self._returned = self._attempt.function(*self._attempt.arguments)
+            else:
+                self._returned = self._call_under(self._attempt.permit)
         except BaseException as error:
             self._error = error
+
+    def _call_under(self, permit: Permit) -> Any:
+        """Async code starts only when the loop gets to it, and is counted then."""
+        function, is_for_the_loop = (
+            self._attempt.function,
+            permit.claim.alarm.runs_on == RunsOn.LOOP,
+        )
+        if not is_for_the_loop and not iscoroutinefunction(function):
+            permit.start()
+            return function(*self._attempt.arguments)
+        returned = None
+        try:
+            returned = function(*self._attempt.arguments)
+        finally:
+            if not inspect.isawaitable(returned):
+                permit.start()
+        return permit.starting(returned) if inspect.isawaitable(returned) else returned
+
+    def _release_permit(self) -> None:
+        if self._attempt.permit is not None:
+            self._attempt.permit.release()
 
     def _leave(self) -> Any:
         if self._has_moved:
@@ -184,6 +214,7 @@ class Execution:
         finally:
             self._returned = self._error = error = None  # They may be large, and form a cycle.
             self.unpost()
+            self._release_permit()
             _execution.reset(self._token)
             if self._attempt.stream is not None and self.claim is not None:
                 self._attempt.stream.close(self.claim, is_abandoned=self.has_timed_out)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from asgiref.sync import iscoroutinefunction
 
 from django_agents.core import registry
+from django_agents.core.limits import Share
 from django_agents.core.work import Kind, Work
 from django_agents.execution.attempt import Attempt, Failed, Interrupted, Succeeded
 from django_agents.execution.middleware import read_headers
@@ -27,6 +28,10 @@ class WithHook(NamedTuple):
 
 
 Ending: TypeAlias = Outcome | WithHook
+
+
+def stored_limits(alarm: Alarm) -> list[Share]:
+    return [] if alarm.encoded_limit is None else [Share.decode(alarm.encoded_limit)]
 
 
 class Handler(ABC):
@@ -79,6 +84,11 @@ class Handler(ABC):
     def runs_on(alarm: Alarm) -> int:
         """By the code that is loaded. If that does not know the work, what the alarm says."""
         return RunsOn.THREAD
+
+    @staticmethod
+    def limits(alarm: Alarm) -> list[Share]:
+        """Those that each attempt counts against."""
+        return stored_limits(alarm)
 
     @staticmethod
     def may_follow(alarm: Alarm) -> bool:
@@ -137,6 +147,14 @@ def where_method_runs(alarm: Alarm) -> int:
     if (cls := registry.agents.find(alarm.agent_label)) is None:
         return alarm.runs_on
     return _where_method_runs(cls, alarm.callback, cls.isolate)
+
+
+def limits_of_method(alarm: Alarm) -> list[Share]:
+    """Its instance's `rate_limit` comes first, so that waiting for that keeps the order."""
+    cls = registry.agents.find(alarm.agent_label)
+    if cls is None or cls._rate_limit is None:
+        return stored_limits(alarm)
+    return [cls._rate_limit._declare()._replace(key=alarm.agent_name), *stored_limits(alarm)]
 
 
 def work_of(alarm: Alarm, kind: Kind, name: str, **facts: Any) -> Work:

@@ -24,7 +24,8 @@ from django_agents.execution.handler import (
 )
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
-from django_agents.queue.models import Signal
+from django_agents.queue.limits.permits import AwaitLimit, Permit
+from django_agents.queue.models import FORMAT, Signal
 from django_agents.queue.rescue import CRASHED_TOO_OFTEN, FREE_DISCONNECTS, MOST_CRASHES
 from django_agents.queue.writes import Outcome, PutOff, Release
 
@@ -84,6 +85,8 @@ def admit(claim: Claim) -> Outcome | None:
         return unbegun(claim)
     if alarm.type not in handlers:
         raise errors.UnknownWork(f'This worker has no handler for "{alarm.type}".')
+    if alarm.format > FORMAT:
+        raise errors.UnknownWork("It has options that only a newer django_agents knows.")
     handler = claim.handler or handlers[alarm.type](claim)
     if alarm.crash_count >= MOST_CRASHES:
         return handler.give_up(errors.WorkerCrashedError(CRASHED_TOO_OFTEN))
@@ -94,7 +97,23 @@ def admit(claim: Claim) -> Outcome | None:
 
 
 def _begin(claim: Claim) -> Attempt | Ending:
-    return admit(claim) or claim.handler.begin()
+    if (outcome := admit(claim)) is not None:
+        return outcome
+    handler: Handler = claim.handler
+    # With a verdict, the claim only records how an attempt ended.
+    if claim.alarm.encoded_verdict or not (shares := handler.limits(claim.alarm)):
+        return handler.begin()
+    permit = Permit(claim, shares)
+    if (full := permit.acquire()) is not None:
+        return AwaitLimit(claim, full, describe(claim.alarm))
+    following = None
+    try:
+        return (following := handler.begin())
+    finally:
+        if isinstance(following, Attempt):
+            following.permit = permit
+        else:
+            permit.release()
 
 
 def _submit(claim: Claim, attempt: Attempt, finish: Callable[[Result], Ending | None]) -> None:

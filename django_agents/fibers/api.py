@@ -8,6 +8,7 @@ from django.db import transaction
 
 from django_agents.core import methods, values
 from django_agents.core.errors import AgentsError, FiberStopped, InvalidTransition
+from django_agents.core.limits import Share
 from django_agents.core.names import check_name
 from django_agents.core.options import check_retry
 from django_agents.core.registry import Agent
@@ -35,6 +36,7 @@ def spawn(
     key: str | None,
     retry: Retry | None,
     queue_name: str | None,
+    limit: Share | None,
 ) -> Fiber:
     name = methods.name_of(agent, method)
     methods.check_fiber(type(agent), name)
@@ -45,6 +47,7 @@ def spawn(
         "priority": agent.priority,
         "encoded_payload": values.encode(payload, "payload"),
         "encoded_retry": json.dumps(None if retry is None else check_retry(retry).to_json()),
+        "encoded_limit": limit and limit.encode(),
         "encoded_headers": capture_headers(),
         **owned_by(agent._address),
     }

@@ -17,7 +17,13 @@ from django_agents.execution.attempt import (
     Succeeded,
     encode_result,
 )
-from django_agents.execution.handler import Handler, handles, where_method_runs, work_of
+from django_agents.execution.handler import (
+    Handler,
+    handles,
+    limits_of_method,
+    where_method_runs,
+    work_of,
+)
 from django_agents.execution.models import agent_for
 from django_agents.fibers import store
 from django_agents.fibers.api import Checkpoints
@@ -90,6 +96,7 @@ class FiberHandler(Handler):
     identify = staticmethod(_identify)
     describe = staticmethod(_describe)
     runs_on = staticmethod(where_method_runs)
+    limits = staticmethod(limits_of_method)
 
     def begin(self) -> Attempt | Outcome:
         alarm = self.alarm
@@ -121,7 +128,7 @@ class FiberHandler(Handler):
         columns = {"error": result.failure.text, "traceback": result.failure.traceback}
         if result.retry_at is None:
             return FiberOutcome(self.claim, "errored", columns, failed=result)
-        changes = result.next_attempt()
+        changes, columns = result.next_attempt(), {} if result.is_snooze else columns
         return FiberOutcome(self.claim, "queued", columns, changes=changes, failed=result)
 
     def interrupted(self, result: Interrupted) -> Outcome:

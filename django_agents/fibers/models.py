@@ -56,6 +56,7 @@ class Fiber(Job):
     callback = ExactTextField(_("method"), max_length=200)
     key = ExactTextField(_("key"), max_length=200, null=True)
     encoded_retry = models.TextField(default="null")
+    encoded_limit = models.TextField(null=True)
     encoded_snapshot = models.TextField(default="null")
     recoveries = models.IntegerField(_("recoveries"), default=0)
 

@@ -1,9 +1,11 @@
 """Every change of a fiber's status goes through here."""
 
+import json
 from datetime import datetime
 from typing import Any
 
 from django_agents.core.errors import InvalidTransition
+from django_agents.core.retry import is_of_first_format
 from django_agents.database.clock import clock
 from django_agents.database.models import owned_by
 from django_agents.execution import hooks
@@ -11,7 +13,7 @@ from django_agents.fibers.models import Fiber
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.queue import alarms
-from django_agents.queue.models import Alarm
+from django_agents.queue.models import FORMAT, Alarm
 
 FIBER_TYPE = "fiber"
 
@@ -59,6 +61,8 @@ def wake(fiber: Fiber) -> None:
             queue=fiber.queue,
             sort_priority=-fiber.priority,
             encoded_headers=fiber.encoded_headers,
+            encoded_limit=fiber.encoded_limit,
+            format=1 if is_of_first_format(json.loads(fiber.encoded_retry)) else FORMAT,
             **owned_by(fiber.address),
             # The same after a retry, as the idempotency key is made from it.
             **alarms.new() | {"scheduled_for": fiber.created_at},

@@ -8,6 +8,9 @@ from django_agents.live.models import SentEvent as SentEvent
 from django_agents.live.models import StreamHead as StreamHead
 from django_agents.live.models import StreamPart as StreamPart
 from django_agents.live.models import Watch as Watch
+from django_agents.queue.limits.models import Bucket as Bucket
+from django_agents.queue.limits.models import LimitRecord as LimitRecord
+from django_agents.queue.limits.models import PermitRecord as PermitRecord
 from django_agents.queue.models import Alarm as Alarm
 from django_agents.queue.models import LaneLock as LaneLock
 from django_agents.queue.models import Worker as Worker

@@ -1,12 +1,15 @@
 """Setting and withdrawing alarms. Callers bring the transaction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 from django.db import transaction
 
+from django_agents.core.address import Address
+from django_agents.core.limits import Share
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.models import Rows
@@ -15,7 +18,7 @@ from django_agents.database.routing import alias
 from django_agents.queue import notify
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import check_claim_early, current_claim
-from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.models import FORMAT, Alarm, Signal, State, stored_type
 
 NO_TROUBLE = {"crash_count": 0, "disconnect_count": 0}
 
@@ -29,6 +32,8 @@ class Rules(Protocol):
     def may_follow(self, alarm: Alarm) -> bool: ...
 
     def runs_on(self, alarm: Alarm) -> int: ...
+
+    def limits(self, alarm: Alarm) -> list[Share]: ...
 
 
 rules: dict[str, Rules] = {}
@@ -48,22 +53,41 @@ def new(at: datetime | None = None) -> dict[str, Any]:
 
 
 def add(alarm: Alarm) -> None:
-    _choose_executor(alarm)
-    statements.insert(alarm)
+    with _as_stored([alarm]):
+        statements.insert(alarm)
     notify.wake_after_commit()
 
 
 def add_all(alarms: Sequence[Alarm]) -> None:
-    for alarm in alarms:
-        _choose_executor(alarm)
     if alarms:
-        statements.insert_all(alarms)
+        with _as_stored(alarms):
+            statements.insert_all(alarms)
         notify.wake_after_commit()
 
 
-def _choose_executor(alarm: Alarm) -> None:
-    if alarm.type in rules:
-        alarm.runs_on = int(rules[alarm.type].runs_on(alarm))
+@contextmanager
+def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
+    """Fill in the columns that follow from the others."""
+    for alarm in alarms:
+        if alarm.owner is None:
+            alarm.owner = _owner(alarm.agent_label, alarm.agent_name)
+        if (rule := rules.get(alarm.type)) is not None:
+            alarm.runs_on = int(rule.runs_on(alarm))
+            for share in rule.limits(alarm)[:1]:
+                alarm.bucket, alarm.format = share.bucket, FORMAT
+    newer = [(alarm, alarm.type) for alarm in alarms if alarm.format > 1]
+    for alarm, type in newer:
+        alarm.type = stored_type(type, alarm.format)
+    try:
+        yield
+    finally:
+        for alarm, type in newer:
+            alarm.type = type
+
+
+@lru_cache(maxsize=1024)
+def _owner(label: str, name: str) -> int:
+    return Address(label, name).lane if label else 0
 
 
 def withdraw(alarms: Rows[Any], signal: Signal, *, keep_key: bool = False) -> int:

@@ -25,7 +25,7 @@ def commit_batch(writes: Sequence[Write]) -> None:
         return
     by_class: dict[type[Write], list[Write]] = defaultdict(list)
     for write in writes:
-        by_class[type(write)].append(write)
+        by_class[write.applied_by].append(write)
     classes = sorted(by_class, key=lambda cls: (cls.order, cls.__name__))
 
     with worker_transaction():

@@ -81,6 +81,7 @@ def wake_up_for(alarm: Alarm, at: datetime | None = None) -> Alarm:
         lane_width=alarm.lane_width,
         queue=alarm.queue,
         runs_on=alarm.runs_on,
+        owner=alarm.owner,
         sort_priority=alarm.sort_priority,
         **alarms.new(at),
     )

@@ -6,10 +6,11 @@ from typing import Any
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.lookups import In
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.database.clock import clock
-from django_agents.database.fields import ExactTextField, NamesField, NarrowIndex
+from django_agents.database.fields import CharField, ExactTextField, NamesField, NarrowIndex
 from django_agents.database.models import AgentsWork, Rows, Table
 
 
@@ -20,6 +21,7 @@ class State(models.IntegerChoices):
     CLAIMED = 4, _("Running")
     PAUSED = 5, _("Paused")
     FAILED = 6, _("Failed")
+    LIMITED = 7, _("Waiting for a limit")
 
 
 class Signal(models.IntegerChoices):
@@ -39,6 +41,43 @@ class RunsOn(enum.IntEnum):
     PROCESS = 2
 
 
+# That of the stored work which this code understands. See `Alarm.format`.
+FORMAT = 2
+NEWER = "+"
+
+
+class TypeField(CharField):
+    """The first release knows no `format`, and leaves alone only work of an unknown type.
+
+    So newer work has a mark after its type, which this field hides from all other code.
+    """
+
+    def from_db_value(self, text: str | None, *_: object) -> str | None:
+        return text and text.removesuffix(NEWER)
+
+    def deconstruct(self) -> Any:
+        name, _, args, kwargs = super().deconstruct()
+        return name, "django.db.models.CharField", args, kwargs
+
+
+@TypeField.register_lookup
+class TypeIn(In):
+    def __init__(self, column: Any, types: Any) -> None:
+        super().__init__(column, [one + mark for one in types for mark in ("", NEWER)])
+
+
+@TypeField.register_lookup
+class TypeIs(TypeIn):
+    lookup_name = "exact"
+
+    def __init__(self, column: Any, type: Any) -> None:
+        super().__init__(column, [type])
+
+
+def stored_type(type: str, format: int) -> str:
+    return type + NEWER if format > 1 else type
+
+
 class Alarm(AgentsWork):
     """The next wake-up of a schedule, hook, run or fiber: the only table that workers poll."""
 
@@ -53,6 +92,10 @@ class Alarm(AgentsWork):
     runs_on = models.SmallIntegerField(default=0, db_default=0)
     lane = models.BigIntegerField()
     lane_width = models.IntegerField(null=True)  # How many of the lane run at once; NULL for all.
+    # The lane of its agent, or 0. Workers take turns among these. The first release leaves it NULL.
+    owner = models.BigIntegerField(null=True)
+    encoded_limit = models.TextField(null=True)  # A `Share`.
+    bucket = models.BigIntegerField(null=True)  # The one that it is waiting for, or will ask first.
 
     # Its claim.
     worker_id = models.BigIntegerField(null=True)
@@ -71,7 +114,9 @@ class Alarm(AgentsWork):
     encoded_verdict = models.TextField(null=True)
 
     # What it carries, which only the handler of its type reads.
-    type = models.CharField(max_length=20)
+    type = TypeField(max_length=20)
+    # The oldest that has all its options. An older worker puts it off.
+    format = models.SmallIntegerField(default=1, db_default=1)
     subject_id = models.BigIntegerField(null=True)
     callback = ExactTextField(max_length=200, default="")
     key = ExactTextField(max_length=200, null=True)
@@ -107,6 +152,16 @@ class Alarm(AgentsWork):
                 name="agents_alarm_line_of_queue",
                 fields=["state", "queue", "long_lived", "sort_priority", "due_at", "id"],
                 where=Q(state=State.READY.value),
+            ),
+            NarrowIndex(
+                name="agents_alarm_of_owner",
+                fields=["state", "runs_on", "long_lived", "sort_priority", "owner", "due_at", "id"],
+                where=Q(state=State.READY.value, owner__isnull=False),
+            ),
+            NarrowIndex(
+                name="agents_alarm_of_bucket",
+                fields=["bucket", "state", "queue", "sort_priority", "due_at", "id"],
+                where=Q(bucket__isnull=False),
             ),
             NarrowIndex(
                 name="agents_alarm_next_due",

@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
 from functools import partial
@@ -14,7 +15,10 @@ from django_agents.database.routing import connection
 from django_agents.database.transactions import worker_transaction
 from django_agents.queue import store
 from django_agents.queue.admission import RECHECK_DELAY, admit
+from django_agents.queue.fairness import Rotation
 from django_agents.queue.lanes import WAKE_UP, update_if_alone
+from django_agents.queue.limits import buckets
+from django_agents.queue.limits import store as limit_store
 from django_agents.queue.models import Alarm, RunsOn, State
 
 PROMOTE_AT_ONCE = 500
@@ -44,19 +48,23 @@ class ClaimedBatch(NamedTuple):
 class ReadyQueue:
     """As a worker of `queues` sees it. No queues means all of them."""
 
-    def __init__(self, queues: Collection[str] = ()) -> None:
+    def __init__(self, queues: Collection[str] = (), *, takes_turns: bool = False) -> None:
         self.queues = queues
+        self._rotations = defaultdict[tuple[int, bool], Rotation](Rotation) if takes_turns else None
+        self._has_turned = False  # In the current claim.
 
     def next_due(self) -> datetime | None:
-        """When the next sleeping alarm is due, in any queue: whoever is awake promotes it."""
-        return next(iter(store.next_due(limit=1)), None)
+        """When the next sleeping alarm or bucket is due, in any queue: whoever is awake acts."""
+        return min(store.next_due(limit=1) + limit_store.next_due(limit=1), default=None)
 
     def promote(self) -> int:
         """Mark sleeping alarms that are due as ready. The queue's index holds no future ones."""
         with worker_transaction():
+            bucket_due = limit_store.next_due.ask(limit=1)
             ids = store.come_due(clock.now(), limit=PROMOTE_AT_ONCE)
             statements.update(Alarm, ids, {"state": State.READY})
-        return len(ids)
+        has_buckets = any(at <= clock.now() for at in bucket_due.get())
+        return len(ids) + (buckets.wake_due() if has_buckets else 0)
 
     def has_work(self) -> bool:
         """Look without locking anything."""
@@ -72,8 +80,10 @@ class ReadyQueue:
 
     def is_empty(self) -> bool:
         """Whether nothing is due, not even a lane's wake-up in a moment."""
-        soon = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=clock.now() + RECHECK_DELAY)
-        return not soon.filter(type=WAKE_UP).exists() and not self.has_work()
+        soon = clock.now() + RECHECK_DELAY
+        wake_ups = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=soon, type=WAKE_UP)
+        has_buckets = any(at <= clock.now() for at in limit_store.next_due(limit=1))
+        return not has_buckets and not wake_ups.exists() and not self.has_work()
 
     def claim(
         self, worker_id: int, capacity: Capacity, *, expects_one: bool = False
@@ -83,11 +93,11 @@ class ReadyQueue:
             last = max(store.last_kind(limit=1), default=NO_KIND)
             if last < (capacity.runs_on, not capacity.short):
                 return ClaimedBatch([], False, False, False, last[0])
-        lone, is_left = None, False
+        lone, is_left, self._has_turned = None, False, False
         with worker_transaction():
             short, long_lived, last = self._fronts(capacity, keeps_plans=expects_one)
-            more_short = 0 < capacity.short == len(short)
-            more_long_lived = 0 < capacity.long_lived == len(long_lived)
+            more_short = 0 < capacity.short == len(short) or self._has_turned
+            more_long_lived = 0 < capacity.long_lived == len(long_lived) or self._has_turned
             if len(short) + len(long_lived) > capacity.in_all:
                 first = sorted(short + long_lived, key=lambda alarm: alarm.place)[: capacity.in_all]
                 short = [alarm for alarm in first if not alarm.long_lived]
@@ -150,10 +160,23 @@ class ReadyQueue:
         if not most:
             return []
         if not self.queues:
-            return store.front.ask(*kind, limit=most, keeps_plan=keeps_plan).get()
-        fronts = [store.front_of_queue.ask(*kind, queue, limit=most) for queue in self.queues]
-        ready = [alarm for front in fronts for alarm in front.get()]
-        return sorted(ready, key=lambda alarm: alarm.place)[:most]
+            oldest = store.front.ask(*kind, limit=most, keeps_plan=keeps_plan).get()
+        else:
+            fronts = [store.front_of_queue.ask(*kind, queue, limit=most) for queue in self.queues]
+            ready = [alarm for front in fronts for alarm in front.get()]
+            oldest = sorted(ready, key=lambda alarm: alarm.place)[:most]
+        if self._rotations is None or len(oldest) < most:
+            return oldest
+
+        def between(*bounds: int) -> list[Alarm]:
+            dialect_of(connection()).rule_out_sorting()
+            if self.queues:
+                return store.of_owners_in_queues(*kind, *bounds, self.queues, limit=most)
+            return store.of_owners(*kind, *bounds, limit=most)
+
+        others = self._rotations[runs_on, long_lived].others(oldest, between)
+        self._has_turned |= bool(others)
+        return others or oldest
 
 
 def new_id() -> int:

@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Sum
 from django.db.models.functions import Substr
 
 from django_agents.database.compiled.queries import Prepared
 from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, LaneLock, State
 
+Alarms = QuerySet[Alarm]
 Ids = QuerySet[Alarm, int]
 Tuples = QuerySet[Alarm, Any]
 
@@ -26,6 +27,24 @@ def front(runs_on: int, kinds: list[bool]) -> QuerySet[Alarm]:
 @Prepared
 def front_of_queue(runs_on: int, kinds: list[bool], queue: str) -> QuerySet[Alarm]:
     return _front(runs_on=runs_on, long_lived__in=kinds, queue=queue)
+
+
+@Prepared
+def of_owners(runs_on: int, kinds: list[bool], priority: int, after: int, before: int) -> Alarms:
+    return _of_owners(runs_on, kinds, priority, after, before)
+
+
+@Prepared
+def of_owners_in_queues(
+    runs_on: int, kinds: list[bool], priority: int, after: int, before: int, queues: list[str]
+) -> Alarms:
+    return _of_owners(runs_on, kinds, priority, after, before).filter(queue__in=queues)
+
+
+def _of_owners(runs_on: int, kinds: list[bool], priority: int, after: int, before: int) -> Alarms:
+    ready = _to_claim(state=State.READY, runs_on=runs_on, long_lived__in=kinds)
+    others = ready.filter(sort_priority=priority, owner__gt=after, owner__lt=before)
+    return others.order_by("owner", "due_at", "id")
 
 
 def _front(**which: Any) -> QuerySet[Alarm]:
@@ -114,8 +133,9 @@ def any_in_lanes(lanes: list[int], states: list[int]) -> Ids:
 
 @Prepared
 def due_in_lanes(lanes: list[int]) -> Tuples:
+    """With a number that changes when the alarms do."""
     due = Alarm.objects.filter(lane__in=lanes, state__in=[State.READY, State.BLOCKED])
-    return due.values("lane").annotate(count=Count("*")).values_list("lane", "count")
+    return due.values("lane").annotate(ids=Sum("id")).values_list("lane", "ids")
 
 
 @Prepared
@@ -132,7 +152,7 @@ def lanes_of(ids: list[int]) -> Tuples:
 @Prepared
 def placements(ids: list[int]) -> QuerySet[Alarm]:
     return Alarm.objects.filter(pk__in=ids).only(
-        "lane", "lane_width", "queue", "runs_on", "sort_priority", "due_at"
+        "lane", "lane_width", "queue", "runs_on", "owner", "sort_priority", "due_at"
     )
 
 

@@ -58,6 +58,10 @@ class Write:
         """A write replaces a waiting one that has the same slot."""
         return self
 
+    @property
+    def applied_by(self) -> type["Write"]:
+        return type(self)
+
     def commit_alone(self) -> bool:
         """Try to commit in one statement, which checks the claim itself. Say if that worked."""
         return False

@@ -8,6 +8,7 @@ from django_agents.core import methods, values
 from django_agents.core.address import Address
 from django_agents.core.conf import conf
 from django_agents.core.errors import InvalidArgument, InvalidTransition, InvalidType, LimitExceeded
+from django_agents.core.limits import Share
 from django_agents.core.names import type_name
 from django_agents.core.registry import Agent
 from django_agents.database.clock import clock
@@ -18,7 +19,7 @@ from django_agents.execution.middleware import capture_headers
 from django_agents.execution.models import AgentInstance
 from django_agents.queue import alarms, notify
 from django_agents.queue.fence import write, write_one_statement
-from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.models import Alarm, Signal, State, stored_type
 from django_agents.schedules.models import Schedule
 from django_agents.schedules.store import Options, _add, add_unless_there, build, lookup_for
 from django_agents.schedules.timing import Once, Recurrence, recurrence_of
@@ -39,13 +40,15 @@ def create(
     return write(lambda: add_unless_there(agent._address, schedule))
 
 
-def create_many(agent: Agent, callback: object, payloads: Iterable[Any]) -> int:
+def create_many(
+    agent: Agent, callback: object, payloads: Iterable[Any], limit: Share | None
+) -> int:
     name = check_callback(agent, callback)
     if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
         raise InvalidType(f"payloads must be a list of payloads, not {type_name(payloads)}.")
     encoded = _encode_all(payloads)
     columns = placement(type(agent), agent._address) | alarms.new()
-    columns["encoded_headers"] = capture_headers()
+    columns |= {"encoded_headers": capture_headers(), "encoded_limit": limit and limit.encode()}
 
     def alarm_for(payload: str) -> Alarm:
         # Each has its own reading of the clock, so that a range on the index can end between them.
@@ -207,7 +210,8 @@ def _control(
             verb = control.replace("_", " ")
             raise InvalidTransition(f'{row} is {row.status}, so "{verb}" does not apply.')
         columns = changes(row)
-        Alarm.objects.filter(pk=row.pk).update(**columns)
+        type = stored_type(columns.get("type", row.type), row.format)
+        Alarm.objects.filter(pk=row.pk).update(**columns | {"type": type})
         vars(row).update(columns)
         notify.wake_after_commit()
         return row

@@ -56,6 +56,8 @@ class Wanted:
         owner, options, timing = self.owner, self.declared.options, self.declared.timing
         when = str(timing) if isinstance(timing, timedelta) else CronTiming(timing).identity()
         placement = [owner.queue_name, owner.priority, owner.concurrency, options.priority]
+        if (limit := options.limit) is not None:
+            placement.append(limit.bucket)  # New figures reach it without a new version.
         return digest(json.dumps([when, options.key, options.stored, placement]))
 
     @property

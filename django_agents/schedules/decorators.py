@@ -10,6 +10,7 @@ from django_agents.core import methods
 from django_agents.core.cron import Cron
 from django_agents.core.durations import Duration
 from django_agents.core.errors import InvalidArgument, InvalidType
+from django_agents.core.limits import Limit
 from django_agents.core.names import quoted, type_name
 from django_agents.core.options import INHERIT, Timeout, check_period
 from django_agents.core.retry import Retry
@@ -39,9 +40,10 @@ def cron(
     retry: Retry | None = None,
     timeout: Timeout = INHERIT,
     priority: int | None = None,
+    limit: Limit | None = None,
 ) -> Callable[[T], T]:
     """Run this task, or this method of an agent's default instance, when `expression` says."""
-    options = Options.check(missed, key, retry, timeout, priority)
+    options = Options.check(missed, key, retry, timeout, priority, limit)
     return _declare(Declared(Cron.parse(expression, tz), options))
 
 
@@ -53,9 +55,10 @@ def every(
     retry: Retry | None = None,
     timeout: Timeout = INHERIT,
     priority: int | None = None,
+    limit: Limit | None = None,
 ) -> Callable[[T], T]:
     """Run this task, or this method of an agent's default instance, once per `interval`."""
-    options = Options.check(missed, key, retry, timeout, priority)
+    options = Options.check(missed, key, retry, timeout, priority, limit)
     return _declare(Declared(check_period(interval, "interval"), options))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from django_agents.core import methods, plain_json, values
 from django_agents.core.errors import UnknownWork, WorkerCrashedError, WorkTimeoutError
+from django_agents.core.limits import Share
 from django_agents.core.options import check_timeout
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
@@ -19,6 +20,7 @@ from django_agents.execution.handler import (
     Handler,
     WithHook,
     handles,
+    limits_of_method,
     where_method_runs,
     work_of,
 )
@@ -106,7 +108,12 @@ class ScheduleHandler(Handler):
             retry=agent.retry if stored_retry is None else Retry.from_json(stored_retry),
             deadline=self._deadline(),
             stream=self._stream(),
+            callback=alarm.callback,
+            payload=arguments[0] if arguments and alarm.type != HOOK_TYPE else None,
         )
+        if alarm.type == HOOK_TYPE and "failed" in self.options:  # A late `on_error`.
+            self.attempt.callback = self.options["failed"]
+            self.attempt.payload = values.decode(alarm.encoded_payload)
         return self.attempt
 
     def finish(self, result: Succeeded | Failed) -> Ending:
@@ -129,6 +136,11 @@ class ScheduleHandler(Handler):
             return self._failed(failed)
         # The row itself is broken, so even a recurring one must wait for a person.
         return outcomes.keep_as_failed(self.claim, {}, failed)
+
+    @staticmethod
+    def limits(alarm: Alarm) -> list[Share]:
+        """A tick that enqueues a task passes its limit on."""
+        return limits_of_method(alarm) if alarm.agent_label and alarm.type != HOOK_TYPE else []
 
     @staticmethod
     def may_follow(alarm: Alarm) -> bool:
@@ -186,6 +198,7 @@ class ScheduleHandler(Handler):
             return outcome
         outcome.owes_on_error = False
         alarm = self.alarm
+        # The callback may have changed its own copy of the payload.
         hook = replace(
             self.attempt,
             function=self.agent.on_error,
@@ -195,5 +208,7 @@ class ScheduleHandler(Handler):
             ),
             deadline=Deadline(_seconds(self.agent.timeout)),
             stream=self._stream(),
+            permit=None,
+            payload=None if alarm.type == HOOK_TYPE else values.decode(alarm.encoded_payload),
         )
         return WithHook(outcome, hook, f"{alarm.address}.on_error")

@@ -57,6 +57,8 @@ class CallbackOutcome(Outcome):
                 write.claim.alarm.address,
                 "on_error",
                 write.claim.alarm.encoded_headers,
+                encoded_payload=write.claim.alarm.encoded_payload,
+                failed=write.claim.alarm.callback,
                 crashed=isinstance(write.failure, WorkerCrashedError),
                 message=write.failed.failure.message,
             )
@@ -83,7 +85,8 @@ def _load_error(alarm: Alarm) -> tuple[Exception]:
 
 
 def try_again(claim: Claim, record: dict[str, Any], failed: Failed) -> CallbackOutcome:
-    noted = {"encoded_record": json.dumps(record | last_outcome("retrying", failed))}
+    last = last_outcome("snoozed") if failed.is_snooze else last_outcome("retrying", failed)
+    noted = {"encoded_record": json.dumps(record | last)}
     return CallbackOutcome(claim, failed.next_attempt() | noted, failed=failed)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from django_agents.core import values
 from django_agents.core.address import Address
+from django_agents.core.limits import Limit, Share, check_limit
 from django_agents.core.names import check_name, digest
 from django_agents.core.options import (
     INHERIT,
@@ -16,12 +17,12 @@ from django_agents.core.options import (
     check_retry,
     check_timeout,
 )
-from django_agents.core.retry import Retry
+from django_agents.core.retry import Retry, is_of_first_format
 from django_agents.database.clock import clock
 from django_agents.execution.hooks import Owner, placement
 from django_agents.execution.models import AgentInstance
 from django_agents.queue import alarms
-from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.models import FORMAT, Alarm, Signal, State, stored_type
 from django_agents.schedules.models import Schedule
 from django_agents.schedules.timing import Once, Recurrence
 
@@ -35,6 +36,11 @@ class Options:
     key: str | None
     priority: int | None
     stored: dict[str, Any]
+    limit: Share | None
+
+    @property
+    def format(self) -> int:
+        return 1 if self.limit is None and is_of_first_format(self.stored.get("retry")) else FORMAT
 
     @classmethod
     def check(
@@ -44,6 +50,7 @@ class Options:
         retry: Retry | None,
         timeout: Timeout,
         priority: int | None,
+        limit: Limit | None,
     ) -> "Options":
         # Only what the caller gave is stored, so that a change to the class reaches old rows.
         stored: dict[str, Any] = {}
@@ -57,6 +64,7 @@ class Options:
             None if key is None else check_name(key, "key"),
             None if priority is None else check_priority(priority),
             stored,
+            check_limit(limit),
         )
 
 
@@ -86,6 +94,8 @@ def build(
         lookup=lookup,
         encoded_payload=encoded_payload,
         encoded_options=json.dumps(stored),
+        encoded_limit=options.limit and options.limit.encode(),
+        format=options.format,
         **placement(cls, address),
         **alarms.new(at),
     )
@@ -137,12 +147,15 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
         "key": asked.key or existing.key,
         "queue": asked.queue,
         "sort_priority": asked.sort_priority,
+        "encoded_limit": asked.encoded_limit,
+        "format": max(asked.format, existing.format),
     }
     # In a lane, it counts by the width that it came with.
     if existing.state in (State.SLEEPING, State.PAUSED):
         changes["lane_width"] = asked.lane_width
     if any(getattr(existing, column) != value for column, value in changes.items()):
-        Alarm.objects.filter(pk=existing.pk).update(**changes)
+        type = stored_type(existing.type, changes["format"])
+        Alarm.objects.filter(pk=existing.pk).update(**changes, type=type)
         vars(existing).update(changes)
     return existing
 

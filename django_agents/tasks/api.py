@@ -8,10 +8,11 @@ from typing import Any
 from django_agents.core import errors
 from django_agents.core.errors import InvalidTransition
 from django_agents.core.failures import Failure
+from django_agents.core.retry import is_of_first_format
 from django_agents.database.clock import clock
 from django_agents.queue import alarms
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm, Signal
+from django_agents.queue.models import FORMAT, Alarm, Signal
 from django_agents.tasks import signatures
 from django_agents.tasks.models import TaskRecord
 
@@ -86,6 +87,7 @@ def _is_importable(cls: type) -> bool:
 
 def _wake(task: TaskRecord) -> None:
     is_deferred = task.run_after is not None and task.run_after > clock.now()
+    options = json.loads(task.encoded_options)
     alarms.add(
         Alarm.unsaved(
             type=TASK_TYPE,
@@ -95,6 +97,8 @@ def _wake(task: TaskRecord) -> None:
             lane_width=None if task.schedule_id is None else 1,
             queue=task.queue,
             sort_priority=-task.priority,
+            encoded_limit=options.get("limit"),
+            format=1 if is_of_first_format(options.get("retry")) else FORMAT,
             # Enough to tell, with no query, whether a worker can run it.
             encoded_options=json.dumps(
                 {"id": task.result_id, "backend": task.backend, "seal": task.signature}

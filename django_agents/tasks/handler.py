@@ -13,6 +13,7 @@ from typing import Any
 from django_agents.core import logs
 from django_agents.core.durations import took
 from django_agents.core.errors import AgentsError, WorkerCrashedError, WorkTimeoutError
+from django_agents.core.limits import Share
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.core.work import Work
@@ -30,6 +31,7 @@ from django_agents.execution.handler import (
     Handler,
     WithHook,
     handles,
+    stored_limits,
     where_to_run,
     work_of,
 )
@@ -43,7 +45,7 @@ from django_agents.tasks.api import TASK_TYPE, path_of
 from django_agents.tasks.backend import backend_named
 from django_agents.tasks.framework import signals
 from django_agents.tasks.models import TaskRecord
-from django_agents.tasks.policy import is_isolated
+from django_agents.tasks.policy import fixed_limit, is_isolated
 from django_agents.tasks.store import Begin, Concluded, End, GivenUp, NotBegun
 
 REBUILT = {path_of(cls): cls for cls in (WorkerCrashedError, WorkTimeoutError)}
@@ -111,6 +113,13 @@ class TaskHandler(Handler):
     def runs_on(alarm: Alarm) -> int:
         task = discovery.loaded_task(alarm.callback)
         return alarm.runs_on if task is None else where_to_run(task.func, is_isolated(task.func))
+
+    @staticmethod
+    def limits(alarm: Alarm) -> list[Share]:
+        """That of the call, or else one that a deploy has given the task since."""
+        if alarm.encoded_limit is None and (task := discovery.loaded_task(alarm.callback)):
+            return list(filter(None, [fixed_limit(task.func)]))
+        return stored_limits(alarm)
 
     def release(self, **changes: Any) -> Outcome:
         kind = NotBegun if "put_off_because" in changes else Concluded

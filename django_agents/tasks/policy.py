@@ -1,10 +1,12 @@
 """A task's retry and timeout: its schedule's, or else its own, or else its backend's."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from django_agents.core.errors import InvalidType
+from django_agents.core.limits import Limit, Share, check_limit
 from django_agents.core.names import type_name
 from django_agents.core.options import (
     INHERIT,
@@ -20,6 +22,10 @@ T = TypeVar("T")
 
 ATTRIBUTE = "django_agents_options"
 ISOLATE = "django_agents_isolate"
+LIMIT = "django_agents_limit"
+
+# A function is called with the arguments of the task.
+LimitOption: TypeAlias = Limit | Callable[..., Limit | None] | None
 
 
 class Policy(NamedTuple):
@@ -51,10 +57,49 @@ def is_isolated(function: Callable[..., Any]) -> bool:
     return bool(getattr(function, ISOLATE, False))
 
 
+def fixed_limit(function: Callable[..., Any]) -> Share | None:
+    given = getattr(function, LIMIT, None)
+    return None if callable(given) else check_limit(given)
+
+
+def limit_of_call(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Share | None:
+    if not callable(given := getattr(task.func, LIMIT, None)):
+        return check_limit(given)
+    return check_limit(call_with(given, task, args, kwargs), "What the limit function returns")
+
+
+def call_with(
+    option: Callable[..., T], task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> T:
+    """Call an option's function with a task's arguments, however the caller has passed them.
+
+    It gets them by name, or if its parameters have other names, in the task's order.
+    """
+    function = partial(task.func, None) if task.takes_context else task.func
+    signature = inspect.signature(function)
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    named: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        is_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        named |= value if is_keywords else {name: value}
+    try:
+        inspect.signature(option).bind(**named)
+    except TypeError:
+        return option(*bound.args, **bound.kwargs)
+    return option(**named)
+
+
 def options(
-    *, retry: Retry | None = None, timeout: Timeout = INHERIT, isolate: bool = False
+    *,
+    retry: Retry | None = None,
+    timeout: Timeout = INHERIT,
+    isolate: bool = False,
+    limit: LimitOption = None,
 ) -> Callable[[T], T]:
-    """Give a task its own `retry` or `timeout`, or `isolate` it. It goes above or below `@task`."""
+    """Give a task options of its own. It goes above or below `@task`."""
+    if not callable(limit):
+        check_limit(limit)
     check_flag(isolate, "isolate")
     own: dict[str, Any] = {}
     if retry is not None:
@@ -68,6 +113,8 @@ def options(
             raise InvalidType(f"@options goes on a task, not on {type_name(task)}.")
         setattr(function, ATTRIBUTE, getattr(function, ATTRIBUTE, {}) | own)
         setattr(function, ISOLATE, isolate or is_isolated(function))
+        if limit is not None:
+            setattr(function, LIMIT, limit)
         return task
 
     return decorate

@@ -1,5 +1,6 @@
 """Stores a call of a task as a row, and shows a row as Django's `TaskResult`."""
 
+import json
 import re
 import secrets
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from django_agents.tasks.backend import Backend
 from django_agents.tasks.discovery import AnyTask
 from django_agents.tasks.framework import normalize_json, signals
 from django_agents.tasks.models import TaskRecord
+from django_agents.tasks.policy import limit_of_call
 from django_agents.tasks.store import by_pk
 
 AnyResult: TypeAlias = "framework.TaskResult[..., Any]"
@@ -111,7 +113,9 @@ def build(
     backend: Backend, task: AnyTask, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> TaskRecord:
     arguments = {"args": normalize_json(args), "kwargs": normalize_json(kwargs)}
+    limit = limit_of_call(task, args, kwargs)
     return TaskRecord.unsaved(
+        encoded_options="{}" if limit is None else json.dumps({"limit": limit.encode()}),
         path=task.module_path,
         signature=signatures.sign(signatures.TASK, task.module_path),
         salt=secrets.token_hex(16),

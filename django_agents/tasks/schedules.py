@@ -69,7 +69,10 @@ def _enqueue(claim: Claim, task: AnyTask, tick: Tick) -> None:
     backend = backend_named(task.backend)
     row = results.build(backend, task, (), {})
     row.schedule_id, row.priority, row.run_after = alarm.pk, alarm.priority, tick.scheduled_for
-    row.encoded_options = json.dumps({k: options[k] for k in ("retry", "timeout") if k in options})
+    given = {name: options[name] for name in ("retry", "timeout") if name in options}
+    if alarm.encoded_limit is not None:
+        given["limit"] = alarm.encoded_limit
+    row.encoded_options = json.dumps(json.loads(row.encoded_options) | given)
     # Marked in the same commit, so that a crash before the tick's outcome enqueues no second one.
     marked = json.dumps(record | {"enqueued": alarm.scheduled_for.isoformat()})
 

@@ -100,7 +100,7 @@ class End(TaskWrite):
         if self.encoded_result is not None:
             result = {"encoded_result": self.encoded_result, "error": None}
             return {"status": "complete", "finished_at": now, **result}
-        if self.failed is None:
+        if self.failed is None or self.failed.is_snooze:
             return {"status": "queued"}
         columns = error_columns(task, self.failed.error, self.failed.failure)
         if self.failed.retry_at is not None:

@@ -23,6 +23,7 @@ from django_agents.live import store, watchers
 from django_agents.models import Frame
 from django_agents.queue import notify
 from django_agents.queue.claim import Claim
+from django_agents.queue.limits import figures
 from django_agents.queue.writes import Outcome
 from django_agents.schedules import declarations
 from django_agents.testing.autocommit import as_in_autocommit
@@ -135,6 +136,7 @@ class Kit:
                 "Running work cannot wait for other work under the test kit, which has one thread."
             )
         self._worker.has_crashed = False
+        figures.publish_declared()
         if self.declared_schedules:
             declarations.synchronise(is_starting=True)
 

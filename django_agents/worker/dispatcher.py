@@ -16,6 +16,7 @@ from django_agents.database.routing import connection
 from django_agents.database.transactions import is_contention, is_transient
 from django_agents.execution.handler import all_handlers
 from django_agents.queue import lanes, notify, rescue, store
+from django_agents.queue.limits import figures
 from django_agents.queue.models import Alarm, RunsOn
 from django_agents.queue.ready import ReadyQueue
 from django_agents.worker.service import Service
@@ -193,10 +194,10 @@ class Maintenance:
     def _pass_on_wake_ups(self) -> None:
         claims = {one.alarm.lane: one for one in self.worker.held.copy().values() if one.on_wake_up}
         for lanes_asked in chunks(list(claims)):
-            for lane, count in store.due_in_lanes(lanes_asked):
+            for lane, due in store.due_in_lanes(lanes_asked):
                 claim = claims[lane]
-                if count != claim.wake_ups_seen and (on_wake_up := claim.on_wake_up) is not None:
-                    claim.wake_ups_seen = count
+                if due != claim.wake_ups_seen and (on_wake_up := claim.on_wake_up) is not None:
+                    claim.wake_ups_seen = due
                     on_wake_up()
 
     def _listen(self) -> None:
@@ -208,6 +209,7 @@ class Maintenance:
         is_starting = not self._has_started
         if is_starting and not dialect_of(connection()).has_one_writer:
             lanes.make_locks()
+        figures.publish_declared()
         for handler in all_handlers():
             try:
                 handler.maintain(is_starting=is_starting)

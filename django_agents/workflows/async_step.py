@@ -18,6 +18,7 @@ from typing import (
 
 from django_agents.core import values
 from django_agents.core.errors import ReplayError
+from django_agents.core.limits import Limit
 from django_agents.core.names import check_name
 from django_agents.core.options import INHERIT, Timeout
 from django_agents.core.retry import Retry
@@ -80,6 +81,7 @@ class AsyncStep:
             timeout: Timeout = INHERIT,
             undo: Callable[[T], object] | None = None,
             raises: Raises = (),
+            limit: Limit | None = None,
         ) -> T: ...
 
         @overload
@@ -92,6 +94,7 @@ class AsyncStep:
             timeout: Timeout = INHERIT,
             undo: Callable[[T], object] | None = None,
             raises: Raises = (),
+            limit: Limit | None = None,
         ) -> T: ...
 
         async def do(self, *args: Any, **options: Any) -> Any: ...  # type: ignore[misc]
@@ -105,6 +108,7 @@ class AsyncStep:
             timeout: Timeout = INHERIT,
             undo: Callable[[T], object] | None = None,
             raises: Raises = (),
+            limit: Limit | None = None,
         ) -> T: ...
 
         @overload
@@ -119,6 +123,7 @@ class AsyncStep:
             timeout: Timeout = INHERIT,
             undo: Callable[[T], object] | None = None,
             raises: Raises = (),
+            limit: Limit | None = None,
             return_exceptions: Literal[False] = False,
         ) -> list[T]: ...
 
@@ -134,6 +139,7 @@ class AsyncStep:
             timeout: Timeout = INHERIT,
             undo: Callable[[T], object] | None = None,
             raises: Raises = (),
+            limit: Limit | None = None,
             return_exceptions: Literal[False] = False,
         ) -> list[T]: ...
 
@@ -149,6 +155,7 @@ class AsyncStep:
             timeout: Timeout = INHERIT,
             undo: Callable[[T], object] | None = None,
             raises: Raises = (),
+            limit: Limit | None = None,
             return_exceptions: bool,
         ) -> list[T | Exception]: ...
 
@@ -164,6 +171,7 @@ class AsyncStep:
             timeout: Timeout = INHERIT,
             undo: Callable[[T], object] | None = None,
             raises: Raises = (),
+            limit: Limit | None = None,
             return_exceptions: bool,
         ) -> list[T | Exception]: ...
 

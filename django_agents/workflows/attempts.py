@@ -19,10 +19,11 @@ from django_agents.core.errors import (
     WorkTimeoutError,
 )
 from django_agents.core.failures import Failure
+from django_agents.core.limits import Share, check_limit
 from django_agents.core.logs import logger
 from django_agents.core.names import quoted, type_name
 from django_agents.core.options import INHERIT, Timeout, check_retry, check_timeout
-from django_agents.core.retry import Retry
+from django_agents.core.retry import Retry, RetryAfter, Snooze
 from django_agents.core.work import Work
 from django_agents.database import lifecycle
 from django_agents.database.routing import alias
@@ -45,7 +46,7 @@ from django_agents.live.streams import Stream
 from django_agents.queue.fence import writing
 from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome
-from django_agents.workflows import expected, records, waits, writes
+from django_agents.workflows import expected, limiting, records, waits, writes
 from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import WHOLE, StepRecord
 from django_agents.workflows.replay import Replay
@@ -59,6 +60,7 @@ class Policy:
     undo: Callable[[Any], Any] | None = None
     is_atomic: bool = False
     raises: expected.Classes = ()
+    limit: Share | None = None
 
     @classmethod
     def check(
@@ -68,6 +70,7 @@ class Policy:
         timeout: Timeout,
         undo: object,
         raises: object,
+        limit: object,
         *,
         is_atomic: bool = False,
     ) -> "Policy":
@@ -77,6 +80,7 @@ class Policy:
             None if undo is None else check_function(undo, "undo"),
             is_atomic,
             () if raises == () else expected.check_raises(raises),
+            None if limit is None else check_limit(limit),
         )
 
 
@@ -173,7 +177,9 @@ def _record_failure(
 
 
 def _is_expected(policy: Policy, result: Failed) -> bool:
-    is_the_apps = isinstance(result.error, WorkTimeoutError | WorkerCrashedError | UnstorableResult)
+    is_the_apps = isinstance(
+        result.error, WorkTimeoutError | WorkerCrashedError | UnstorableResult | RetryAfter | Snooze
+    )
     return isinstance(result.error, policy.raises) and not is_the_apps
 
 
@@ -211,7 +217,15 @@ def perform(
             waits.wait(replay, [waits.backoff(record)])
         replay.go_live(record)
         attempt = attempt_at(replay, record, policy, function, *args)
-        (_call_atomically if policy.is_atomic else _call_and_save)(replay, record, policy, attempt)
+        background = None if policy.is_atomic else background_for(replay, function)
+        if (limit := policy.limit) is not None:
+            attempt.permit = limiting.acquire(replay, record, limit)
+            if attempt.permit is None:
+                waits.park(replay, [limiting.LimitWait(replay.history[record.key], limit)])
+        if policy.is_atomic:
+            _call_atomically(replay, record, policy, attempt)
+        else:
+            _call_and_save(replay, record, policy, attempt, background)
         record = replay.history[record.key]
     if not record.is_settled:
         if record.is_withdrawn:
@@ -282,8 +296,13 @@ def _save(replay: Replay, record: StepRecord, policy: Policy, result: Result) ->
     log_failure(replay, record, policy, result)
 
 
-def _call_and_save(replay: Replay, record: StepRecord, policy: Policy, attempt: Attempt) -> None:
-    background = background_for(replay, attempt.function)
+def _call_and_save(
+    replay: Replay,
+    record: StepRecord,
+    policy: Policy,
+    attempt: Attempt,
+    background: Background | None,
+) -> None:
     with replay.in_step(record):
         ended = _call(replay, record, policy, attempt, background)
         if isinstance(ended, Future):
@@ -308,6 +327,8 @@ def _call_atomically(replay: Replay, record: StepRecord, policy: Policy, attempt
             replay.save_in_transaction(done)
     except BaseException as error:
         if not committed:
+            if attempt.permit is not None:
+                attempt.permit.release()  # Again, as the test kit's write was rolled back too.
             if isinstance(result, Succeeded) and isinstance(error, Exception) and is_outage(error):
                 replay.unwind(StorageFailed(error))  # Only the record can say if it committed.
             if result is None or isinstance(result, Succeeded):  # The transaction itself failed.

@@ -7,17 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from django_agents.core.errors import StepError
+from django_agents.core.limits import Share
 from django_agents.core.names import quoted
 from django_agents.database.clock import clock
 from django_agents.execution import defaults
 from django_agents.execution.attempt import Result
 from django_agents.execution.executors import Background, Executor
+from django_agents.queue.fence import write
+from django_agents.queue.limits.permits import Permit
 from django_agents.queue.rescue import is_suspected
-from django_agents.workflows import records, waits
+from django_agents.workflows import limiting, records, waits
 from django_agents.workflows.attempts import (
     Policy,
     Undo,
@@ -60,11 +64,11 @@ def perform_map(
             alike = {"kind": "map", "branch": whole.branch}
             parts = [replay.latest(history.blank(key, whole.position, **alike)) for key in keys]
             with replay.in_step(whole):
-                Items(
-                    replay, policy, function, items, parts, concurrency, return_exceptions
-                ).work_off()
-            parts = [history.latest(part) for part in parts]
-            replay.save(whole := _ended(replay, whole, parts, return_exceptions))
+                arguments = policy, function, items, parts, concurrency, return_exceptions
+                (unsettled := Items(replay, whole, *arguments)).work_off()
+            parts, whole = [history.latest(part) for part in parts], history[whole.key]
+            full = policy.limit if unsettled.is_refused else None
+            replay.save(whole := _ended(replay, whole, parts, return_exceptions, full))
     finally:
         # Also when the map has failed or was cut short: the finished items had their effects.
         settled = [part for part in map(history.get, keys) if part and part.is_settled]
@@ -85,13 +89,22 @@ def perform_map(
 
 
 def _ended(
-    replay: Replay, whole: StepRecord, parts: list[StepRecord], return_exceptions: bool
+    replay: Replay,
+    whole: StepRecord,
+    parts: list[StepRecord],
+    return_exceptions: bool,
+    full: Share | None,
 ) -> StepRecord:
     """The map's final record. If it has items left, the pass ends instead."""
     for part in () if return_exceptions else parts:
         if part.status == "failed":
+            if full is not None:
+                write(partial(limiting.withdraw, [whole]), replay.claim)
             message = f"{part.error_message} (item {part.item})"
             return records.failed(whole, part.error_type, message, item=part.item)
+    if full is not None:
+        replay.go_live(whole)
+        waits.park(replay, [limiting.LimitWait(whole, full)])
     if any(not part.status for part in parts):
         replay.go_live(whole)
         replay.unwind(Yield())
@@ -113,6 +126,7 @@ class Items:
     def __init__(
         self,
         replay: Replay,
+        whole: StepRecord,
         policy: Policy,
         function: Callable[[Any], Any],
         items: Sequence[Any],
@@ -120,14 +134,17 @@ class Items:
         concurrency: int,
         outlasts_failures: bool,
     ) -> None:
+        self.is_refused = False  # By its limit, when it last asked.
         self._replay = replay
+        self._whole = whole
+        self._awaited: Future[None] | None = None
         self._policy = policy
         self._function = function
         self._items = items
         self._concurrency = concurrency
         self._outlasts_failures = outlasts_failures
         self._due = deque(part for part in parts if not part.status)
-        self._later = sorted(_place(part) for part in parts if part.status == "retrying")  # A heap.
+        self._later = sorted(_place(part) for part in parts if part.is_open)  # A heap.
         self._has_failed = any(part.status == "failed" for part in parts)
         # If this run has crashed its worker, the cause is among the items that were under way.
         self._suspects = {part.item for part in islice(self._due, concurrency)}
@@ -180,8 +197,25 @@ class Items:
             self._record([self._ended.popleft() for _ in range(len(self._ended))])
         with self._keeping_errors():
             while self._under_way < most and self._has_due():
-                self._start(executor, self._due.popleft(), wake)
+                permit = self._acquire(wake)
+                if self.is_refused:
+                    break
+                self._start(executor, self._due.popleft(), permit, wake)
         return self._under_way > 0
+
+    def _acquire(self, wake: Callable[[], None]) -> Permit | None:
+        """The items wait as one, in the map's place."""
+        if (limit := self._policy.limit) is None:
+            return None
+        replay = self._replay
+        changed = replay.loaded.changed
+        permit = limiting.acquire(replay, replay.history[self._whole.key], limit)
+        self.is_refused = permit is None
+        if self.is_refused and self._under_way and changed is not self._awaited:
+            self._awaited = changed
+            replay.loaded.listen()
+            changed.add_done_callback(lambda _: self._under_way and wake())
+        return permit
 
     def _until_retry(self) -> float | None:
         if not self._later or self._later[0][0] <= (now := clock.now()):
@@ -213,7 +247,11 @@ class Items:
         return bool(self._due)
 
     def _start(
-        self, executor: Executor | Background, part: StepRecord, wake: Callable[[], None]
+        self,
+        executor: Executor | Background,
+        part: StepRecord,
+        permit: Permit | None,
+        wake: Callable[[], None],
     ) -> None:
         def done(result: Result) -> None:
             self._ended.append((part, result))
@@ -221,6 +259,7 @@ class Items:
 
         replay = self._replay
         attempt = attempt_at(replay, part, self._policy, self._function, self._items[part.item])
+        attempt.permit = permit
         executor.submit(replay.claim, attempt, done)
         self._under_way += 1
 
@@ -237,5 +276,5 @@ class Items:
             log_failure(self._replay, part, self._policy, result)
         for record in changed:
             self._has_failed |= record.status == "failed"
-            if record.status == "retrying":
+            if record.is_open:
                 heapq.heappush(self._later, _place(record))

@@ -54,6 +54,10 @@ def waiting(record: StepRecord, until: datetime | None, **facts: Any) -> StepRec
     return _changed(record, facts, status="waiting", wakes_at=until)
 
 
+def limited(record: StepRecord, limit: str) -> StepRecord:
+    return _changed(record, {"limit": limit}, status=record.status or "waiting")
+
+
 def withdrawn(record: StepRecord) -> StepRecord:
     ended = {"wakes_at": None, "finished_at": clock.now(), "encoded_result": "null"}
     return _changed(record, {}, status="waiting", **ended)
@@ -106,6 +110,8 @@ def after_expected(record: StepRecord, result: Failed, encoded_error: str) -> St
 
 def after_failure(record: StepRecord, result: Failed) -> StepRecord:
     failure = result.failure
+    if result.is_snooze:
+        return waiting(record, result.retry_at)
     record = failed(record, failure.type, failure.message, failure.traceback)
     if result.retry_at is None:
         return record

@@ -12,13 +12,14 @@ from django.forms import BaseForm
 from django_agents.core import values
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import InvalidType, ReplayError
+from django_agents.core.limits import Limit
 from django_agents.core.names import check_name, shown, type_name
 from django_agents.core.options import (
     INHERIT,
     Timeout,
     check_count,
     check_flag,
-    check_limit,
+    check_time,
     listed,
 )
 from django_agents.core.retry import Retry
@@ -37,7 +38,7 @@ from django_agents.workflows.models import StepRecord
 from django_agents.workflows.plain_groups import perform_group
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.unwinding import Continue
-from django_agents.workflows.waits import Event, Limit
+from django_agents.workflows.waits import Event, Until
 
 if TYPE_CHECKING:
     from django_agents.workflows.workflow import Workflow
@@ -67,6 +68,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
     ) -> T: ...
 
     @overload
@@ -79,6 +81,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
     ) -> T: ...
 
     def do(  # type: ignore[misc]
@@ -90,6 +93,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[Any], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
     ) -> Any:
         """Call `fn(*args)` at least once, and return its result.
 
@@ -98,7 +102,7 @@ class Step:
         if undo is None and (record := self._retrace(name, "do")):
             return self._result_of(record)
         check_function(fn, "fn")
-        policy = Policy.check(self._loaded, retry, timeout, undo, raises)
+        policy = Policy.check(self._loaded, retry, timeout, undo, raises, limit)
         return self._take(name, "do", lambda r, record: perform(r, record, policy, fn, *args), fn)
 
     def atomic(
@@ -110,13 +114,14 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
     ) -> T:
         """Like `do`, but the ORM writes of `fn` commit with the record: exactly once."""
         if undo is None and (record := self._retrace(name, "atomic")):
             return cast(T, self._result_of(record))
         if iscoroutinefunction(check_function(fn, "fn")):
             raise InvalidType("step.atomic needs a plain `def`. Use step.do for an `async def`.")
-        policy = Policy.check(self._loaded, retry, timeout, undo, raises, is_atomic=True)
+        policy = Policy.check(self._loaded, retry, timeout, undo, raises, limit, is_atomic=True)
         result: T = self._take(
             name, "atomic", lambda r, rec: perform(r, rec, policy, fn, *args), fn
         )
@@ -134,6 +139,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
         return_exceptions: Literal[False] = False,
     ) -> list[T]: ...
 
@@ -149,6 +155,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
         return_exceptions: Literal[False] = False,
     ) -> list[T]: ...
 
@@ -164,6 +171,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
         return_exceptions: bool,
     ) -> list[T | Exception]: ...
 
@@ -179,6 +187,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[T], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
         return_exceptions: bool,
     ) -> list[T | Exception]: ...
 
@@ -193,6 +202,7 @@ class Step:
         timeout: Timeout = INHERIT,
         undo: Callable[[Any], object] | None = None,
         raises: Raises = (),
+        limit: Limit | None = None,
         return_exceptions: bool = False,
     ) -> Any:
         """Call `fn` for each item, side by side, and return the results in order.
@@ -206,7 +216,7 @@ class Step:
             raise InvalidType(
                 f"items must be a list, in the same order on every replay, not {type_name(items)}."
             )
-        policy = Policy.check(self._loaded, retry, timeout, undo, raises)
+        policy = Policy.check(self._loaded, retry, timeout, undo, raises, limit)
         advice = "Each is one of the run's steps: use child workflows, or a fiber."
         known = listed(items, MOST_STEPS, "items", advice)
         arguments = policy, fn, known, concurrency, return_exceptions
@@ -247,7 +257,7 @@ class Step:
 
     def sleep_until(self, name: str, when: datetime) -> None:
         """Wait until this time. A naive one is in `TIME_ZONE`."""
-        end = check_limit(when, "when") if isinstance(when, datetime | str) else None
+        end = check_time(when, "when") if isinstance(when, datetime | str) else None
         if not isinstance(end, datetime):
             raise InvalidType(
                 f"when must be a datetime, not {shown(when)}. For a duration, use sleep."
@@ -255,7 +265,7 @@ class Step:
         return self._take(name, "sleep", lambda r, rec: waits.wait(r, [waits.Sleep(rec, end)]))
 
     def wait_for_event(
-        self, name: str, type: str | Sequence[str], *, timeout: Limit = None
+        self, name: str, type: str | Sequence[str], *, timeout: Until = None
     ) -> Event:
         """Take the oldest unread event of this type, or wait for one."""
         if known := self._retrace(name, "wait_for_event"):
@@ -280,7 +290,7 @@ class Step:
         quorum: int = 1,
         form: type[BaseForm] | None = None,
         initial: Mapping[str, Any] | None = None,
-        timeout: Limit = None,
+        timeout: Until = None,
         escalate: Sequence[Escalation] = (),
         cancel_on: str | Sequence[str] | None = None,
     ) -> Decision:
@@ -301,7 +311,7 @@ class Step:
         start = partial(effects.start_child, cls=workflow, payload=payload)
         return self._take(name, "start_workflow", start)
 
-    def wait_for_workflow(self, name: str, child: str, *, timeout: Limit = None) -> Any:
+    def wait_for_workflow(self, name: str, child: str, *, timeout: Until = None) -> Any:
         """Return the child's result. Raises `StepError` if it ends without one."""
         if record := self._retrace(name, "wait_for_workflow"):
             return self._result_of(record)

@@ -184,6 +184,12 @@ def ends_of(workflow_ids: list[str]) -> QuerySet[WorkflowRun, Any]:
     return runs.values_list("workflow_id", "finished_at")
 
 
+def take_from_limits(claimed: Iterable[Alarm]) -> None:
+    """A wake-up that stood in for a step has done its job, and may now become the run's timer."""
+    ids = [alarm.pk for alarm in claimed if alarm.bucket is not None]
+    statements.update(Alarm, ids, {"bucket": None, "lookup": None})
+
+
 @Prepared
 def timers_in(lanes: list[int]) -> QuerySet[Alarm, int]:
     # `lte`, so that the index of all that sleep is no candidate.

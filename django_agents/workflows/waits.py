@@ -10,7 +10,7 @@ from django_agents.core import errors, values
 from django_agents.core.durations import Duration
 from django_agents.core.moments import LATEST, after
 from django_agents.core.names import check_name, quoted, type_name
-from django_agents.core.options import check_limit
+from django_agents.core.options import check_time
 from django_agents.database.clock import clock
 from django_agents.database.querysets import chunks
 from django_agents.workflows import records, store, writes
@@ -18,7 +18,7 @@ from django_agents.workflows.models import RunEvent, StepRecord, WorkflowRun
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.unwinding import Park
 
-Limit: TypeAlias = Duration | datetime | None
+Until: TypeAlias = Duration | datetime | None
 # When something came, and a number that orders what came at the same time.
 Moment: TypeAlias = tuple[datetime, float]
 
@@ -47,14 +47,14 @@ def check_types(types: str | Sequence[str], what: str) -> list[str]:
     return sorted(check_name(one, what) for one in types)
 
 
-def end_of(record: StepRecord, given: Limit) -> datetime | None:
+def end_of(record: StepRecord, given: Until) -> datetime | None:
     """When a wait ends. That is fixed when it is first reached.
 
     A replay does not look at `given`: by then, `due - now()` may well be negative.
     """
     if record.status:
         return record.wakes_at
-    limit = check_limit(given)
+    limit = check_time(given)
     end = after(record.started_at, limit) if isinstance(limit, timedelta) else limit
     # What came before the wait began counts, even if its time is already up.
     return end and max(end, record.started_at)
@@ -159,7 +159,7 @@ def backoff(record: StepRecord) -> Delay:
 class Sleep(Wait):
     needs_lock = False
 
-    def __init__(self, record: StepRecord, limit: Limit) -> None:
+    def __init__(self, record: StepRecord, limit: Until) -> None:
         super().__init__(record, f"the end of the sleep {quoted(record.name)}")
         self._end = end_of(record, limit)
 
@@ -195,7 +195,7 @@ class ShortTimer(Wait):
 class Arrival(Wait):
     """Its one record settles it, as what it waited for or as a timeout, never both."""
 
-    def __init__(self, record: StepRecord, what: str, limit: Limit, **facts: Any) -> None:
+    def __init__(self, record: StepRecord, what: str, limit: Until, **facts: Any) -> None:
         super().__init__(record, what)
         self.end = end_of(record, limit)
         self.facts = facts
@@ -228,7 +228,7 @@ class Arrival(Wait):
 
 
 class EventWait(Arrival):
-    def __init__(self, record: StepRecord, types: list[str], limit: Limit) -> None:
+    def __init__(self, record: StepRecord, types: list[str], limit: Until) -> None:
         super().__init__(record, f"the event {' or '.join(map(quoted, types))}", limit, types=types)
         self.event_types = types
 
@@ -261,7 +261,7 @@ class EventWait(Arrival):
 
 
 class ChildWait(Arrival):
-    def __init__(self, record: StepRecord, child_id: str, limit: Limit) -> None:
+    def __init__(self, record: StepRecord, child_id: str, limit: Until) -> None:
         super().__init__(record, f"the child run {quoted(child_id)}", limit, child=child_id)
 
     def begin(self, run: WorkflowRun) -> StepRecord:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from django_agents.workflows import records, store
+from django_agents.workflows import limiting, records, store
 from django_agents.workflows.approvals import wait as approvals
 from django_agents.workflows.models import StepRecord, WorkflowRun
 from django_agents.workflows.replay import Replay
@@ -22,6 +22,7 @@ def withdraw(
 def _withdrawn(run: WorkflowRun, record: StepRecord, because: str) -> StepRecord:
     if record.kind == "wait_for_approval":
         return approvals.withdraw(run, record, because)
+    limiting.withdraw([record])
     if is_an_event(record):
         store.give_back(run, record.facts.get("event", 0))
     return records.withdrawn(record)

@@ -289,6 +289,7 @@ class Begin(RunWrite):
                 timers.append(run)
             moves.append((run, columns))
         store.move_all(moves)
+        store.take_from_limits([write.claim.alarm for write in writes])
         # The replay sets the next timer, if it needs one.
         wakeups.drop_timers(timers)
         for write, run in current:

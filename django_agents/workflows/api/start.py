@@ -12,7 +12,7 @@ from django_agents.core.address import Address
 from django_agents.core.errors import InvalidArgument, InvalidType, WorkflowConflict
 from django_agents.core.moments import EARLIEST, after
 from django_agents.core.names import check_name, quoted, type_name
-from django_agents.core.options import check_limit, check_priority
+from django_agents.core.options import check_priority, check_time
 from django_agents.database.clock import clock
 from django_agents.database.models import owned_by
 from django_agents.database.routing import alias
@@ -44,7 +44,7 @@ def start(
 
 
 def _moment(given: Any, what: str, since: datetime) -> datetime | None:
-    limit = check_limit(given, what)
+    limit = check_time(given, what)
     return after(since, limit) if isinstance(limit, timedelta) else limit
 
 

@@ -38,7 +38,7 @@ class Request:
     quorum: int
     form: type[BaseForm] | None
     initial: Mapping[str, Any] | None
-    timeout: waits.Limit
+    timeout: waits.Until
     escalate: Sequence[Escalation]
     cancel_on: str | Sequence[str] | None
 

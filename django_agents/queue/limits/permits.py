@@ -1,0 +1,177 @@
+"""What running work writes to a bucket: asking for a permit, using it, and waiting for one."""
+
+import secrets
+from collections.abc import Awaitable, Hashable, Sequence
+from datetime import datetime
+from typing import Any, Self
+
+from django_agents.core.errors import ClaimLost
+from django_agents.core.limits import Share
+from django_agents.core.logs import logger
+from django_agents.core.names import printable
+from django_agents.database.clock import clock
+from django_agents.database.compiled import statements
+from django_agents.queue import alarms
+from django_agents.queue.claim import Claim
+from django_agents.queue.limits import buckets, store
+from django_agents.queue.limits.buckets import LockedBucket
+from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.writes import Outcome, Write
+
+PARK_AT_ONCE = 2500
+
+
+class Permit:
+    """Leave for one attempt under all of `shares`, or under none."""
+
+    def __init__(self, claim: Claim, shares: Sequence[Share]) -> None:
+        self.claim = claim
+        self.shares = shares
+        self.ticket = secrets.randbits(63)
+        self.started_at: datetime | None = None
+
+    def acquire(self, stand_in: Alarm | None = None) -> Share | None:
+        """Returns the limit that has no room, if there is one.
+
+        Work that goes on under its claim gives a `stand_in`, which then waits in its place.
+        """
+        asking = Acquire(self, stand_in)
+        self.claim.commit(asking)
+        return asking.refused_by
+
+    def start(self) -> None:
+        """Until this is stored the permit counts against the rate, so a late start breaks none."""
+        self.started_at = clock.now()
+        self._submit(Use(self, has_ended=False))
+
+    async def starting(self, awaitable: Awaitable[Any]) -> Any:
+        self.start()
+        return await awaitable
+
+    def release(self) -> None:
+        self._submit(Use(self, has_ended=True))
+
+    def _submit(self, write: Write) -> None:
+        try:
+            self.claim.submit(write)
+        except ClaimLost:  # After a timeout or a cancel, the alarm is still this claim's.
+            self.claim.host.submit(write)
+
+
+class BucketWrite(Write):
+    """All kinds are applied together and in order, so that buckets are locked in one go."""
+
+    order = 50
+    shares: Sequence[Share]
+
+    @property
+    def applied_by(self) -> type[Write]:
+        return BucketWrite
+
+    def apply_to(self, own: list[LockedBucket]) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def apply(cls, writes: Sequence[Self]) -> None:
+        locked = buckets.lock([share for write in writes for share in write.shares])
+        for write in writes:
+            write.apply_to([locked[share.bucket] for share in write.shares])
+        for bucket in locked.values():
+            bucket.settle()
+
+
+class Acquire(BucketWrite):
+    refused_by: Share | None = None
+
+    def __init__(self, permit: Permit, stand_in: Alarm | None) -> None:
+        super().__init__(permit.claim)
+        self.shares, self.ticket = permit.shares, permit.ticket
+        self.stand_in = stand_in
+
+    def apply_to(self, own: list[LockedBucket]) -> None:
+        alarm, stand_in = self.claim.alarm, self.stand_in
+        self.refused_by = None
+        if self.ticket in own[0].permits:
+            return
+        # Steps tie only under a clock that stands still, and then do not wait for each other.
+        place = alarm.place if stand_in is None else (stand_in.sort_priority, stand_in.due_at, 0)
+        for share, bucket in zip(self.shares, own, strict=True):
+            if not bucket.admits(alarm.queue, place):
+                self.refused_by = share
+                if stand_in is not None and self.signal == Signal.NONE:
+                    _leave(stand_in, bucket)
+                return
+        for bucket in own:
+            bucket.give(self.ticket, alarm)
+        if stand_in is not None:
+            withdraw([stand_in.lookup or ""])
+        elif alarm.bucket is not None:
+            statements.update(Alarm, [alarm.pk], {"bucket": None})
+
+
+def _leave(stand_in: Alarm, bucket: LockedBucket) -> None:
+    if (State.LIMITED, bucket.row.pk) not in [
+        row[2:] for row in store.stand_ins([stand_in.lookup])
+    ]:
+        withdraw([stand_in.lookup or ""])
+        stand_in.state, stand_in.bucket = State.LIMITED, bucket.row.pk
+        alarms.add_all([stand_in])
+        bucket.has_newcomer = True
+
+
+def withdraw(lookups: list[str]) -> None:
+    """Delete stand-ins. One that is locked or claimed is left, and is a spare wake-up."""
+    if ids := [pk for _, pk, _, _ in store.stand_ins(lookups)]:
+        states = store.lock_states(ids)
+        statements.delete(Alarm, [pk for pk, state in states if state != State.CLAIMED])
+
+
+def still_waiting(lookups: list[str]) -> set[str]:
+    return {lookup for lookup, _, state, _ in store.stand_ins(lookups) if state == State.LIMITED}
+
+
+class Use(BucketWrite):
+    def __init__(self, permit: Permit, *, has_ended: bool) -> None:
+        super().__init__(permit.claim)
+        self.shares, self.ticket, self.started_at = permit.shares, permit.ticket, permit.started_at
+        self.has_ended = has_ended
+
+    @property
+    def slot(self) -> Hashable:
+        return self.ticket
+
+    def apply_to(self, own: list[LockedBucket]) -> None:
+        for bucket in own:
+            bucket.note(self.ticket, self.started_at, has_ended=self.has_ended)
+
+
+class AwaitLimit(BucketWrite, Outcome):
+    """The alarm keeps its place and its attempts, and leaves its lane to others."""
+
+    def __init__(self, claim: Claim, share: Share, subject: str) -> None:
+        Outcome.__init__(self, claim, {"state": State.LIMITED, "bucket": share.bucket})
+        self.shares = [share]
+        self._subject = subject
+
+    @property
+    def is_release(self) -> bool:
+        return True  # What follows in its chain must see it waiting, or could overtake it.
+
+    def apply_to(self, own: list[LockedBucket]) -> None:
+        alarm, bucket = self.claim.alarm, own[0]
+        was_first = bucket.has_newcomer or alarm.place < bucket.heads.get(alarm.queue, alarm.place)
+        bucket.has_newcomer = True
+        if was_first:
+            return
+        # Those behind it would be refused too, each at the cost of a claim.
+        where = bucket.row.pk, alarm.queue, alarm.sort_priority, alarm.due_at
+        behind = [
+            place[-1]
+            for kind, *place in store.lock_due_behind(*where, limit=PARK_AT_ONCE)
+            if tuple(place) > alarm.place
+            and not (kind in alarms.rules and alarms.rules[kind].merges)
+        ]
+        statements.update(Alarm, behind, {"state": State.LIMITED})
+
+    def log(self) -> None:
+        logger.debug("%s waits for the limit %s", self._subject, printable(str(self.shares[0])))
