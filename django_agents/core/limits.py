@@ -162,7 +162,7 @@ def _read_rate(text: str, what: str) -> Rate:
     if not 0 < starts <= MOST_STARTS:
         raise InvalidArgument(f"{what} must allow from 1 to {MOST_STARTS:,} starts.")
     period = to_timedelta(f"1 {unit}" if unit[0].isalpha() else unit, f"The period of {what}")
-    seconds = period.total_seconds() / min(starts, 1)
+    seconds = period.total_seconds() / min(float(starts), 1)
     if not SHORTEST_PERIOD.total_seconds() <= seconds <= LONGEST_PERIOD.total_seconds():
         raise InvalidArgument(f"The period of {what} must be from a millisecond to 366 days.")
     return Rate(math.ceil(starts), seconds)

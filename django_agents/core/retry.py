@@ -203,7 +203,7 @@ def _read_when(when: Duration | datetime | None) -> timedelta | datetime | None:
         try:
             when = datetime(*date[:6], tzinfo=timezone(timedelta(seconds=date[9] or 0)))
         except ValueError as error:
-            raise InvalidArgument(f"when {quoted(when)} is not a date: {error}.") from None
+            raise InvalidArgument(f"when {shown(when)} is not a date: {error}.") from None
     elif isinstance(when, str):
         when = parse_moment(when) or when
     if when is None:

@@ -210,7 +210,7 @@ def _control(
             verb = control.replace("_", " ")
             raise InvalidTransition(f'{row} is {row.status}, so "{verb}" does not apply.')
         columns = changes(row)
-        type = stored_type(columns.get("type", row.type), row.format)
+        type = stored_type(str(columns.get("type", row.type)), row.format)
         Alarm.objects.filter(pk=row.pk).update(**columns | {"type": type})
         vars(row).update(columns)
         notify.wake_after_commit()

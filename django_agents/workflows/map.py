@@ -214,7 +214,7 @@ class Items:
         if self.is_refused and self._under_way and changed is not self._awaited:
             self._awaited = changed
             replay.loaded.listen()
-            changed.add_done_callback(lambda _: self._under_way and wake())
+            changed.add_done_callback(lambda _: wake() if self._under_way else None)
         return permit
 
     def _until_retry(self) -> float | None:

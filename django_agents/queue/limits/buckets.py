@@ -73,13 +73,14 @@ class LockedBucket:
         free = self.free
         for queue, head in self.heads.items() if free > 0 else ():
             self._wake(queue, head, min(free, WAKE_AT_ONCE))
+        wakes_at = self._next_look(free)
         columns = {
             "encoded_starts": "[]" if self.window is None else self.window.encode(),
-            "wakes_at": self._next_look(free),
+            "wakes_at": wakes_at,
             "active_at": self.row.active_at,
         }
         statements.update(Bucket, [self.row.pk], columns)
-        if self.heads or self.has_newcomer or columns["wakes_at"] < self.row.wakes_at:
+        if self.heads or self.has_newcomer or wakes_at < self.row.wakes_at:
             notify.wake_after_commit()
 
     @property

@@ -119,14 +119,14 @@ def _leave(stand_in: Alarm, bucket: LockedBucket) -> None:
         bucket.has_newcomer = True
 
 
-def withdraw(lookups: list[str]) -> None:
+def withdraw(lookups: Sequence[str]) -> None:
     """Delete stand-ins. One that is locked or claimed is left, and is a spare wake-up."""
     if ids := [pk for _, pk, _, _ in store.stand_ins(lookups)]:
         states = store.lock_states(ids)
         statements.delete(Alarm, [pk for pk, state in states if state != State.CLAIMED])
 
 
-def still_waiting(lookups: list[str]) -> set[str]:
+def still_waiting(lookups: Sequence[str]) -> set[str]:
     return {lookup for lookup, _, state, _ in store.stand_ins(lookups) if state == State.LIMITED}
 
 
