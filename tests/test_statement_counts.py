@@ -19,7 +19,7 @@ else:
 COUNTS = {
     "queue": {"sqlite": 1, "postgresql": 1, "mysql": 1},
     "enqueue": {"sqlite": 5, "postgresql": 4, "mysql": 5},
-    "callback": {"sqlite": 18, "postgresql": 17, "mysql": 20},
+    "callback": {"sqlite": 19, "postgresql": 18, "mysql": 21},
     "step": {"sqlite": 5, "postgresql": 1, "mysql": 5},
 }
 MARK = "SELECT 'mark'"

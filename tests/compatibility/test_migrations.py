@@ -11,7 +11,13 @@ from django_agents.database.models import Table
 from django_agents.tasks.api import path_of
 
 # A release adds to this list. It never edits, renames or squashes away what is there.
-MIGRATIONS = ["0001_initial", "0002_plain_names", "0003_executors", "0004_branches_and_rounds"]
+MIGRATIONS = [
+    "0001_initial",
+    "0002_plain_names",
+    "0003_executors",
+    "0004_branches_and_rounds",
+    "0005_flow_control",
+]
 
 
 def test_there_are_no_migrations_but_the_listed_ones():
