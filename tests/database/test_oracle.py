@@ -6,13 +6,14 @@ import sys
 import pytest
 from django.db import connection
 
-from django_agents import Agent, Retry, Workflow, current
+from django_agents import Agent, Limit, Retry, Workflow, current
 from django_agents.database.compiled import statements
 from django_agents.database.compiled.queries import Prepared
 from django_agents.live import store as live_store
 from django_agents.live.watchers import RECORDER
 from django_agents.models import Alarm, Watch
 from django_agents.queue import alarms, lanes, rescue, store
+from django_agents.queue.limits import store as limit_store
 from django_agents.queue.ready import Capacity, ReadyQueue
 from django_agents.sockets.subscription import Subscription
 from django_agents.workflows import store as run_store
@@ -52,6 +53,14 @@ class OracleParent(Workflow):
         await step.wait_for_event("b", "b")
 
 
+ORACLE_LIMIT = Limit("nul\0 ä", rate="2/s").per("ä")
+
+
+class OracleLimited(Workflow):
+    def run(self, event, step):
+        step.do("call", str, limit=ORACLE_LIMIT)
+
+
 @pytest.fixture
 def oracle(agents, monkeypatch):
     return Oracle(monkeypatch)
@@ -60,6 +69,18 @@ def oracle(agents, monkeypatch):
 def compiled_queries():
     modules = [module for name, module in sys.modules.items() if name.startswith("django_agents.")]
     return {one for module in modules for one in vars(module).values() if isinstance(one, Prepared)}
+
+
+def play_limits(agents, shop):
+    shop.queue_many(shop.speak, TEXTS, limit=ORACLE_LIMIT)
+    assert store.of_owners(0, [False], 0, -1, 2**63 - 1, limit=5)
+    assert store.of_owners_in_queues(0, [False], 0, -1, 2**63 - 1, ["default"], limit=5)
+    OracleLimited.start()
+    agents.drain()
+    assert limit_store.stand_ins(
+        list(Alarm.objects.exclude(lookup=None).values_list("lookup", flat=True))
+    )
+    agents.advance("1 hour")
 
 
 def play_everything(agents):
@@ -103,6 +124,8 @@ def play_everything(agents):
     result.refresh()
     assert live_store.unread_frames(RECORDER, [0], limit=5)
     assert Watch.objects.exists()
+
+    play_limits(agents, shop)
 
     shop.queue_many(shop.speak, ["first", "second"])
     for alarm in Alarm.objects.order_by("-pk"):

@@ -10,6 +10,7 @@ from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.queue import alarms
 from django_agents.queue import store as queue_store
+from django_agents.queue.limits import store as limit_store
 from django_agents.queue.models import Alarm, State
 
 USES = {
@@ -17,6 +18,8 @@ USES = {
     "agents_alarm_line": lambda: queue_store.any_ready(limit=1),
     "agents_alarm_ready_of_queue": lambda: queue_store.front_of_queue(1, [False], "q1", limit=10),
     "agents_alarm_next_due": lambda: queue_store.next_due(limit=1),
+    "agents_alarm_of_owner": lambda: queue_store.of_owners(0, [False], 0, 3, 9, limit=10),
+    "agents_alarm_of_bucket": lambda: limit_store.waiting(7, "q7", limit=10),
     "agents_alarm_lane": lambda: queue_store.backlog(7, limit=10),
 }
 
@@ -41,15 +44,17 @@ def plan_of(query):
 @pytest.mark.parametrize("index", USES)
 def test_the_query_walks_its_index_and_sorts_nothing(db, index):
     now = clock.now()
-    states = [State.SLEEPING, State.READY, State.BLOCKED]
+    states = [State.SLEEPING, State.READY, State.BLOCKED, State.LIMITED]
     statements.insert_all(
         [
             Alarm(
                 type="test",
                 lane=n % 20,
+                owner=n % 20,
+                bucket=n % 20,
                 runs_on=int(n % 50 == 1),
                 queue=f"q{n % 20}",
-                **alarms.new(now + timedelta(seconds=n)) | {"state": states[n % 3]},
+                **alarms.new(now + timedelta(seconds=n)) | {"state": states[n // 20 % 4]},
             )
             for n in range(3000)
         ]
@@ -57,6 +62,7 @@ def test_the_query_walks_its_index_and_sorts_nothing(db, index):
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("ANALYZE django_agents_alarm")
+            cursor.execute("SET LOCAL enable_bitmapscan = off")  # As in a worker's transactions.
 
     plan = plan_of(USES[index])
 

@@ -63,11 +63,10 @@ def test_only_slower_work_is_claimed_ahead_of_uncommitted_outcomes(
 
 
 def test_work_claimed_ahead_goes_back_when_the_threads_turn_out_slow(workers, gates):
-    for number in range(200):
-        EngineUnlimited("quick").queue("note", number)
-    EngineAgent("slow").queue("held", "slow")
-    for number in range(20):
-        EngineUnlimited("behind").queue("note", number)
+    agent = EngineUnlimited("one")
+    agent.queue_many("note", range(200))
+    agent.queue("held", "slow")
+    agent.queue_many("note", range(20))
     workers.start("--threads", "1", modules=MODULES)
     gates.wait_for("slow")
 
