@@ -28,7 +28,7 @@ def share(bench):
         periods = max(bench.size(10 / seconds), 2)
         workers, tally = start(bench, 2)
         count = starts * (periods + 1)
-        BenchFlow().queue_many("note", range(count), limit=Limit("share", rate))
+        BenchFlow().queue_many("note", range(count), limit=Limit(rate, rate))
         wait_for_bodies(tally, count, workers)
         times = [entry.at for entry in tally.entries()]
         used = periods * seconds / (times[-starts] - times[0])

@@ -103,6 +103,8 @@ class Acquire(BucketWrite):
                 return
         for bucket in own:
             bucket.give(self.ticket, alarm)
+            if stand_in is None and bucket.free <= 0 and not bucket.heads:
+                _park_behind(alarm, bucket)
         if stand_in is not None:
             withdraw([stand_in.lookup or ""])
         elif alarm.bucket is not None:
@@ -117,6 +119,18 @@ def _leave(stand_in: Alarm, bucket: LockedBucket) -> None:
         stand_in.state, stand_in.bucket = State.LIMITED, bucket.row.pk
         alarms.add_all([stand_in])
         bucket.has_newcomer = True
+
+
+def _park_behind(alarm: Alarm, bucket: LockedBucket) -> None:
+    """Those that are due behind it would be refused, each at the cost of a claim."""
+    where = bucket.row.pk, alarm.queue, alarm.sort_priority, alarm.due_at
+    behind = [
+        place[-1]
+        for kind, *place in store.lock_due_behind(*where, limit=PARK_AT_ONCE)
+        if tuple(place) > alarm.place and not (kind in alarms.rules and alarms.rules[kind].merges)
+    ]
+    statements.update(Alarm, behind, {"state": State.LIMITED})
+    bucket.has_newcomer |= bool(behind)
 
 
 def withdraw(lookups: Sequence[str]) -> None:
@@ -161,17 +175,8 @@ class AwaitLimit(BucketWrite, Outcome):
         alarm, bucket = self.claim.alarm, own[0]
         was_first = bucket.has_newcomer or alarm.place < bucket.heads.get(alarm.queue, alarm.place)
         bucket.has_newcomer = True
-        if was_first:
-            return
-        # Those behind it would be refused too, each at the cost of a claim.
-        where = bucket.row.pk, alarm.queue, alarm.sort_priority, alarm.due_at
-        behind = [
-            place[-1]
-            for kind, *place in store.lock_due_behind(*where, limit=PARK_AT_ONCE)
-            if tuple(place) > alarm.place
-            and not (kind in alarms.rules and alarms.rules[kind].merges)
-        ]
-        statements.update(Alarm, behind, {"state": State.LIMITED})
+        if not was_first:
+            _park_behind(alarm, bucket)
 
     def log(self) -> None:
         logger.debug("%s waits for the limit %s", self._subject, printable(str(self.shares[0])))
