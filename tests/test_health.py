@@ -21,7 +21,7 @@ class HealthMailer(Agent):
 
 
 def test_nothing_is_reported_where_nothing_happens(agents):
-    assert health.snapshot() == health.Snapshot(timezone.now(), [], 0, [], [], 0, 0, 0, 0, 0)
+    assert health.snapshot() == health.Snapshot(timezone.now(), [], 0, [], [], *[0] * 6)
 
 
 def test_only_workers_with_a_heartbeat_are_listed(agents):

@@ -21,11 +21,19 @@ from django_agents.admin.display import HOUR
 from django_agents.admin.links import Links, Related, related
 from django_agents.database.clock import clock
 from django_agents.execution.models import AgentInstance
-from django_agents.models import Approval, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
+from django_agents.models import (
+    Approval,
+    Fiber,
+    LimitRecord,
+    Schedule,
+    TaskRecord,
+    Worker,
+    WorkflowRun,
+)
 from django_agents.queue.models import State
 
 WORK = (WorkflowRun, Schedule, Fiber, TaskRecord)
-OPERATED = (*WORK, AgentInstance, Worker)
+OPERATED = (*WORK, AgentInstance, Worker, LimitRecord)
 MOST_FAILURES = 5
 
 # The chart.
@@ -82,6 +90,7 @@ def _tiles(links: Links, now: health.Snapshot) -> Iterator[dict[str, str]]:
     figures: list[tuple[Any, str, int, str, str]] = [
         (Worker, "", len(now.workers), _("Live workers"), "good"),
         (Worker, "", now.running, _("Running now"), "busy"),
+        (LimitRecord, "", now.waiting_for_limits, _("Waiting for limits"), "held"),
         (Approval, "pending", now.pending_approvals, _("Pending approvals"), "held"),
         (WorkflowRun, "errored", now.errored_runs, _("Errored runs, 24\xa0h"), "bad"),
         (Fiber, "errored", now.errored_fibers, _("Errored fibers, 24\xa0h"), "bad"),
@@ -93,7 +102,7 @@ def _tiles(links: Links, now: health.Snapshot) -> Iterator[dict[str, str]]:
             continue
         if not count:
             tone = "bad" if tone == "good" else "quiet"
-        if count or model is not TaskRecord:  # Many projects have no tasks.
+        if count or model not in (TaskRecord, LimitRecord):  # Many projects have neither.
             url = links.url(model, status=status) if status else links.url(model)
             figure = lists.bounded_in_words(count)
             yield {"figure": figure, "label": label, "tone": tone, "url": url}

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_agents.admin import display
 from django_agents.database.clock import clock
-from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
+from django_agents.models import Alarm, Bucket, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
 from django_agents.queue.models import Signal, State
 
 Job = WorkflowRun | Fiber | TaskRecord
@@ -18,26 +18,29 @@ LONGEST_WAITING_FOR = 800  # It names up to three waits, and then counts the res
 
 
 class StatusDetails:
-    """For a whole page of rows, in two queries."""
+    """For a whole page of rows, in two queries, and a third if any waits for a limit."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, rows: Sequence[Job | Schedule]) -> None:
+        jobs = [row for row in rows if not isinstance(row, Schedule)]
         self._workers = {worker.pk: worker for worker in Worker.objects.alive().defer("declares")}
         self._wake_ups: dict[int, list[Alarm]] = defaultdict(list)
         alarms = Alarm.objects.filter(
             lane__in=[_lane_of(job) for job in jobs if _has_work_left(job)],
-            state__in=[State.SLEEPING, State.READY, State.CLAIMED],
+            state__in=[State.SLEEPING, State.READY, State.CLAIMED, State.LIMITED],
         )
-        groups = alarms.values("lane", "state", "queue", "worker_id", "put_off_because")
+        groups = alarms.values("lane", "state", "queue", "worker_id", "put_off_because", "bucket")
         for group in groups.annotate(earliest=Min("due_at")):
             self._wake_ups[group["lane"]].append(Alarm.unsaved(due_at=group["earliest"], **group))
+        firsts = [row if isinstance(row, Schedule) else self._first(row) for row in rows]
+        awaited = {one.bucket for one in firsts if one and one.state == State.LIMITED}
+        self._buckets = Bucket.objects.only("name", "key").in_bulk(awaited - {None})
 
     def of(self, row: Job | Schedule) -> str:
         if isinstance(row, Schedule):
             return self._of_schedule(row)
         if not _has_work_left(row):
             return ""
-        wake_ups = self._wake_ups[_lane_of(row)]
-        first = min(wake_ups, key=lambda w: (w.state != State.CLAIMED, w.due_at), default=None)
+        first = self._first(row)
         if isinstance(row, WorkflowRun):
             return self._of_run(row, first)
         is_tick = isinstance(row, TaskRecord) and row.schedule_id
@@ -45,12 +48,23 @@ class StatusDetails:
             return _("Waiting for its turn among the ticks of its schedule.")
         return self._of_alarm(first)
 
+    def _first(self, job: Job) -> Alarm | None:
+        return min(
+            self._wake_ups[_lane_of(job)],
+            key=lambda one: (one.state != State.CLAIMED, one.state == State.LIMITED, one.due_at),
+            default=None,
+        )
+
     def _of_run(self, run: WorkflowRun, first: Alarm | None) -> str:
         if run.status == "paused":
             if first is not None and first.state == State.CLAIMED and run.admitted:
                 return _("Steps under way may still finish. Waiting for someone to resume it.")
             return _("Waiting for someone to resume it.")
-        is_held_up = first is not None and (first.put_off_because or first.due_at <= clock.now())
+        is_held_up = (
+            first is not None
+            and first.state != State.LIMITED
+            and (first.put_off_because or first.due_at <= clock.now())
+        )
         if run.waiting_for and not is_held_up:
             words = _waiting(run)
         elif first is not None and not run.admitted:
@@ -81,6 +95,8 @@ class StatusDetails:
                 return _("Its worker was lost. Waiting for another to take it over.")
             return _("Running on %(worker)s.") % {"worker": display.text(worker)}
         words = _("Due %(when)s.") % {"when": display.from_now(alarm.due_at)}
+        if alarm.state == State.LIMITED:
+            return f"{words} {_waiting_for_limit(self._buckets.get(alarm.bucket))}"
         if alarm.put_off_because:
             words = f"{_('Put off:')} {display.text(alarm.put_off_because)} {words}"
         if alarm.due_at > clock.now():
@@ -94,7 +110,7 @@ class StatusDetails:
 
 def annotate(rows: Sequence[Any]) -> None:
     """Give each run, fiber, task or schedule its `status_detail`."""
-    details = StatusDetails([row for row in rows if not isinstance(row, Schedule)])
+    details = StatusDetails(rows)
     for row in rows:
         row.status_detail = details.of(row)
 
@@ -109,6 +125,15 @@ def _waiting(run: WorkflowRun) -> str:
     if run.wakes_at == run.deadline:
         return _("Waiting for %(what)s. Its deadline is %(when)s.") % terms
     return _("Waiting for %(what)s. It wakes %(when)s at the latest.") % terms
+
+
+def _waiting_for_limit(bucket: Bucket | None) -> str:
+    if bucket is None:
+        return _("Waiting for a limit.")
+    terms = {"name": display.text(bucket.name), "key": display.text(bucket.key)}
+    if bucket.key is None:
+        return _("Waiting for the limit “%(name)s”.") % terms
+    return _("Waiting for the limit “%(name)s” for “%(key)s”.") % terms
 
 
 def _has_work_left(job: Job) -> bool:

@@ -1,5 +1,6 @@
 """What the timeline calls a step or a branch, and what it says became of it."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
@@ -8,9 +9,11 @@ from django.utils.translation import ngettext
 from django_agents.admin import display
 from django_agents.admin.outline import Branch
 from django_agents.models import StepRecord, WorkflowRun
+from django_agents.workflows import limiting
 from django_agents.workflows.records import GROUPS, WAITS
 
 LONGEST_LABEL = 60
+CALLS = ("do", "atomic", "map", "undo")
 
 
 class State(NamedTuple):
@@ -41,6 +44,16 @@ def is_expected(step: StepRecord) -> bool:
     return step.status == "failed" and bool(fact(step, "is_expected"))
 
 
+def note_limits(steps: Iterable[StepRecord]) -> None:
+    """Give each step that waits for a limit its name, as `awaited_limit`."""
+    for step in limiting.still_waiting(one for one in steps if one.is_open and fact(one, "limit")):
+        vars(step)["awaited_limit"] = display.text(fact(step, "limit"), 2 * LONGEST_LABEL)
+
+
+def is_snoozed(step: StepRecord) -> bool:
+    return step.kind in CALLS and step.status == "waiting" and step.wakes_at is not None
+
+
 def state(step: StepRecord, run: WorkflowRun) -> State:
     if step.is_withdrawn:
         return State(_("Withdrawn") if step.kind in WAITS else _("Stopped"), "quiet")
@@ -48,6 +61,10 @@ def state(step: StepRecord, run: WorkflowRun) -> State:
         return State(_("Never finished"), "quiet")
     if is_expected(step):
         return State(_("Expected error"), "held")
+    if limit := vars(step).get("awaited_limit"):
+        return State(_("Waiting for the limit %(limit)s") % {"limit": limit}, "held")
+    if is_snoozed(step):
+        return State(_("Snoozed"), "held")
     if step.kind == "patch":
         return State(_patch(step), "quiet")
     if step.kind in GROUPS and step.is_open:
@@ -93,7 +110,8 @@ def branch_state(branch: Branch, group: StepRecord) -> State | None:
 
 
 def wakes(step: StepRecord, run: WorkflowRun) -> str:
-    if step.wakes_at is None or is_cut_short(step, run):
+    if step.wakes_at is None or is_cut_short(step, run) or "awaited_limit" in vars(step):
         return ""
-    phrase = _("Next attempt: %(at)s") if step.status == "retrying" else _("Waits until %(at)s")
+    is_tried_again = step.status == "retrying" or is_snoozed(step)
+    phrase = _("Next attempt: %(at)s") if is_tried_again else _("Waits until %(at)s")
     return phrase % {"at": display.on_the_clock(step.wakes_at)}

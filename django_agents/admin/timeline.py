@@ -43,6 +43,7 @@ class Timeline:
         self._records = {step.pk: step for step in wanted}
         # A restart or a new round may have taken some away since they were listed.
         records = [self._records[pk] for pk in ids if pk in self._records]
+        step_words.note_limits(records)
         self._now = clock.now()
         spans = [(step.started_at, self._end_of(step)) for step in records]
         self._start = min((start for start, _end in spans), default=run.started_at or self._now)

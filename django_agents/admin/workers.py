@@ -8,21 +8,14 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, lists
+from django_agents.admin import alarm_links, display, lists
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import Line, Links, Related
-from django_agents.execution.handler import describe
-from django_agents.execution.hooks import HOOK_TYPE
-from django_agents.fibers.store import FIBER_TYPE
-from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
+from django_agents.models import Alarm, Worker
 from django_agents.queue.models import IS_CLAIMED
-from django_agents.schedules.models import SCHEDULE_TYPES
-from django_agents.tasks.api import TASK_TYPE
-from django_agents.workflows.store import RUN_TYPES
 
 MOST_CLAIMS_SHOWN = 100
 CLAIMS = Alarm.objects.filter(IS_CLAIMED)
-SUBJECTS = {**dict.fromkeys(RUN_TYPES, WorkflowRun), FIBER_TYPE: Fiber, TASK_TYPE: TaskRecord}
 
 
 class WorkerAdmin(PageAdmin):
@@ -88,9 +81,5 @@ def _queues(worker: Worker) -> str:
 
 
 def _line(links: Links, alarm: Alarm) -> Line:
-    is_schedule = alarm.type in (*SCHEDULE_TYPES, HOOK_TYPE)
-    model = Schedule if is_schedule else SUBJECTS.get(alarm.type)
-    name = display.text(describe(alarm))
-    if model is not None:
-        name = links.to(model, alarm.pk if is_schedule else alarm.subject_id, name)
+    name = alarm_links.to_work(links, alarm)
     return Line(display.badge("running", alarm.type), name, display.relative(alarm.claimed_at))

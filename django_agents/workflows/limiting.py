@@ -38,6 +38,12 @@ def withdraw(unwanted: Iterable[StepRecord]) -> None:
         permits.withdraw(lookups)
 
 
+def still_waiting(steps: Iterable[StepRecord]) -> list[StepRecord]:
+    """A record keeps the name of its limit, also while the attempt that it waited for runs."""
+    by_lookup = {_lookup(one): one for one in steps}
+    return [by_lookup[one] for some in chunks([*by_lookup]) for one in permits.still_waiting(some)]
+
+
 class LimitWait(Wait):
     """It is over when its wake-up has left the limit's queue. The step then asks again."""
 

@@ -61,6 +61,7 @@ def _as_lines(now: health.Snapshot) -> Iterator[str]:
     yield f"Due: {_count(sum(queue.due for queue in now.queues))}"
     for queue in now.queues:
         yield f"  {queue.name}: {_count(queue.due)}, the oldest {_roughly(queue.lateness)} late"
+    yield f"Waiting for limits: {_count(now.waiting_for_limits)}"
     yield f"Put off: {_count(sum(work.count for work in now.put_off))}"
     for work in now.put_off:
         yield f"  {_count(work.count)}, such as {work.example}: {work.because}"
@@ -102,6 +103,7 @@ def _as_json(now: health.Snapshot, problems: list[str]) -> dict[str, Any]:
             {"because": work.because, "count": work.count, "example": work.example}
             for work in now.put_off
         ],
+        "waiting_for_limits": now.waiting_for_limits,
         "errored_runs": now.errored_runs,
         "errored_fibers": now.errored_fibers,
         "errored_tasks": now.errored_tasks,
