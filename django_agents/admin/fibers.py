@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents.admin import display, filters, lists, stored
 from django_agents.admin.controls import Control
-from django_agents.admin.jobs import DELETE, JobAdmin
+from django_agents.admin.jobs import DELETE, JobAdmin, expired
 from django_agents.core.errors import InvalidTransition
 from django_agents.fibers import api as fibers
 from django_agents.models import Fiber
@@ -50,12 +50,19 @@ class FiberAdmin(JobAdmin):
         recent = lists.newest_contain(rows, term, ["callback", "key", "agent_name"])
         return lists.has_id(term) | Q(key=term) | lists.of_agent(term) | recent
 
+    def prepare_rows(self, rows: list[Any]) -> None:
+        super().prepare_rows(rows)
+        for row in rows:
+            if row.status == "expired":
+                row.status_detail = expired(row.expires_at)
+
     def own_values(self, row: Any) -> list[tuple[object, object]]:
         return [(gettext("Snapshot"), stored.value(row.encoded_snapshot_excerpt))]
 
     def own_facts(self, request: HttpRequest, row: Any) -> list[tuple[object, object]]:
         return [
             (gettext("Key"), display.text(row.key or "")),
+            (gettext("Expires"), "" if row.is_finished else display.moment(row.expires_at)),
             (gettext("Recoveries"), row.recoveries),
         ]
 

@@ -1,5 +1,6 @@
 """What the pages of runs, fibers and tasks share."""
 
+from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
@@ -35,6 +36,11 @@ DELETE = Control(
     is_destructive=True,
     removes=True,
 )
+
+
+def expired(at: datetime | None) -> str:
+    when = display.from_now(at or clock.now())
+    return gettext("It expired %(when)s, before it could begin.") % {"when": when}
 
 
 class WorkAdmin(PageAdmin):

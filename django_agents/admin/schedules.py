@@ -10,21 +10,24 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, lists, status_detail, stored
+from django_agents.admin import display, filters, jobs, lists, status_detail, stored
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import anchor
 from django_agents.admin.schedule_controls import SCHEDULE_CONTROLS, is_declared, recurrence
+from django_agents.core.durations import describe
 from django_agents.database.clock import clock
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.models import Schedule, TaskRecord
 from django_agents.queue.models import IS_CLAIMED, State
 from django_agents.schedules.models import ONE_TIME_TYPES
+from django_agents.schedules.timing import has_ended_by, offset_of, until_of
 
 STATUSES = {
     "pending": (_("Pending"), [State.SLEEPING, State.READY, State.BLOCKED, State.LIMITED]),
     "running": (_("Running"), [State.CLAIMED]),
     "paused": (_("Paused"), [State.PAUSED]),
     "failed": (_("Failed"), [State.FAILED]),
+    "expired": (_("Expired"), [State.EXPIRED]),
 }
 OUTCOMES = {
     "done": _("Done"),
@@ -33,6 +36,7 @@ OUTCOMES = {
     "snoozed": _("Snoozed"),
     "failed": _("Failed"),
     "hung": _("Hung"),
+    "expired": _("Expired"),
 }
 AFTER_DOWNTIME = {
     "once": _("Runs once"),
@@ -105,6 +109,9 @@ class ScheduleAdmin(PageAdmin):
 
     def prepare_rows(self, rows: list[Any]) -> None:
         status_detail.annotate(rows)
+        for row in rows:
+            if row.state == State.EXPIRED:
+                row.status_detail = jobs.expired(row.due_at)
 
     def badge(self, row: Any) -> str:
         tone = "scheduled" if row.status == "pending" and not row.put_off_because else row.status
@@ -121,7 +128,9 @@ class ScheduleAdmin(PageAdmin):
         counted = [
             (gettext("Skipped, as it was still running"), record.get("skipped", 0)),
             (gettext("Missed, as no worker ran it"), record.get("missed", 0)),
+            (gettext("Expired before it could begin"), record.get("expired")),
             (gettext("After downtime"), AFTER_DOWNTIME.get(str(options.get("missed", "once")))),
+            *(display.unless_damaged(lambda: _bounds(options)) or []),
         ]
         timeout, links, tasks = options.get("timeout"), self.links(request), ""
         # A tick of a task only enqueues it, so its failures show there.
@@ -141,6 +150,7 @@ class ScheduleAdmin(PageAdmin):
                 (gettext("Tasks"), tasks),
                 (gettext("Key"), display.text(row.key or "")),
                 *(counted if row.is_recurring else []),
+                (gettext("Expires"), "" if row.is_recurring else display.moment(row.expires_at)),
                 (gettext("Timeout"), timeout and gettext("%(num)s s") % {"num": timeout}),
                 (gettext("Created"), display.moment(row.created_at)),
                 (gettext("Queue"), display.text(row.queue)),
@@ -168,6 +178,15 @@ def _timing(row: Schedule) -> str:
     return gettext("Once, as a hook") if row.type == HOOK_TYPE else gettext("Once")
 
 
+def _bounds(options: dict[str, Any]) -> list[tuple[str, str]]:
+    expires, offset = timedelta(seconds=options.get("expires", 0)), offset_of(options)
+    return [
+        (gettext("A tick expires after"), describe(expires) if expires else ""),
+        (gettext("Later by its jitter"), display.took(offset) if offset else ""),
+        (gettext("Until"), display.moment(until_of(options))),
+    ]
+
+
 def _outcome(row: Schedule) -> str:
     last = _last(row)
     if (outcome := str(last.get("outcome"))) not in OUTCOMES:
@@ -191,4 +210,4 @@ def _next_times(schedule: Schedule) -> list[datetime]:
     timing = recurrence(schedule)
     while timing is not None and len(times) < 3:
         times.append(timing.next_after(max([clock.now(), *times])))
-    return times
+    return [time for time in times if not has_ended_by(schedule.options, time)]

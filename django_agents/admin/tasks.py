@@ -41,11 +41,23 @@ DELETE = replace(
 )
 
 
+class StatusFilter(filters.StatusFilter):
+    """An expired task is stored as a cancelled one."""
+
+    def options(self, model: Any) -> filters.Choices:
+        return [*super().options(model), ("expired", _("Expired"))]
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        if value in ("cancelled", "expired"):
+            return rows.filter(status="cancelled", has_expired=value == "expired")
+        return super().narrow(rows, value)
+
+
 class TaskAdmin(jobs.WorkAdmin):
     controls = [RETRY, CANCEL, DELETE]
     bulky = [*BULKY]
-    excerpted = ["encoded_payload", "encoded_result"]
-    list_filter = [filters.StatusFilter, filters.DateFilter]
+    excerpted = ["encoded_payload", "encoded_result", "encoded_progress"]
+    list_filter = [StatusFilter, filters.DateFilter]
     search_fields = ["path"]
     search_help_text = _("A result's id or a dotted path. A part of one finds only recent tasks.")
 
@@ -53,15 +65,32 @@ class TaskAdmin(jobs.WorkAdmin):
         number = term.partition("-")[0]
         return lists.has_id(number) | Q(path=term) | lists.newest_contain(rows, term, ["path"])
 
+    def for_list(self, rows: QuerySet[Any]) -> Any:
+        rows = super().for_list(rows)
+        return stored.with_excerpts(rows, ["encoded_progress"], jobs.LONGEST_LISTED_PROGRESS)
+
+    def prepare_rows(self, rows: list[Any]) -> None:
+        super().prepare_rows(rows)
+        for row in rows:
+            if row.has_expired:
+                row.status_detail = jobs.expired(row.expires_at)
+
+    def badge(self, row: Any) -> str:
+        return display.badge("expired", _("Expired")) if row.has_expired else super().badge(row)
+
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         traceback = display.unless_damaged(lambda: str(row.errors[-1]["traceback"]))
         links, id = self.links(request), row.schedule_id
+        progress = row.encoded_progress_excerpt or "null"
+        bar, may_expire = stored.progress_bar(progress), not (row.started_at or row.is_finished)
         return {
-            "error": display.lines(row.error or ""),
+            "progress_bar": "" if row.status == "complete" else bar,
+            "error": "" if row.has_expired else display.lines(row.error or ""),
             "traceback": display.lines(traceback or ""),
             "values": display.facts(
                 (gettext("Result"), stored.value(row.encoded_result_excerpt)),
                 (gettext("Arguments"), stored.value(row.encoded_payload_excerpt)),
+                (gettext("Progress"), None if bar else stored.plain(progress)),
             ),
             "facts": display.facts(
                 (gettext("Result id"), display.text(row.result_id)),
@@ -69,6 +98,7 @@ class TaskAdmin(jobs.WorkAdmin):
                 (gettext("Attempts"), len(row.worker_ids)),
                 (gettext("Created"), display.moment(row.created_at)),
                 (gettext("Run after"), display.moment(row.run_after)),
+                (gettext("Expires"), display.moment(row.expires_at) if may_expire else ""),
                 (gettext("Started"), display.moment(row.started_at)),
                 (gettext("Finished"), display.moment(row.finished_at)),
                 (gettext("Backend"), display.text(row.backend)),
@@ -86,7 +116,10 @@ class TaskAdmin(jobs.WorkAdmin):
     def in_brief(self, row: Any) -> str:
         if not row.is_finished:
             last_error = display.error(row.error) if row.error else ""
-            return format_html("{} {}", row.status_detail, last_error)
+            bar = stored.progress_bar(row.encoded_progress_excerpt or "null")
+            return format_html("{}{} {}", bar, row.status_detail, last_error)
+        if row.has_expired:
+            return str(row.status_detail)
         if row.error:
             return display.error(row.error)
         span = (row.finished_at or clock.now()) - (row.attempted_at or row.created_at)

@@ -20,11 +20,13 @@ from django_agents.core.moments import to_utc
 from django_agents.core.names import check_name
 from django_agents.core.options import (
     INHERIT,
+    End,
     Timeout,
     check_choices,
-    check_id,
+    check_end,
     check_timeout,
     check_work_defaults,
+    id_to_find,
 )
 from django_agents.core.retry import Retry
 from django_agents.database.clock import clock
@@ -38,7 +40,7 @@ from django_agents.queue.fence import write
 from django_agents.schedules import api as schedules
 from django_agents.schedules.decorators import declarations_of
 from django_agents.schedules.models import SCHEDULE_TYPES, Schedule
-from django_agents.schedules.store import Options
+from django_agents.schedules.options import Options
 from django_agents.schedules.timing import Interval, Once, When, Zone, read_when
 from django_agents.workflows.api import search
 from django_agents.workflows.api import start as starting
@@ -169,10 +171,30 @@ class Agent(AgentHooks):
         timeout: Timeout = INHERIT,
         priority: int | None = None,
         limit: Limit | None = None,
+        if_exists: str | None = None,
+        max_wait: Duration | None = None,
+        expires: End | None = None,
+        until: End | None = None,
+        jitter: Duration | None = None,
     ) -> Schedule:
         """Call `callback` at a datetime, after a duration, or whenever a cron matches."""
-        options = Options.check(missed, key, retry, timeout, priority, limit)
-        return schedules.create(self, read_when(when, tz), callback, payload, options)
+        timing = read_when(when, tz)
+        options = Options.check(
+            key,
+            retry,
+            timeout,
+            priority,
+            limit,
+            is_recurring=not isinstance(timing, Once),
+            tz=tz,
+            missed=missed,
+            if_exists=if_exists,
+            max_wait=max_wait,
+            expires=expires,
+            until=until,
+            jitter=jitter,
+        )
+        return schedules.create(self, timing, callback, payload, options)
 
     def schedule_every(
         self,
@@ -186,10 +208,27 @@ class Agent(AgentHooks):
         timeout: Timeout = INHERIT,
         priority: int | None = None,
         limit: Limit | None = None,
+        if_exists: str | None = None,
+        expires: Duration | None = None,
+        until: End | None = None,
+        jitter: Duration | None = None,
     ) -> Schedule:
         """Call `callback` once per `interval`, first after one has passed."""
-        options = Options.check(missed, key, retry, timeout, priority, limit)
-        return schedules.create(self, Interval.from_now(interval), callback, payload, options)
+        timing = Interval.from_now(interval)
+        options = Options.check(
+            key,
+            retry,
+            timeout,
+            priority,
+            limit,
+            is_recurring=True,
+            missed=missed,
+            if_exists=if_exists,
+            expires=expires,
+            until=until,
+            jitter=jitter,
+        )
+        return schedules.create(self, timing, callback, payload, options)
 
     def queue(
         self,
@@ -201,9 +240,22 @@ class Agent(AgentHooks):
         timeout: Timeout = INHERIT,
         priority: int | None = None,
         limit: Limit | None = None,
+        if_exists: str | None = None,
+        max_wait: Duration | None = None,
+        expires: End | None = None,
     ) -> Schedule:
         """Call `callback` as soon as the agent's `concurrency` allows."""
-        options = Options.check("once", key, retry, timeout, priority, limit)
+        options = Options.check(
+            key,
+            retry,
+            timeout,
+            priority,
+            limit,
+            is_recurring=False,
+            if_exists=if_exists,
+            max_wait=max_wait,
+            expires=expires,
+        )
         return schedules.create(self, Once("delayed", clock.now()), callback, payload, options)
 
     def queue_many(
@@ -212,16 +264,19 @@ class Agent(AgentHooks):
         payloads: Iterable[Payload],
         *,
         limit: Limit | None = None,
+        expires: End | None = None,
     ) -> int:
         """Queue one call for each payload, in order, and all or none."""
-        return schedules.create_many(self, callback, payloads, check_limit(limit))
+        return schedules.create_many(
+            self, callback, payloads, check_limit(limit), check_end(expires, "expires")
+        )
 
     def get_schedule(self, id: int | str) -> Schedule | None:
         """This instance's schedule with this id, or None."""
-        return self.get_schedules().filter(pk=check_id(id, "id")).first()
+        return self.get_schedules().filter(pk=id_to_find(id)).first()
 
     def get_schedules(self, type: str | Iterable[str] | None = None) -> QuerySet[Schedule]:
-        """This instance's schedules, failed ones too, soonest first."""
+        """This instance's schedules, failed and expired ones too, soonest first."""
         found = Schedule.objects.of(self._address).order_by("due_at", "id")
         if type is None:
             return found
@@ -234,7 +289,7 @@ class Agent(AgentHooks):
         if key is not None:
             return schedules.cancel_by_key(self._address, check_name(key, "key")) > 0
         own = Schedule.objects.of(self._address)
-        return schedules.cancel(own.filter(pk=check_id(id, "id"))) > 0
+        return schedules.cancel(own.filter(pk=id_to_find(id))) > 0
 
     # Workflows
 
@@ -327,13 +382,17 @@ class Agent(AgentHooks):
         retry: Retry | None = None,
         queue_name: str | None = None,
         limit: Limit | None = None,
+        if_exists: str | None = None,
+        expires: End | None = None,
     ) -> Fiber:
         """Start `method(payload, fiber)`. A `key` in use gives the unfinished fiber that has it."""
-        return fibers.spawn(self, method, payload, key, retry, queue_name, check_limit(limit))
+        return fibers.spawn(
+            self, method, payload, key, retry, queue_name, check_limit(limit), if_exists, expires
+        )
 
     def get_fiber(self, id: int | str) -> Fiber | None:
         """This instance's fiber with this id, or None."""
-        return self.get_fibers().filter(pk=check_id(id, "id")).first()
+        return self.get_fibers().filter(pk=id_to_find(id)).first()
 
     def get_fibers(self, status: Statuses = None) -> FiberRows:
         """This instance's fibers, newest first."""

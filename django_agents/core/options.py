@@ -2,13 +2,13 @@
 
 import enum
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 from itertools import islice
 from typing import Any, Final, Literal, TypeAlias, TypeVar
 
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded
-from django_agents.core.moments import parse_moment, to_utc
+from django_agents.core.moments import after, parse_moment, to_utc
 from django_agents.core.names import check_name, shown, suggest
 from django_agents.core.retry import Retry
 
@@ -46,6 +46,40 @@ def check_time(
     if limit is None:
         return None
     return to_utc(limit) if isinstance(limit, datetime) else to_timedelta(limit, what)
+
+
+End: TypeAlias = datetime | date | Duration
+
+
+def check_end(
+    value: End | None, what: str, tz: str | tzinfo | None = None
+) -> timedelta | datetime | None:
+    """When something ends: after a duration, or at a time. A date means its midnight."""
+    if isinstance(value, str):
+        value = parse_moment(value) or value
+    if isinstance(value, date):
+        return to_utc(
+            value if isinstance(value, datetime) else datetime.combine(value, time.min), tz
+        )
+    try:
+        return None if value is None else check_period(value, what)
+    except InvalidType:
+        raise InvalidType(
+            f'{what} must be a duration such as "10 minutes" or a datetime, not {shown(value)}.'
+        ) from None
+
+
+def end_from(start: datetime, end: timedelta | datetime | None) -> datetime | None:
+    return after(start, end) if isinstance(end, timedelta) else end
+
+
+def check_if_exists(value: object, key: object) -> str | None:
+    if value is None:
+        return None
+    choice = check_choice(value, ["keep", "replace"], "if_exists")
+    if key is None:
+        raise InvalidArgument("if_exists says what to do when a key is in use, so give a key too.")
+    return choice
 
 
 def check_retry(value: object, what: str = "retry") -> Retry:
@@ -107,6 +141,12 @@ def check_id(value: object, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise InvalidType(f"{what} must be an id, which is a whole number, not {shown(value)}.")
     return value
+
+
+def id_to_find(value: object) -> int:
+    """Text that is no number is an id that nothing has."""
+    is_unknown = isinstance(value, str) and not (value.strip().isdecimal() and len(value) < 100)
+    return 0 if is_unknown else check_id(value, "id")
 
 
 T = TypeVar("T")

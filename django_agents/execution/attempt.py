@@ -51,6 +51,7 @@ class Attempt:
     # For `current()`: the name of the agent's method, and what it was scheduled with.
     callback: str | None = None
     payload: Any = None
+    report_progress: Callable[[Any], None] | None = None
 
     @property
     def idempotency_key(self) -> str:

@@ -91,6 +91,16 @@ class Execution:
         self.check()
         self._attempt.stream.write(self.claim, chunk, is_retry=self.attempt > 1)
 
+    def report_progress(self, progress: Any) -> None:
+        """Show plain JSON in the admin. It never waits, so async code may call it too."""
+        if self._attempt.report_progress is None:
+            raise AgentsError(
+                "current().report_progress() works in a task or a fiber. "
+                "In a workflow, use self.report_progress()."
+            )
+        self.check()
+        self._attempt.report_progress(progress)
+
     def check(self) -> None:
         if self.claim is not None:
             self.claim.check()

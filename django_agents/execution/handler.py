@@ -71,6 +71,10 @@ class Handler(ABC):
     def give_up(self, error: Exception) -> Outcome:
         """Fail the work without running it. `begin` may not have been called."""
 
+    def expire(self) -> Outcome:
+        """End work that has not begun in time. It must not block, or call users' code."""
+        raise NotImplementedError
+
     def release(self, **changes: Any) -> Outcome:
         """Return work that has begun to the queue. `begin` may not have been called."""
         return Release(self.claim, **changes)

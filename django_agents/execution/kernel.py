@@ -24,6 +24,7 @@ from django_agents.execution.handler import (
 )
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
+from django_agents.queue.expiry import Begun
 from django_agents.queue.limits.permits import AwaitLimit, Permit
 from django_agents.queue.models import FORMAT, Signal
 from django_agents.queue.rescue import CRASHED_TOO_OFTEN, FREE_DISCONNECTS, MOST_CRASHES
@@ -88,6 +89,8 @@ def admit(claim: Claim) -> Outcome | None:
     if alarm.format > FORMAT:
         raise errors.UnknownWork("It has options that only a newer django_agents knows.")
     handler = claim.handler or handlers[alarm.type](claim)
+    if alarm.is_overdue and claim.handler is None:
+        return handler.expire()
     if alarm.crash_count >= MOST_CRASHES:
         return handler.give_up(errors.WorkerCrashedError(CRASHED_TOO_OFTEN))
     if claim.handler is None and (moved := handler.move()) is not None:
@@ -102,18 +105,33 @@ def _begin(claim: Claim) -> Attempt | Ending:
     handler: Handler = claim.handler
     # With a verdict, the claim only records how an attempt ended.
     if claim.alarm.encoded_verdict or not (shares := handler.limits(claim.alarm)):
-        return handler.begin()
+        return _start(handler)
     permit = Permit(claim, shares)
     if (full := permit.acquire()) is not None:
         return AwaitLimit(claim, full, describe(claim.alarm))
     following = None
     try:
-        return (following := handler.begin())
+        return (following := _start(handler))
     finally:
         if isinstance(following, Attempt):
             following.permit = permit
         else:
             permit.release()
+
+
+def _start(handler: Handler) -> Attempt | Ending:
+    if handler.alarm.expires_at is None:
+        return handler.begin()
+    if handler.alarm.is_overdue:  # Its permit was slow to come.
+        return handler.expire()
+    if isinstance(following := handler.begin(), Attempt):
+        handler.claim.commit(Begun(handler.claim))
+    return following
+
+
+def expire(claim: Claim) -> None:
+    """End a claim that was taken only because its work is overdue."""
+    advance(claim, lambda: handlers[claim.alarm.type](claim).expire())
 
 
 def _submit(claim: Claim, attempt: Attempt, finish: Callable[[Result], Ending | None]) -> None:
@@ -125,6 +143,8 @@ def _submit(claim: Claim, attempt: Attempt, finish: Callable[[Result], Ending | 
 
 def _finish(handler: Handler, result: Result) -> Ending | None:
     handler.claim.context = result.context
+    if not isinstance(result, Interrupted):
+        handler.alarm.expires_at = None
     return (
         handler.interrupted(result) if isinstance(result, Interrupted) else handler.finish(result)
     )
@@ -162,6 +182,8 @@ def _after_error(handler: Handler, error: Exception) -> Outcome:
     if isinstance(error, errors.MiddlewareFailed):
         outcome = _put_off(handler, str(error), error.__cause__)
         outcome.failure = error  # For the test kit to raise.
+        if alarm.expires_at is not None and outcome.changes is not None:
+            outcome.changes["expires_at"] = alarm.expires_at  # It has not begun after all.
         return outcome
     cause = Failure.of(error).text
     if is_transient(error) and (count := alarm.disconnect_count) < FREE_DISCONNECTS:

@@ -13,7 +13,7 @@ from django_agents.database.models import AgentsWork, Rows, Table
 
 class AgentInstanceRows(Rows["AgentInstance"]):
     def lock(self, address: Address) -> None:
-        """Take the instance's lock, which guards its state and its keys, making its row if new."""
+        """Take the instance's lock, which guards its state, making its row if new."""
         row = self.model(id=address.id, label=address.label, name=address.name, used_at=clock.now())
         self.upsert([row], unique=["id"], update=["used_at"])
 

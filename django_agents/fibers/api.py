@@ -10,7 +10,7 @@ from django_agents.core import methods, values
 from django_agents.core.errors import AgentsError, FiberStopped, InvalidTransition
 from django_agents.core.limits import Share
 from django_agents.core.names import check_name
-from django_agents.core.options import check_retry
+from django_agents.core.options import End, check_end, check_if_exists, check_retry, end_from
 from django_agents.core.registry import Agent
 from django_agents.core.retry import Retry
 from django_agents.database.clock import clock
@@ -18,7 +18,6 @@ from django_agents.database.models import Rows, lock_ids, owned_by
 from django_agents.database.routing import alias, connection
 from django_agents.execution import progress
 from django_agents.execution.middleware import capture_headers
-from django_agents.execution.models import AgentInstance
 from django_agents.fibers import store
 from django_agents.fibers.models import Fiber
 from django_agents.live import frames
@@ -26,7 +25,7 @@ from django_agents.live.publishing import publish
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm, Signal
+from django_agents.queue.models import Alarm, KeyLock, Signal
 
 
 def spawn(
@@ -37,7 +36,10 @@ def spawn(
     retry: Retry | None,
     queue_name: str | None,
     limit: Share | None,
+    if_exists: str | None,
+    expires: End | None,
 ) -> Fiber:
+    if_exists, expiry = check_if_exists(if_exists, key), check_end(expires, "expires")
     name = methods.name_of(agent, method)
     methods.check_fiber(type(agent), name)
     columns = {
@@ -53,9 +55,12 @@ def spawn(
     }
 
     def add() -> Fiber:
-        fiber = Fiber(**columns, created_at=clock.now())
-        if (holder := _holder_of_key(fiber)) is not None:
-            return holder
+        now = clock.now()
+        fiber = Fiber(**columns, created_at=now, expires_at=end_from(now, expiry))
+        if (holder := _holder_of_key(fiber, finished_too=if_exists == "keep")) is not None:
+            if if_exists != "replace":
+                return holder
+            cancel(holder.pk)
         Fiber.objects.insert(fiber)
         store.wake(fiber)
         publish(fiber.address, frames.status(fiber))
@@ -110,7 +115,7 @@ def retry(fiber: Fiber) -> None:
             raise InvalidTransition(f"The fiber {fiber} is {state}. Only an errored one can retry.")
         if holder is not None:
             raise InvalidTransition(f"The fiber {holder} has taken the key of {fiber}.")
-        store.move(row, "queued", error=None, traceback="")
+        store.move(row, "queued", error=None, traceback="", expires_at=None)
         store.wake(row)
         return row
 
@@ -146,14 +151,19 @@ def _delete_finished(ids: list[int]) -> int:
     return len(unwanted)
 
 
-def _holder_of_key(fiber: Fiber) -> Fiber | None:
-    """The unfinished fiber that has this one's key. The agent's lock keeps the answer true."""
+def _holder_of_key(fiber: Fiber, *, finished_too: bool = False) -> Fiber | None:
+    """The fiber that has this one's key. The key's lock keeps the answer true."""
     if fiber.key is None or fiber.address is None:
         return None
-    AgentInstance.objects.lock(fiber.address)
-    holder: Fiber | None = (
-        Fiber.objects.of(fiber.address).unfinished().filter(key=fiber.key).first()
-    )
+    KeyLock.objects.lock("fiber", *fiber.address, fiber.key)
+    alike = Fiber.objects.of(fiber.address).filter(key=fiber.key)
+    # One that is about to expire would swallow the call, and never run.
+    live = alike.unfinished().exclude(expires_at__lte=clock.now())
+    # Sorted here: for an ORDER BY, a planner may walk the primary key of the whole table.
+    ids = list(live.values_list("pk", flat=True))
+    if finished_too and not ids:
+        ids = list(alike.values_list("pk", flat=True))
+    holder: Fiber | None = Fiber.objects.filter(pk=max(ids)).first() if ids else None
     return holder
 
 

@@ -87,6 +87,8 @@ class FiberOutcome(Outcome):
             logger.info("%s stopped, as it is cancelled", subject)
         elif self.failed is not None:
             self.failed.log(subject)
+        elif self.new_status == "expired":
+            logger.warning("%s expired before it could begin", subject)
         else:
             logger.info("%s %s", subject, self.note)
 
@@ -117,6 +119,7 @@ class FiberHandler(Handler):
             stream=Stream(alarm.address, fiber_id=alarm.subject_id),
             encode=encode_result,
             is_interruption=self.checkpoints.is_a_stop,
+            report_progress=fiber.report_progress,
         )
 
     def finish(self, result: Succeeded | Failed) -> Outcome:
@@ -139,6 +142,9 @@ class FiberHandler(Handler):
     def give_up(self, error: Exception) -> Outcome:
         return self.finish(Failed.of(error, self.number))
 
+    def expire(self) -> Outcome:
+        return FiberOutcome(self.claim, "expired", {"expires_at": self.alarm.expires_at})
+
     def release(self, **changes: Any) -> Outcome:
         note = "stopped, and will go on from its last stash"
         changes = {"state": State.READY, **changes}
@@ -151,7 +157,7 @@ def _begin(alarm: Alarm) -> Fiber | None:
         return None
     # Every orderly end of an attempt changes the status, so this one was cut short.
     is_recovery = fiber.status == "running" and not alarm.encoded_verdict
-    store.move(fiber, "running", recoveries=fiber.recoveries + is_recovery)
+    store.move(fiber, "running", recoveries=fiber.recoveries + is_recovery, expires_at=None)
     if is_recovery:
         store.call_hook_later(fiber, "on_fiber_recovered")
     return fiber

@@ -34,8 +34,8 @@ class Fiber(Job):
 
     Attributes:
         id: For `get_fiber` and `cancel_fiber`.
-        status: queued, running, complete, errored or cancelled.
-        is_finished: Whether it is complete, errored or cancelled.
+        status: queued, running, complete, errored, cancelled or expired.
+        is_finished: Whether it is complete, errored, cancelled or expired.
         snapshot: What was last stashed, or None.
         result: What the method returned, or None.
         error: The last failure, as text, or None.
@@ -49,6 +49,7 @@ class Fiber(Job):
         COMPLETE = "complete", _("Complete")
         ERRORED = "errored", _("Errored")
         CANCELLED = "cancelled", _("Cancelled")
+        EXPIRED = "expired", _("Expired")
 
     kind = "fiber"
 
@@ -57,6 +58,7 @@ class Fiber(Job):
     key = ExactTextField(_("key"), max_length=200, null=True)
     encoded_retry = models.TextField(default="null")
     encoded_limit = models.TextField(null=True)
+    expires_at = models.DateTimeField(_("expires"), null=True)  # NULL once it has begun.
     encoded_snapshot = models.TextField(default="null")
     recoveries = models.IntegerField(_("recoveries"), default=0)
 

@@ -18,16 +18,19 @@ from django_agents.queue.models import FORMAT, Alarm
 FIBER_TYPE = "fiber"
 
 MOVES = {
-    "queued": {"running", "errored", "cancelled"},
-    "running": {"running", "queued", "complete", "errored", "cancelled"},
+    "queued": {"running", "errored", "cancelled", "expired"},
+    # It expires if its worker was lost just before calling it.
+    "running": {"running", "queued", "complete", "errored", "cancelled", "expired"},
     "errored": {"queued"},
     "complete": set(),
     "cancelled": set(),
+    "expired": set(),
 }
 ENDING_HOOKS = {
     "complete": "on_fiber_complete",
     "errored": "on_fiber_error",
     "cancelled": "on_fiber_cancelled",
+    "expired": "on_fiber_cancelled",
 }
 
 
@@ -62,6 +65,7 @@ def wake(fiber: Fiber) -> None:
             sort_priority=-fiber.priority,
             encoded_headers=fiber.encoded_headers,
             encoded_limit=fiber.encoded_limit,
+            expires_at=fiber.expires_at,
             format=1 if is_of_first_format(json.loads(fiber.encoded_retry)) else FORMAT,
             **owned_by(fiber.address),
             # The same after a retry, as the idempotency key is made from it.

@@ -1,4 +1,4 @@
-"""Adds limits, and the columns and the index by which workers take turns among instances."""
+"""Adds limits, turns among instances, locks for keys, expiry and unique tasks."""
 
 from django.db import migrations, models
 
@@ -21,6 +21,18 @@ class Migration(migrations.Migration):
                 ("encoded_starts", models.TextField(default="[]")),
                 ("wakes_at", models.DateTimeField()),
                 ("active_at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="KeyLock",
+            fields=[
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("used_at", models.DateTimeField()),
             ],
             options={
                 "abstract": False,
@@ -94,6 +106,53 @@ class Migration(migrations.Migration):
             name="encoded_limit",
             field=models.TextField(null=True),
         ),
+        AddColumn(
+            model_name="alarm",
+            name="expires_at",
+            field=models.DateTimeField(null=True),
+        ),
+        AddColumn(
+            model_name="fiber",
+            name="expires_at",
+            field=models.DateTimeField(null=True, verbose_name="expires"),
+        ),
+        AddColumn(
+            model_name="taskrecord",
+            name="encoded_progress",
+            field=models.TextField(null=True),
+        ),
+        AddColumn(
+            model_name="taskrecord",
+            name="expires_at",
+            field=models.DateTimeField(null=True, verbose_name="expires"),
+        ),
+        AddColumn(
+            model_name="taskrecord",
+            name="has_expired",
+            field=models.BooleanField(db_default=False, default=False),
+        ),
+        AddColumn(
+            model_name="taskrecord",
+            name="unique_key",
+            field=models.CharField(max_length=32, null=True),
+        ),
+        AddChoice(
+            model_name="fiber",
+            name="status",
+            field=models.CharField(
+                choices=[
+                    ("queued", "Queued"),
+                    ("running", "Running"),
+                    ("complete", "Complete"),
+                    ("errored", "Errored"),
+                    ("cancelled", "Cancelled"),
+                    ("expired", "Expired"),
+                ],
+                default="queued",
+                max_length=12,
+                verbose_name="status",
+            ),
+        ),
         AddChoice(
             model_name="alarm",
             name="state",
@@ -106,6 +165,7 @@ class Migration(migrations.Migration):
                     (5, "Paused"),
                     (6, "Failed"),
                     (7, "Waiting for a limit"),
+                    (8, "Expired"),
                 ],
                 db_column="stage",
             ),
@@ -153,5 +213,49 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="permitrecord",
             constraint=Readable(name="agents_permitrecord_readable"),
+        ),
+        migrations.AddIndex(
+            model_name="keylock",
+            index=models.Index(fields=["used_at", "id"], name="agents_keylock_to_prune"),
+        ),
+        migrations.AddConstraint(
+            model_name="keylock",
+            constraint=Readable(name="agents_keylock_readable"),
+        ),
+        migrations.AddIndex(
+            model_name="alarm",
+            index=NarrowIndex(
+                fields=["expires_at"],
+                name="agents_alarm_by_expiry",
+                where=models.Q(("expires_at__isnull", False)),
+            ),
+        ),
+        migrations.RemoveIndex(model_name="alarm", name="agents_alarm_by_lookup"),
+        migrations.AddIndex(
+            model_name="alarm",
+            index=NarrowIndex(
+                fields=["lookup", "key"],
+                name="agents_alarm_by_lookup",
+                where=models.Q(("lookup__isnull", False)),
+            ),
+        ),
+        migrations.RemoveIndex(model_name="alarm", name="agents_alarm_next_due"),
+        migrations.AddIndex(
+            model_name="alarm",
+            index=NarrowIndex(
+                fields=["state", "due_at"],
+                name="agents_alarm_next_due",
+                where=models.Q(
+                    ("state", 1), ("state", 5), ("state", 6), ("state", 8), _connector="OR"
+                ),
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="taskrecord",
+            index=NarrowIndex(
+                fields=["unique_key", "finished_at"],
+                name="agents_task_by_unique_key",
+                where=models.Q(("unique_key__isnull", False)),
+            ),
         ),
     ]

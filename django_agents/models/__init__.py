@@ -12,6 +12,7 @@ from django_agents.queue.limits.models import Bucket as Bucket
 from django_agents.queue.limits.models import LimitRecord as LimitRecord
 from django_agents.queue.limits.models import PermitRecord as PermitRecord
 from django_agents.queue.models import Alarm as Alarm
+from django_agents.queue.models import KeyLock as KeyLock
 from django_agents.queue.models import LaneLock as LaneLock
 from django_agents.queue.models import Worker as Worker
 from django_agents.schedules.models import Declaration as Declaration

@@ -71,6 +71,8 @@ def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
     for alarm in alarms:
         if alarm.owner is None:
             alarm.owner = _owner(alarm.agent_label, alarm.agent_name)
+        if alarm.expires_at is not None:
+            alarm.format = FORMAT
         if (rule := rules.get(alarm.type)) is not None:
             alarm.runs_on = int(rule.runs_on(alarm))
             for share in rule.limits(alarm)[:1]:

@@ -67,7 +67,7 @@ def end_claims(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> N
             finished.append(alarm.pk)
             continue
         changes = UNCLAIMED | ({"encoded_verdict": None} if alarm.encoded_verdict else {}) | changes
-        if signal == Signal.PAUSE and changes["state"] != State.FAILED:
+        if signal == Signal.PAUSE and changes["state"] not in (State.FAILED, State.EXPIRED):
             changes["state"] = State.PAUSED
         kept.append((alarm.pk, changes))
     statements.delete(Alarm, finished)

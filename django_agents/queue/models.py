@@ -1,4 +1,4 @@
-"""The tables of alarms, lane locks and workers."""
+"""The tables of alarms, locks and workers."""
 
 import enum
 from datetime import datetime
@@ -9,6 +9,7 @@ from django.db.models import Q
 from django.db.models.lookups import In
 from django.utils.translation import gettext_lazy as _
 
+from django_agents.core.address import lane_for
 from django_agents.database.clock import clock
 from django_agents.database.fields import CharField, ExactTextField, NamesField, NarrowIndex
 from django_agents.database.models import AgentsWork, Rows, Table
@@ -22,6 +23,7 @@ class State(models.IntegerChoices):
     PAUSED = 5, _("Paused")
     FAILED = 6, _("Failed")
     LIMITED = 7, _("Waiting for a limit")
+    EXPIRED = 8, _("Expired")
 
 
 class Signal(models.IntegerChoices):
@@ -96,6 +98,7 @@ class Alarm(AgentsWork):
     owner = models.BigIntegerField(null=True)
     encoded_limit = models.TextField(null=True)  # A `Share`.
     bucket = models.BigIntegerField(null=True)  # The one that it is waiting for, or will ask first.
+    expires_at = models.DateTimeField(null=True)  # NULL once its work has begun.
 
     # Its claim.
     worker_id = models.BigIntegerField(null=True)
@@ -168,7 +171,13 @@ class Alarm(AgentsWork):
                 fields=["state", "due_at"],
                 where=Q(state=State.SLEEPING.value)
                 | Q(state=State.PAUSED.value)
-                | Q(state=State.FAILED.value),
+                | Q(state=State.FAILED.value)
+                | Q(state=State.EXPIRED.value),
+            ),
+            NarrowIndex(
+                name="agents_alarm_by_expiry",
+                fields=["expires_at"],
+                where=Q(expires_at__isnull=False),
             ),
             NarrowIndex(
                 name="agents_alarm_claims", fields=["worker_id"], where=Q(worker_id__isnull=False)
@@ -180,7 +189,9 @@ class Alarm(AgentsWork):
                 name="agents_alarm_by_key", fields=["key", "lane"], where=Q(key__isnull=False)
             ),
             NarrowIndex(
-                name="agents_alarm_by_lookup", fields=["lookup"], where=Q(lookup__isnull=False)
+                name="agents_alarm_by_lookup",
+                fields=["lookup", "key"],
+                where=Q(lookup__isnull=False),
             ),
         ]
 
@@ -190,6 +201,11 @@ class Alarm(AgentsWork):
     @property
     def priority(self) -> int:
         return -self.sort_priority
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it is too late for its work to begin."""
+        return self.expires_at is not None and self.expires_at <= clock.now()
 
     @property
     def place(self) -> tuple[int, datetime, int]:
@@ -214,6 +230,28 @@ class LaneLock(Table):
     """One of a fixed number of rows that workers lock to change a lane. It holds no data."""
 
     id = models.SmallIntegerField(primary_key=True)
+
+
+class KeyLockRows(Rows["KeyLock"]):
+    def lock(self, *key: str) -> None:
+        """Wait for the transactions that use this key, and for no others."""
+        row = self.model.unsaved(id=lane_for(*key), used_at=clock.now())
+        self.upsert([row], unique=["id"], update=["used_at"])
+
+
+class KeyLock(Table):
+    """Locked before looking for a key's holder, which may have no row to lock. It holds no data.
+
+    Keys come first in the lock order. Retention deletes the rows, and the next use makes one anew.
+    """
+
+    id = models.BigIntegerField(primary_key=True)
+    used_at = models.DateTimeField()
+
+    objects = KeyLockRows.as_manager()  # type: ignore[misc]
+
+    class Meta(Table.Meta):
+        indexes = [models.Index(name="agents_keylock_to_prune", fields=["used_at", "id"])]
 
 
 class WorkerRows(Rows["Worker"]):

@@ -12,7 +12,7 @@ from django_agents.database.querysets import MOST_COUNTED
 from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm
 from django_agents.retention import policy, store
-from django_agents.retention.rules import FailedAlarms, Fibers, Rule, Runs, Tasks
+from django_agents.retention.rules import ExpiredAlarms, FailedAlarms, Fibers, Rule, Runs, Tasks
 from django_agents.retention.sweep import Sweep, preview
 
 # More than this is too much for a web request to wait for.
@@ -69,4 +69,6 @@ class Cleanup:
 
 def _by_noun(counts: Mapping[str, int]) -> dict[str, int]:
     nouns = [str(rule.noun) for rule in (Runs, Fibers, Tasks, FailedAlarms)]
+    if counts.get(expired := str(ExpiredAlarms.noun)):
+        nouns.append(expired)
     return {noun: counts.get(noun, 0) for noun in nouns}

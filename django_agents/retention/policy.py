@@ -17,6 +17,7 @@ from django_agents.workflows.models import WorkflowRun
 
 DEAD_WORKERS = timedelta(minutes=30)
 UNUSED_INSTANCES = timedelta(days=7)
+UNUSED_KEY_LOCKS = timedelta(minutes=30)
 # What fibers and tasks call each status of the policy.
 OWN_STATUSES = {"complete": "complete", "errored": "errored", "terminated": "cancelled"}
 
@@ -60,6 +61,7 @@ def automatic(now: datetime | None = None, statuses: list[str] | None = None) ->
         rules.DeadWorkers(now - DEAD_WORKERS),
         *work,
         rules.UnusedInstances(now - UNUSED_INSTANCES, has_state__in=[False], encoded_state=None),
+        rules.KeyLocks(now - UNUSED_KEY_LOCKS),
     ]
     if (period := periods["approvals"]) is not None:
         found.append(rules.Approvals(now - period, run=None))
@@ -69,7 +71,7 @@ def automatic(now: datetime | None = None, statuses: list[str] | None = None) ->
 def finished_work(
     now: datetime, statuses: list[str], periods: Periods, own: dict[str, Periods]
 ) -> list[Rule]:
-    """The rules for runs, fibers, tasks and failed schedules. `own` has workflows' periods."""
+    """The rules for runs, fibers, tasks and ended schedules. `own` has workflows' periods."""
     own = own | {label: dict.fromkeys(STATUSES) for label in known_only_elsewhere()}
     found: list[Rule] = []
     leaving_parents = Q(pk__in=[])
@@ -91,6 +93,9 @@ def finished_work(
             found.append(rules.Tasks(now - period, status=OWN_STATUSES[status]))
             if status == "errored":
                 found.append(rules.FailedAlarms(now - period, state=State.FAILED))
+            if status == "terminated":
+                found.append(rules.Fibers(now - period, status="expired"))
+                found.append(rules.ExpiredAlarms(now - period, state=State.EXPIRED))
     return found
 
 

@@ -16,7 +16,7 @@ from django_agents.fibers.models import Fiber
 from django_agents.live import pruning
 from django_agents.queue import rescue
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm, Worker
+from django_agents.queue.models import Alarm, KeyLock, Worker
 from django_agents.tasks.models import TaskRecord
 from django_agents.workflows.api import deletion
 from django_agents.workflows.approvals import api as approvals
@@ -182,6 +182,10 @@ class FailedAlarms(Expiry):
     since = "due_at"
 
 
+class ExpiredAlarms(FailedAlarms):
+    noun = _("expired schedules")
+
+
 class Approvals(Expiry):
     """Settled approvals whose run is gone, with their record and their approvers."""
 
@@ -209,6 +213,15 @@ class UnusedInstances(Expiry):
     model = AgentInstance
     noun = _("unused agents")
     since = "used_at"
+
+
+class KeyLocks(Expiry):
+    model = KeyLock
+    noun = _("key locks")
+    since = "used_at"
+
+    def count(self, most: int) -> int:
+        return 0  # They are not job history, so a preview leaves them out.
 
 
 class LiveUpdates(Rule):

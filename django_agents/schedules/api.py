@@ -2,27 +2,42 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
 from typing import Any
+
+from django.apps import apps
+from django.db import DatabaseError, OperationalError, ProgrammingError
 
 from django_agents.core import methods, values
 from django_agents.core.address import Address
 from django_agents.core.conf import conf
 from django_agents.core.errors import InvalidArgument, InvalidTransition, InvalidType, LimitExceeded
 from django_agents.core.limits import Share
+from django_agents.core.moments import after
 from django_agents.core.names import type_name
+from django_agents.core.options import end_from
 from django_agents.core.registry import Agent
 from django_agents.database.clock import clock
 from django_agents.database.models import Rows
 from django_agents.database.querysets import chunks
+from django_agents.database.routing import connection
+from django_agents.database.transactions import in_transaction, is_transient
 from django_agents.execution.hooks import placement
 from django_agents.execution.middleware import capture_headers
-from django_agents.execution.models import AgentInstance
 from django_agents.queue import alarms, notify
 from django_agents.queue.fence import write, write_one_statement
 from django_agents.queue.models import Alarm, Signal, State, stored_type
 from django_agents.schedules.models import Schedule
-from django_agents.schedules.store import Options, _add, add_unless_there, build, lookup_for
-from django_agents.schedules.timing import Once, Recurrence, recurrence_of
+from django_agents.schedules.options import Options
+from django_agents.schedules.store import add, add_unless_there, build, lock_key, lookup_for
+from django_agents.schedules.timing import (
+    Once,
+    Recurrence,
+    expiry_of,
+    has_ended_by,
+    offset_of,
+    recurrence_of,
+)
 
 MOST_AT_ONCE = 1_000_000
 MOST_BYTES_AT_ONCE = 256 * 1024 * 1024
@@ -35,13 +50,37 @@ def create(
     encoded = values.encode(payload, "payload")
     schedule = build(type(agent), agent._address, timing, name, encoded, options)
     schedule.encoded_headers = capture_headers()
-    if schedule.key is None and schedule.lookup is None:
-        return write_one_statement(lambda: _add(schedule))
-    return write(lambda: add_unless_there(agent._address, schedule))
+    try:
+        if schedule.key is None and schedule.lookup is None:
+            return write_one_statement(lambda: add(schedule))
+        return write(lambda: add_unless_there(agent._address, schedule, options))
+    except (OperationalError, ProgrammingError) as error:
+        _explain_missing_tables(error)
+        raise
+
+
+def _explain_missing_tables(error: DatabaseError) -> None:
+    """The error keeps its class, since start-up code often catches that."""
+    if is_transient(error):
+        return
+    if apps.ready and (
+        in_transaction() or Alarm._meta.db_table in connection().introspection.table_names()
+    ):
+        return
+    cause = str(error).partition("\n")[0]
+    raise type(error)(
+        f"The tables of django_agents are not migrated yet: {cause}. Code that runs on import or "
+        "in AppConfig.ready() also runs before `migrate`, so it cannot schedule. Declare a "
+        "recurring schedule with @cron or @every on its method instead."
+    ) from error
 
 
 def create_many(
-    agent: Agent, callback: object, payloads: Iterable[Any], limit: Share | None
+    agent: Agent,
+    callback: object,
+    payloads: Iterable[Any],
+    limit: Share | None,
+    expires: timedelta | datetime | None,
 ) -> int:
     name = check_callback(agent, callback)
     if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
@@ -49,6 +88,7 @@ def create_many(
     encoded = _encode_all(payloads)
     columns = placement(type(agent), agent._address) | alarms.new()
     columns |= {"encoded_headers": capture_headers(), "encoded_limit": limit and limit.encode()}
+    columns["expires_at"] = end_from(columns["due_at"], expires)
 
     def alarm_for(payload: str) -> Alarm:
         # Each has its own reading of the clock, so that a range on the index can end between them.
@@ -59,7 +99,11 @@ def create_many(
         for chunk in chunks(encoded):
             alarms.add_all([alarm_for(payload) for payload in chunk])
 
-    write(add_all)
+    try:
+        write(add_all)
+    except (OperationalError, ProgrammingError) as error:
+        _explain_missing_tables(error)
+        raise
     return len(encoded)
 
 
@@ -114,7 +158,7 @@ def cancel_by_key(address: Address, key: str) -> int:
     def apply() -> int:
         if not holder.exists():
             return 0
-        AgentInstance.objects.lock(address)  # Or a replacement could slip past.
+        lock_key(address, key)  # Or a replacement could slip past.
         return alarms.withdraw(holder, Signal.CANCEL)
 
     return write(apply)
@@ -125,7 +169,7 @@ def pause(schedule: Schedule) -> None:
         if row.state == State.CLAIMED:
             notify.signal_after_commit([row.pk], Signal.PAUSE)
             return {"signal": Signal.PAUSE}
-        return {"state": State.PAUSED}
+        return {"state": State.PAUSED} | ({"expires_at": None} if row.is_recurring else {})
 
     _control(schedule, "pause", changes)
 
@@ -137,7 +181,7 @@ def resume(schedule: Schedule) -> None:
         if row.state == State.CLAIMED:
             return {"signal": Signal.NONE}
         if row.is_recurring:
-            return _start_at(row, recurrence_of(row.options))
+            return _start_at(row, recurrence_of(row.options).next_after(clock.now()))
         return alarms.due(row.due_at)
 
     _control(schedule, "resume", changes)
@@ -150,7 +194,10 @@ def run_now(schedule: Schedule) -> None:
         if row.state != State.SLEEPING:
             return {}
         due = alarms.due()
-        return due | {"scheduled_for": min(row.scheduled_for, due["due_at"])}
+        tick = min(row.scheduled_for, due["due_at"])
+        if row.is_recurring and row.expires_at is not None:
+            due["expires_at"] = expiry_of(row.options, due["due_at"])
+        return due | {"scheduled_for": tick}
 
     _control(schedule, "run_now", changes)
 
@@ -175,7 +222,8 @@ def retime(schedule: Schedule, timing: Once | Recurrence) -> None:
             columns["encoded_options"] = json.dumps(row.options | {"timing": timing.to_json()})
             columns |= _lookup(row, timing)
         if row.state != State.CLAIMED:  # Or its outcome will work out the next time.
-            columns |= _start_at(row, timing)
+            first = timing.at if isinstance(timing, Once) else timing.next_after(clock.now())
+            columns |= _start_at(row, after(first, offset_of(row.options)))
         if row.state == State.PAUSED:
             columns["state"] = State.PAUSED
         return columns
@@ -188,11 +236,15 @@ def _lookup(row: Schedule, timing: Recurrence) -> dict[str, Any]:
     return {"lookup": lookup_for(address, timing, row.callback, row.encoded_payload)}
 
 
-def _start_at(row: Schedule, timing: Once | Recurrence) -> dict[str, Any]:
-    at = timing.at if isinstance(timing, Once) else timing.next_after(clock.now())
+def _start_at(row: Schedule, at: datetime) -> dict[str, Any]:
     record = {name: value for name, value in row.record.items() if name != "tick"}
-    return alarms.due(at) | {
+    expires_at = row.expires_at
+    if row.is_recurring or (expires_at is not None and "expires" in row.options):
+        expires_at = expiry_of(row.options, at)
+    # With no tick left it is due at once, and a worker removes it.
+    return alarms.due(None if has_ended_by(row.options, at) else at) | {
         "scheduled_for": at,
+        "expires_at": expires_at,
         "failures": 0,
         "put_off_because": "",
         "encoded_record": json.dumps(record),

@@ -17,16 +17,15 @@ from django_agents.core.names import digest
 from django_agents.core.registry import Agent
 from django_agents.database.clock import clock
 from django_agents.execution import hooks
-from django_agents.execution.models import AgentInstance
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm, Signal, State, Worker
+from django_agents.queue.models import Alarm, KeyLock, Signal, State, Worker
 from django_agents.queue.writes import Outcome
 from django_agents.schedules import api, store
 from django_agents.schedules.decorators import Declared
 from django_agents.schedules.models import Declaration, Schedule
-from django_agents.schedules.timing import CronTiming, Interval, Recurrence
+from django_agents.schedules.timing import CronTiming, Interval, Recurrence, has_ended_by
 
 VERSIONS_REMEMBERED = 20
 
@@ -63,6 +62,10 @@ class Wanted:
     @property
     def address(self) -> Address:
         return Address(self.owner._label, "default")
+
+    @property
+    def has_ticks_left(self) -> bool:
+        return not has_ended_by(self.declared.options.stored, self.schedule().due_at)
 
     def schedule(self) -> Schedule:
         options = self.declared.options
@@ -115,8 +118,8 @@ def synchronise(*, is_starting: bool) -> None:
     existing = schedules.only("state", "lane_width").in_bulk()
     by_method = defaultdict(list)
     for one in wanted.values():
-        row = stored.get(one.id)
-        if row is None or _needs_putting(row, existing.get(row.schedule_id), one, live):
+        row = stored.get(one.id) or Declaration()
+        if _needs_putting(row, existing.get(row.schedule_id), one, live):
             by_method[one.address, one.callback].append(one)
     for of_one_method in by_method.values():
         write(partial(_put_all, of_one_method, live))
@@ -128,7 +131,7 @@ def _needs_putting(
     row: Declaration, current: Schedule | None, wanted: Wanted, live: set[str]
 ) -> bool:
     if current is None:
-        return True
+        return wanted.has_ticks_left
     if row.version == wanted.version:  # A new width has had to wait for it to leave its lane.
         return current.state == State.SLEEPING and current.lane_width != wanted.owner.concurrency
     is_old_code = wanted.version in row.superseded and f"{row.id}:{row.version}" in live
@@ -137,8 +140,9 @@ def _needs_putting(
 
 def _put_all(of_one_method: list[Wanted], live: set[str]) -> None:
     address = of_one_method[0].address
-    if address.label:
-        AgentInstance.objects.lock(address)
+    KeyLock.objects.lock("declarations", *address)  # Methods can hand keys to each other.
+    for one in of_one_method:
+        store.lock_identity(address, one.schedule())
     behind = [one for one in of_one_method if _needs_putting(*_lock(one), one, live)]
     for one in behind:
         _follow_move(one)
@@ -175,8 +179,10 @@ def _put(wanted: Wanted) -> None:
     asked = wanted.schedule()
     if current is None or current.state == State.FAILED:
         alarms.withdraw(Alarm.objects.filter(pk=row.schedule_id or 0), Signal.CANCEL)
+        if has_ended_by(asked.options, asked.due_at):
+            return
         if wanted.address.label:
-            current = store.add_unless_there(wanted.address, asked)
+            current = store.add_unless_there(wanted.address, asked, wanted.declared.options)
         else:  # Nothing but this declaration can make it.
             alarms.add(current := asked)
     else:

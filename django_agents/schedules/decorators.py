@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from typing import TypeVar
 
 from django_agents.core import methods
@@ -12,9 +12,9 @@ from django_agents.core.durations import Duration
 from django_agents.core.errors import InvalidArgument, InvalidType
 from django_agents.core.limits import Limit
 from django_agents.core.names import quoted, type_name
-from django_agents.core.options import INHERIT, Timeout, check_period
+from django_agents.core.options import INHERIT, End, Timeout, check_end, check_period
 from django_agents.core.retry import Retry
-from django_agents.schedules.store import Options
+from django_agents.schedules.options import Options
 from django_agents.schedules.timing import Zone
 
 T = TypeVar("T")
@@ -41,9 +41,23 @@ def cron(
     timeout: Timeout = INHERIT,
     priority: int | None = None,
     limit: Limit | None = None,
+    expires: Duration | None = None,
+    until: datetime | date | str | None = None,
+    jitter: Duration | None = None,
 ) -> Callable[[T], T]:
     """Run this task, or this method of an agent's default instance, when `expression` says."""
-    options = Options.check(missed, key, retry, timeout, priority, limit)
+    options = Options.check(
+        key,
+        retry,
+        timeout,
+        priority,
+        limit,
+        is_recurring=True,
+        missed=missed,
+        expires=expires,
+        until=_check_until(until, tz),
+        jitter=jitter,
+    )
     return _declare(Declared(Cron.parse(expression, tz), options))
 
 
@@ -56,10 +70,33 @@ def every(
     timeout: Timeout = INHERIT,
     priority: int | None = None,
     limit: Limit | None = None,
+    expires: Duration | None = None,
+    until: datetime | date | str | None = None,
+    jitter: Duration | None = None,
 ) -> Callable[[T], T]:
     """Run this task, or this method of an agent's default instance, once per `interval`."""
-    options = Options.check(missed, key, retry, timeout, priority, limit)
+    options = Options.check(
+        key,
+        retry,
+        timeout,
+        priority,
+        limit,
+        is_recurring=True,
+        missed=missed,
+        expires=expires,
+        until=_check_until(until),
+        jitter=jitter,
+    )
     return _declare(Declared(check_period(interval, "interval"), options))
+
+
+def _check_until(until: End | None, tz: Zone = None) -> datetime | None:
+    if isinstance(end := check_end(until, "until", tz), timedelta):
+        raise InvalidArgument(
+            "In @cron and @every, until is a date and time. A duration would begin anew at "
+            "each restart."
+        )
+    return end
 
 
 def declarations_of(cls: type) -> dict[str, tuple[Declared, ...]]:

@@ -32,8 +32,8 @@ from django_agents.queue.writes import Outcome
 from django_agents.schedules import declarations, outcomes
 from django_agents.schedules.models import RECURRING_TYPES, SCHEDULE_TYPES
 from django_agents.schedules.outcomes import CallbackOutcome, NextTick, last_outcome
-from django_agents.schedules.ticks import Tick
-from django_agents.schedules.timing import Interval, recurrence_of
+from django_agents.schedules.ticks import Tick, past_the_expired
+from django_agents.schedules.timing import Interval
 
 _seconds = lru_cache(check_timeout)
 
@@ -137,6 +137,13 @@ class ScheduleHandler(Handler):
         # The row itself is broken, so even a recurring one must wait for a person.
         return outcomes.keep_as_failed(self.claim, {}, failed)
 
+    def expire(self) -> Outcome:
+        alarm = self.alarm
+        if alarm.type not in RECURRING_TYPES:
+            return outcomes.Expired(self.claim)
+        move = past_the_expired(alarm, _read(alarm.encoded_options), clock.now())
+        return NextTick(self.claim, _read(alarm.encoded_record) | last_outcome("expired"), move)
+
     @staticmethod
     def limits(alarm: Alarm) -> list[Share]:
         """A tick that enqueues a task passes its limit on."""
@@ -158,8 +165,7 @@ class ScheduleHandler(Handler):
         self.record = _read(alarm.encoded_record)
         self.tick: Tick | None = None
         if alarm.type in RECURRING_TYPES:
-            timing, policy = recurrence_of(self.options), self.options.get("missed", "once")
-            self.tick = Tick(alarm, timing, policy, self.record.get("tick", {}), clock.now())
+            self.tick = Tick(alarm, self.options, self.record.get("tick", {}), clock.now())
 
     def _arguments(self) -> tuple[Any, ...] | None:
         if self.alarm.type == HOOK_TYPE:

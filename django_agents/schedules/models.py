@@ -24,7 +24,12 @@ ONE_TIME_TYPES = ["scheduled", "delayed"]
 RECURRING_TYPES = ["cron", "interval"]
 SCHEDULE_TYPES = ONE_TIME_TYPES + RECURRING_TYPES
 
-STATUSES = {State.CLAIMED: "running", State.PAUSED: "paused", State.FAILED: "failed"}
+STATUSES = {
+    State.CLAIMED: "running",
+    State.PAUSED: "paused",
+    State.FAILED: "failed",
+    State.EXPIRED: "expired",
+}
 
 
 class ScheduleRows(WorkRows["Schedule"]):
@@ -58,8 +63,8 @@ class Schedule(Alarm):
         callback: The name of the method.
         payload: What the method is given.
         key: Its name within the instance, or None.
-        next_run_at: When it is due, or None if it is paused or has failed.
-        status: pending, running, paused or failed.
+        next_run_at: When it is due, or None if it is paused, has failed or has expired.
+        status: pending, running, paused, failed or expired.
     """
 
     objects = ScheduleManager(SCHEDULE_TYPES)  # type: ignore[misc]
@@ -87,12 +92,12 @@ class Schedule(Alarm):
 
     @property
     def next_run_at(self) -> datetime | None:
-        """When it is due, or None if it is paused or has failed."""
-        return None if self.state in (State.PAUSED, State.FAILED) else self.due_at
+        """When it is due, or None if it is paused, has failed or has expired."""
+        return None if self.state in (State.PAUSED, State.FAILED, State.EXPIRED) else self.due_at
 
     @property
     def status(self) -> str:
-        """`"pending"`, `"running"`, `"paused"` or `"failed"`."""
+        """`"pending"`, `"running"`, `"paused"`, `"failed"` or `"expired"`."""
         return STATUSES.get(State(self.state), "pending")
 
     @property
@@ -106,7 +111,7 @@ class Schedule(Alarm):
 
     @property
     def record(self) -> dict[str, Any]:
-        """What has happened: the `last` outcome, and the counts of `skipped` and `missed` ticks."""
+        """What has happened: the `last` outcome, and counts of the ticks that did not run."""
         return _as_far_as_readable(self.encoded_record)
 
 

@@ -18,7 +18,7 @@ from django_agents.queue.models import Alarm, Signal, State
 from django_agents.queue.rescue import SHARED_CRASHES
 from django_agents.queue.writes import Outcome
 from django_agents.schedules.ticks import Move, record_after
-from django_agents.schedules.timing import recurrence_of
+from django_agents.schedules.timing import expiry_of, has_ended_by, offset_of, recurrence_of
 
 
 def describe(alarm: Alarm) -> str:
@@ -96,14 +96,31 @@ def keep_as_failed(claim: Claim, record: dict[str, Any], failed: Failed) -> Call
         "due_at": failed.failed_at,  # Retention counts from here.
         "key": None,
         "lookup": None,
+        "expires_at": None,
         "failures": failed.number,
         "encoded_record": json.dumps(record | last_outcome("failed", failed)),
     }
     return CallbackOutcome(claim, changes, failed=failed)
 
 
+class Expired(Outcome):
+    """A one-time schedule is kept for a while, to show that it never ran."""
+
+    def __init__(self, claim: Claim) -> None:
+        changes = {
+            "state": State.EXPIRED,
+            "due_at": claim.alarm.expires_at,  # Retention counts from here.
+            "key": None,
+            "expires_at": None,
+        }
+        super().__init__(claim, changes)
+
+    def log(self) -> None:
+        logger.warning("%s expired before it could begin", describe(self.claim.alarm))
+
+
 class NextTick(CallbackOutcome):
-    """A recurring schedule goes on, whatever became of this tick."""
+    """A recurring schedule goes on, whatever became of this tick, unless that was its last."""
 
     def __init__(
         self,
@@ -135,10 +152,22 @@ class NextTick(CallbackOutcome):
         stored = {row[0]: row for row in rows.values_list("pk", "lookup", "encoded_options")}
         for write in writes:
             _, lookup, options = stored[write.claim.alarm.pk]
-            if lookup not in (None, write.claim.alarm.lookup) and write.changes is not None:
-                # Its timing was changed while it ran.
-                at = recurrence_of(json.loads(options)).next_after(clock.now())
-                write.changes |= alarms.due(at) | {"scheduled_for": at}
+            write._follow(lookup, json.loads(options))
+
+    def _follow(self, lookup: str | None, options: dict[str, Any]) -> None:
+        """Its options may have been changed while it ran."""
+        alarm, at = self.claim.alarm, self.move.next_at
+        if self.changes is None:
+            return
+        if lookup not in (None, alarm.lookup):
+            at = recurrence_of(options).next_after(clock.now())
+        else:
+            at += offset_of(options) - offset_of(json.loads(alarm.encoded_options))
+        if at != self.move.next_at:
+            self.changes |= alarms.due(at) | {"scheduled_for": at}
+        self.changes["expires_at"] = expiry_of(options, at)
+        if has_ended_by(options, at):
+            self.changes = None
 
     def log(self) -> None:
         super().log()
@@ -147,3 +176,5 @@ class NextTick(CallbackOutcome):
             logger.warning("%s missed ticks while no worker ran it: %d", subject, move.missed)
         if move.skipped:
             logger.warning("%s skipped ticks while it was still running: %d", subject, move.skipped)
+        if move.expired:
+            logger.warning("%s has ticks that expired before they began: %d", subject, move.expired)

@@ -1,71 +1,22 @@
 """Builds the row of a schedule, and keeps keyed and recurring ones unique."""
 
 import json
-from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django_agents.core import values
-from django_agents.core.address import Address
-from django_agents.core.limits import Limit, Share, check_limit
-from django_agents.core.names import check_name, digest
-from django_agents.core.options import (
-    INHERIT,
-    Timeout,
-    check_choice,
-    check_priority,
-    check_retry,
-    check_timeout,
-)
-from django_agents.core.retry import Retry, is_of_first_format
+from django_agents.core.address import Address, lane_for
+from django_agents.core.errors import InvalidArgument
+from django_agents.core.moments import after
+from django_agents.core.names import digest
+from django_agents.core.options import end_from
 from django_agents.database.clock import clock
 from django_agents.execution.hooks import Owner, placement
-from django_agents.execution.models import AgentInstance
-from django_agents.queue import alarms
-from django_agents.queue.models import FORMAT, Alarm, Signal, State, stored_type
+from django_agents.queue import alarms, notify
+from django_agents.queue.models import Alarm, KeyLock, Signal, State, stored_type
 from django_agents.schedules.models import Schedule
-from django_agents.schedules.timing import Once, Recurrence
-
-MISSED_POLICIES = ["once", "skip", "all"]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The checked options of a schedule."""
-
-    key: str | None
-    priority: int | None
-    stored: dict[str, Any]
-    limit: Share | None
-
-    @property
-    def format(self) -> int:
-        return 1 if self.limit is None and is_of_first_format(self.stored.get("retry")) else FORMAT
-
-    @classmethod
-    def check(
-        cls,
-        missed: str,
-        key: str | None,
-        retry: Retry | None,
-        timeout: Timeout,
-        priority: int | None,
-        limit: Limit | None,
-    ) -> "Options":
-        # Only what the caller gave is stored, so that a change to the class reaches old rows.
-        stored: dict[str, Any] = {}
-        if (missed := check_choice(missed, MISSED_POLICIES, "missed")) != "once":
-            stored["missed"] = missed
-        if retry is not None:
-            stored["retry"] = check_retry(retry).to_json()
-        if timeout is not INHERIT:
-            stored["timeout"] = check_timeout(timeout)
-        return cls(
-            None if key is None else check_name(key, "key"),
-            None if priority is None else check_priority(priority),
-            stored,
-            check_limit(limit),
-        )
+from django_agents.schedules.options import Options
+from django_agents.schedules.timing import Once, Recurrence, expiry_of, has_ended_by, offset_of
 
 
 def lookup_for(address: Address, timing: Recurrence, callback: str, encoded_payload: str) -> str:
@@ -84,9 +35,11 @@ def build(
     if isinstance(timing, Once):
         at: datetime = timing.at
     else:
-        at = timing.next_after(clock.now())
         stored = stored | {"timing": timing.to_json()}
         lookup = lookup_for(address, timing, callback, encoded_payload)
+        if "jitter" in stored:
+            stored["offset"] = _draw(stored["jitter"], lookup, options.key or "")
+        at = after(timing.next_after(clock.now()), offset_of(stored))
     schedule = Schedule.unsaved(
         type=timing.type,
         callback=callback,
@@ -95,6 +48,7 @@ def build(
         encoded_payload=encoded_payload,
         encoded_options=json.dumps(stored),
         encoded_limit=options.limit and options.limit.encode(),
+        expires_at=end_from(at, options.expires),
         format=options.format,
         **placement(cls, address),
         **alarms.new(at),
@@ -104,46 +58,121 @@ def build(
     return schedule
 
 
-def add_unless_there(address: Address, schedule: Schedule) -> Schedule:
-    """Add a recurring or keyed schedule. The instance's lock makes it unique."""
-    AgentInstance.objects.lock(address)
-    same = None
-    for rival in _lock_rivals(address, schedule):
-        has_the_key = schedule.key is not None and rival.key == schedule.key
-        if rival.is_recurring and rival.lookup == schedule.lookup:
-            # Two keys name two schedules, however alike they are.
-            if has_the_key or (same is None and None in (rival.key, schedule.key)):
-                same = rival
-        elif has_the_key:
-            _give_up_key(rival)
+def _draw(jitter: float, *identity: str) -> float:
+    """Seconds below `jitter`, the same in every process."""
+    return lane_for("jitter", *identity) % max(int(jitter * 1000), 1) / 1000
+
+
+def lock_key(address: Address, key: str) -> None:
+    KeyLock.objects.lock("schedule", *address, key)
+
+
+def lock_identity(address: Address, schedule: Schedule) -> None:
+    """Lock what makes a schedule unique: its key, or else its timing, callback and payload."""
+    if schedule.key is None:
+        KeyLock.objects.lock("lookup", schedule.lookup or "")
+    else:
+        lock_key(address, schedule.key)
+
+
+def add_unless_there(address: Address, schedule: Schedule, options: Options) -> Schedule:
+    """Add a recurring or keyed schedule."""
+    lock_identity(address, schedule)
+    same, replaced = None, []
+    for holder in _lock_holders(address, schedule):
+        if options.if_exists == "keep" and _is_pending(holder):
+            return holder
+        if same is None and holder.is_recurring and holder.lookup == schedule.lookup:
+            same = holder
+        else:
+            replaced.append(holder)
+    if same is None and schedule.is_recurring:
+        same = _lock_twin(schedule)
+    if options.max_wait is not None:
+        _bound_the_wait(schedule, replaced, options.max_wait, options.expires)
+    for holder in replaced:
+        _give_up_key(holder)
     if same is None:
-        return _add(schedule)
+        _check_has_a_tick(schedule)
+        return add(schedule)
     if "declared" in same.options and "declared" not in schedule.options:
         return same  # Its options are the code's.
     return renew(same, schedule)
 
 
-def _lock_rivals(address: Address, schedule: Schedule) -> list[Schedule]:
-    own = Schedule.objects.of(address).values_list("pk", flat=True)
-    marks = {"key": schedule.key, "lookup": schedule.lookup}
-    # A query for each, since an OR would be served by neither index.
-    ids = [pk for column, mark in marks.items() if mark for pk in own.filter(**{column: mark})]
-    return list(Schedule.objects.filter(pk__in=ids).order_by("pk").select_for_update())
+def _lock_holders(address: Address, schedule: Schedule) -> list[Schedule]:
+    """There is one at most, unless this raced with the first release, which locks the instance."""
+    if schedule.key is None:
+        return []
+    ids = Schedule.objects.of(address).filter(key=schedule.key).values_list("pk", flat=True)
+    return [holder for holder in _lock(list(ids)) if holder.key == schedule.key]
+
+
+def _lock_twin(schedule: Schedule) -> Schedule | None:
+    """Two keys name two schedules, however alike they are. So one of the twins has no key."""
+    alike = Schedule.objects.filter(lookup=schedule.lookup)
+    if schedule.key is not None:
+        alike = alike.filter(key=None)
+    for pk in sorted(alike.values_list("pk", flat=True)):
+        for twin in _lock([pk]):
+            if twin.lookup == schedule.lookup and None in (twin.key, schedule.key):
+                return twin
+    return None
+
+
+def _lock(ids: list[int]) -> list[Schedule]:
+    return (
+        list(Schedule.objects.filter(pk__in=ids).order_by("pk").select_for_update()) if ids else []
+    )
+
+
+def _is_pending(holder: Schedule) -> bool:
+    return holder.is_recurring or not (holder.state == State.CLAIMED or holder.is_overdue)
+
+
+def _bound_the_wait(
+    schedule: Schedule,
+    replaced: list[Schedule],
+    max_wait: timedelta,
+    expires: timedelta | datetime | None,
+) -> None:
+    """Each schedule of a debounce hands the time of the first call to the next, until one runs."""
+    now = clock.now()
+    firsts = [
+        datetime.fromisoformat(one.options["since"]) if "since" in one.options else one.created_at
+        for one in replaced
+        if _is_pending(one) and not one.is_recurring and "last" not in one.record
+    ]
+    since = min([now, *firsts])
+    schedule.encoded_options = json.dumps(schedule.options | {"since": since.isoformat()})
+    if (latest := after(since, max_wait)) < schedule.due_at:
+        vars(schedule).update(alarms.new(latest), expires_at=end_from(max(latest, now), expires))
 
 
 def _give_up_key(holder: Schedule) -> None:
     row = Alarm.objects.filter(pk=holder.pk)
-    if holder.state == State.CLAIMED and not holder.is_recurring:
-        row.update(key=None)  # It has begun, so it is not the pending one. It keeps its attempts.
-    else:
+    if _is_pending(holder):
         alarms.withdraw(row, Signal.CANCEL)
+    else:
+        row.update(key=None)  # It has begun and keeps its attempts, or is about to expire.
+
+
+def _check_has_a_tick(schedule: Schedule) -> None:
+    if schedule.is_recurring and has_ended_by(options := schedule.options, schedule.due_at):
+        raise InvalidArgument(
+            f"until ({options['until']}) comes before the first run "
+            f"({schedule.due_at.isoformat()}), so the schedule would never run."
+        )
 
 
 def renew(existing: Schedule, asked: Schedule) -> Schedule:
     """Keep the clock of `existing`, and take the other options from `asked`."""
-    options = json.dumps(asked.options | {"timing": existing.options["timing"]})
+    before = existing.options
+    options = asked.options | {"timing": before["timing"]}
+    if "offset" in before and options.get("jitter") == before.get("jitter"):
+        options["offset"] = before["offset"]
     changes: dict[str, Any] = {
-        "encoded_options": options,
+        "encoded_options": json.dumps(options),
         "key": asked.key or existing.key,
         "queue": asked.queue,
         "sort_priority": asked.sort_priority,
@@ -153,6 +182,16 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
     # In a lane, it counts by the width that it came with.
     if existing.state in (State.SLEEPING, State.PAUSED):
         changes["lane_width"] = asked.lane_width
+    if _awaits_a_tick(existing):
+        tick = existing.scheduled_for + offset_of(options) - offset_of(before)
+        if has_ended_by(options, tick):
+            alarms.withdraw(Alarm.objects.filter(pk=existing.pk), Signal.CANCEL)
+            return existing
+        changes["expires_at"] = expiry_of(options, tick)
+        if tick != existing.scheduled_for or existing.due_at < tick:
+            state = State.PAUSED if existing.state == State.PAUSED else State.SLEEPING
+            changes |= {"scheduled_for": tick, "due_at": tick, "state": state}
+            notify.wake_after_commit()
     if any(getattr(existing, column) != value for column, value in changes.items()):
         type = stored_type(existing.type, changes["format"])
         Alarm.objects.filter(pk=existing.pk).update(**changes, type=type)
@@ -160,6 +199,12 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
     return existing
 
 
-def _add(schedule: Schedule) -> Schedule:
+def _awaits_a_tick(schedule: Schedule) -> bool:
+    """Otherwise one has begun, and its outcome will follow the new options."""
+    is_under_way = schedule.state == State.CLAIMED or schedule.crash_count
+    return not is_under_way and "began" not in schedule.record.get("tick", {})
+
+
+def add(schedule: Schedule) -> Schedule:
     alarms.add(schedule)
     return schedule

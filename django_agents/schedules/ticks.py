@@ -1,13 +1,14 @@
 """The bookkeeping of one tick of a recurring schedule: what was missed, and what comes next.
 
 A tick is *missed* if no worker got to it, and *skipped* if the previous run was still going.
+It has *expired* if it could not begin within the schedule's `expires`.
 """
 
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django_agents.queue.models import Alarm
-from django_agents.schedules.timing import Recurrence
+from django_agents.schedules.timing import has_ended_by, recurrence_of
 
 MOST_CAUGHT_UP = 1000
 # Under `missed="skip"`, how late a tick may be and still run; at most half its period.
@@ -21,15 +22,17 @@ class Move(NamedTuple):
     missed: int = 0
     skipped: int = 0
     catching_up_until: datetime | None = None
+    expired: int = 0
 
 
 class Tick:
     def __init__(
-        self, alarm: Alarm, timing: Recurrence, policy: str, notes: dict[str, str], now: datetime
+        self, alarm: Alarm, options: dict[str, Any], notes: dict[str, str], now: datetime
     ) -> None:
-        self.timing = timing
+        timing = self.timing = recurrence_of(options)
         self.scheduled_for = self._due = alarm.scheduled_for
-        self._policy = policy
+        self._options = options
+        policy = self._policy = options.get("missed", "once")
         self._is_first_try = not alarm.failures and not alarm.crash_count
         noted = {name: datetime.fromisoformat(text) for name, text in notes.items()}
         self._began = noted.get("began", now)
@@ -52,6 +55,8 @@ class Tick:
         """The move to make without running the callback, if the policy asks for one."""
         if not self._is_first_try:
             return None
+        if has_ended_by(self._options, self.scheduled_for):
+            return Move(self.scheduled_for)
         if self._policy == "skip":
             latest, following = self.scheduled_for, self.timing.next_after(self._began)
             if self._began - latest > min(ON_TIME, (following - latest) / 2):
@@ -88,8 +93,17 @@ class Tick:
         return Move(self.timing.next_after(now), missed, skipped)
 
 
+def past_the_expired(alarm: Alarm, options: dict[str, Any], now: datetime) -> Move:
+    """To the oldest tick that may still begin."""
+    timing = recurrence_of(options)
+    cutoff = max(alarm.scheduled_for, now - timedelta(seconds=options.get("expires", 0)))
+    return Move(timing.next_after(cutoff), expired=1 + timing.count(alarm.scheduled_for, cutoff))
+
+
 def record_after(record: dict[str, Any], move: Move) -> dict[str, Any]:
     until = move.catching_up_until
+    if move.expired:
+        record = record | {"expired": record.get("expired", 0) + move.expired}
     return record | {
         "missed": record.get("missed", 0) + move.missed,
         "skipped": record.get("skipped", 0) + move.skipped,

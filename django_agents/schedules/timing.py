@@ -103,9 +103,10 @@ class Interval(Recurrence):
 class CronTiming(Recurrence):
     type: ClassVar[str] = "cron"
     cron: Cron
+    offset: timedelta = timedelta()
 
     def next_after(self, moment: datetime) -> datetime:
-        return self.cron.next_after(moment)
+        return after(self.cron.next_after(moment - self.offset), self.offset)
 
     def count(self, since: datetime, until: datetime) -> int:
         count = 0
@@ -143,12 +144,29 @@ def read_when(when: When, tz: Zone = None) -> Once | Recurrence:
 
 
 def recurrence_of(options: dict[str, Any]) -> Recurrence:
-    """The timing in a recurring schedule's stored options."""
+    """The timing in a recurring schedule's stored options, moved by its jitter."""
     try:
-        timing = options["timing"]
+        timing, offset = options["timing"], offset_of(options)
         if "cron" in timing:
-            return CronTiming(Cron.parse(timing["cron"], timing["tz"]))
+            return CronTiming(Cron.parse(timing["cron"], timing["tz"]), offset)
         period = check_period(timedelta(microseconds=timing["microseconds"]), "The interval")
-        return Interval(period, datetime.fromisoformat(timing["from"]))
-    except (KeyError, TypeError, ValueError) as error:
+        return Interval(period, datetime.fromisoformat(timing["from"]) + offset)
+    except (KeyError, OverflowError, TypeError, ValueError) as error:
         raise UnreadableValue(f"Cannot read the stored timing: {error}") from error
+
+
+def offset_of(options: dict[str, Any]) -> timedelta:
+    """The part of its jitter that a schedule has drawn."""
+    return timedelta(seconds=options.get("offset", 0))
+
+
+def until_of(options: dict[str, Any]) -> datetime | None:
+    return to_utc(datetime.fromisoformat(options["until"])) if "until" in options else None
+
+
+def has_ended_by(options: dict[str, Any], tick: datetime) -> bool:
+    return (until := until_of(options)) is not None and tick > until
+
+
+def expiry_of(options: dict[str, Any], tick: datetime) -> datetime | None:
+    return after(tick, timedelta(seconds=options["expires"])) if "expires" in options else None

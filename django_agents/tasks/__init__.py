@@ -3,20 +3,22 @@
 Only `Backend` needs `django.tasks` or its backport, so this package imports without either.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from django_agents.tasks.policy import options
 
 if TYPE_CHECKING:
     from django_agents.tasks.backend import Backend
+    from django_agents.tasks.cancelling import acancel, cancel
 else:
 
     def __getattr__(name: str) -> Any:
-        if name != "Backend":
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from django_agents.tasks.backend import Backend
-
-        return Backend
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
 
 
-__all__ = ["Backend", "options"]
+_LAZY = {"Backend": "backend", "acancel": "cancelling", "cancel": "cancelling"}
+
+__all__ = ["Backend", "acancel", "cancel", "options"]

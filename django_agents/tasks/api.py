@@ -12,7 +12,7 @@ from django_agents.core.retry import is_of_first_format
 from django_agents.database.clock import clock
 from django_agents.queue import alarms
 from django_agents.queue.fence import write
-from django_agents.queue.models import FORMAT, Alarm, Signal
+from django_agents.queue.models import FORMAT, Alarm, KeyLock, Signal
 from django_agents.tasks import signatures
 from django_agents.tasks.models import TaskRecord
 
@@ -26,17 +26,38 @@ ALLOWED = {
 }
 
 
-def add(task: TaskRecord) -> None:
+def add(task: TaskRecord) -> TaskRecord:
+    """Returns `task`, or if it is unique, the unfinished one that was there already."""
+    if (holder := _holder_of_key(task)) is not None:
+        return holder
     TaskRecord.objects.insert(task)
     _wake(task)
+    return task
+
+
+def _holder_of_key(task: TaskRecord) -> TaskRecord | None:
+    """The key's lock keeps the answer true."""
+    if task.unique_key is None:
+        return None
+    KeyLock.objects.lock("task", task.unique_key)
+    for holder in TaskRecord.objects.filter(unique_key=task.unique_key, finished_at=None):
+        # One that is about to expire would swallow the call, and never run.
+        if holder.started_at or holder.expires_at is None or holder.expires_at > clock.now():
+            return holder
+    return None
 
 
 def retry(task: TaskRecord) -> None:
     """With fresh attempts. The earlier errors stay on its result."""
 
     def apply() -> None:
+        holder = _holder_of_key(task)
         row = _lock_for(task, "retry", Signal.REVOKE)
-        TaskRecord.objects.filter(pk=row.pk).update(status="queued", finished_at=None)
+        if holder is not None:
+            raise InvalidTransition(f"The task {task} is unique, and {holder} is unfinished.")
+        row.expires_at = None
+        again = {"status": "queued", "finished_at": None, "expires_at": None}
+        TaskRecord.objects.filter(pk=row.pk).update(**again)
         _wake(row)
 
     write(apply)
@@ -98,6 +119,7 @@ def _wake(task: TaskRecord) -> None:
             queue=task.queue,
             sort_priority=-task.priority,
             encoded_limit=options.get("limit"),
+            expires_at=task.expires_at,
             format=1 if is_of_first_format(options.get("retry")) else FORMAT,
             # Enough to tell, with no query, whether a worker can run it.
             encoded_options=json.dumps(

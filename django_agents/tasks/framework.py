@@ -33,14 +33,7 @@ __all__ = [
     "TaskResult",
     "TaskResultDoesNotExist",
     "TaskResultStatus",
-    "is_finish_awaited",
     "normalize_json",
     "signals",
     "task_backends",
 ]
-
-
-def is_finish_awaited() -> bool:
-    """Whether `task_finished` has any receiver but the one that writes Django's log."""
-    logs = id(signals.log_task_finished)
-    return any(key[0] != logs for key, *_ in signals.task_finished.receivers)

@@ -40,13 +40,20 @@ from django_agents.live.streams import Stream
 from django_agents.queue import alarms
 from django_agents.queue.models import Alarm, State
 from django_agents.queue.writes import Outcome
-from django_agents.tasks import discovery, framework, results
+from django_agents.tasks import calls, discovery, framework, results, signals
 from django_agents.tasks.api import TASK_TYPE, path_of
 from django_agents.tasks.backend import backend_named
-from django_agents.tasks.framework import signals
 from django_agents.tasks.models import TaskRecord
 from django_agents.tasks.policy import fixed_limit, is_isolated
-from django_agents.tasks.store import Begin, Concluded, End, GivenUp, NotBegun
+from django_agents.tasks.store import (
+    Begin,
+    Concluded,
+    End,
+    Expired,
+    GivenUp,
+    NotBegun,
+    ReportProgress,
+)
 
 REBUILT = {path_of(cls): cls for cls in (WorkerCrashedError, WorkTimeoutError)}
 TIMEOUT_ADVICE = "Raise it with @django_agents.tasks.options(timeout=...)."
@@ -63,7 +70,7 @@ def _identify(alarm: Alarm) -> Work:
 
 
 def _encode(returned: Any) -> str:
-    return encode_result(framework.normalize_json(returned))
+    return encode_result(calls.to_json(returned))
 
 
 @handles(TASK_TYPE)
@@ -91,7 +98,7 @@ class TaskHandler(Handler):
     def finish(self, result: Succeeded | Failed) -> Ending:
         if isinstance(result, Succeeded):
             self.seconds = result.seconds
-            if not framework.is_finish_awaited():  # Then the thread need not wait for the commit.
+            if not signals.is_finish_awaited():  # Then the thread need not wait for the commit.
                 return Concluded(self.claim, encoded_result=result.encoded, log=self._log_success)
             end = End(self.claim, encoded_result=result.encoded)
         elif result.retry_at is not None:
@@ -109,10 +116,14 @@ class TaskHandler(Handler):
     def give_up(self, error: Exception) -> Outcome:
         return self._fail_unannounced(Failed.of(error, self.number))
 
+    def expire(self) -> Outcome:
+        return Expired(self.claim, log=_log_expiry)
+
     @staticmethod
     def runs_on(alarm: Alarm) -> int:
-        task = discovery.loaded_task(alarm.callback)
-        return alarm.runs_on if task is None else where_to_run(task.func, is_isolated(task.func))
+        if (task := discovery.loaded_task(alarm.callback)) is None:
+            return alarm.runs_on
+        return where_to_run(calls.entry_of(task), is_isolated(task.func))
 
     @staticmethod
     def limits(alarm: Alarm) -> list[Share]:
@@ -137,15 +148,19 @@ class TaskHandler(Handler):
             deadline=Deadline(self.policy.timeout, advice=TIMEOUT_ADVICE),
             stream=Stream(None),
             encode=_encode,
+            report_progress=self._report_progress,
         )
 
+    def _report_progress(self, progress: Any) -> None:
+        self.claim.submit(ReportProgress(self.claim, progress))
+
     def _start(self, result: results.AnyResult) -> Any:
-        signals.task_started.send_robust(type(self.backend), task_result=result)
+        signals.send("task_started", self.backend, result)
         context = [framework.TaskContext(task_result=result)] if self.task.takes_context else []
-        return self.task.func(*context, *result.args, **result.kwargs)
+        return calls.entry_of(result.task)(*context, *result.args, **result.kwargs)
 
     def _fail_unannounced(self, failed: Failed) -> Outcome:
-        again = {"state": State.READY, **alarms.NO_TROUBLE}
+        again = {"state": State.READY, "expires_at": None, **alarms.NO_TROUBLE}
         return GivenUp(self.claim, again, failed=failed, log=_log_unannounced)
 
     def _announce(self, failed: Failed | None, context: Context) -> Ending:
@@ -156,7 +171,7 @@ class TaskHandler(Handler):
         outcome = Outcome(self.claim)
         outcome.failure = None if failed is None else failed.error
         context.run(self._log_end, failed)
-        if not framework.is_finish_awaited():
+        if not signals.is_finish_awaited():
             context.run(self._send_finished, outcome.failure)
             return outcome
         hook = replace(
@@ -182,16 +197,16 @@ class TaskHandler(Handler):
                 logger.info("%s done in %s", _describe(self.alarm), took(self.seconds))
 
     def _send_finished(self, error: BaseException | None) -> None:
-        sender, result = type(self.backend), results.of(self.row, self.task)
+        result = results.of(self.row, self.task)
         if error is None:
-            signals.task_finished.send_robust(sender, task_result=result)
+            signals.send("task_finished", self.backend, result)
             return
         traceback = error.__traceback__
         try:
             raise error  # Receivers, Django's own among them, read `sys.exc_info()`.
         except BaseException:
             error.__traceback__ = traceback
-            signals.task_finished.send_robust(sender, task_result=result)
+            signals.send("task_finished", self.backend, result)
 
     def _work(self) -> Work:
         work = _identify(self.alarm)
@@ -204,6 +219,10 @@ def _log_unannounced(outcome: Concluded) -> None:
     """The next claim tells of the failure, unless this was that claim."""
     if outcome.changes is None:
         _log_failure(outcome)
+
+
+def _log_expiry(outcome: Concluded) -> None:
+    logger.warning("%s expired before it could begin", _describe(outcome.claim.alarm))
 
 
 def _log_failure(outcome: Concluded) -> None:

@@ -11,7 +11,7 @@ from django_agents.core.address import lane_for
 from django_agents.core.errors import UnreadableValue
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
-from django_agents.database.fields import ExactTextField
+from django_agents.database.fields import ExactTextField, NarrowIndex
 from django_agents.database.models import Table
 
 T = TypeVar("T")
@@ -40,6 +40,11 @@ class TaskRecord(Table):
     # The `@cron` or `@every` that enqueued it, and the retry and timeout given there.
     schedule_id = models.BigIntegerField(null=True)
     encoded_options = models.TextField(default="{}")
+    unique_key = models.CharField(max_length=32, null=True)  # A digest.
+    expires_at = models.DateTimeField(_("expires"), null=True)
+    # Its status is then "cancelled", as the first release could not read another.
+    has_expired = models.BooleanField(default=False, db_default=False)
+    encoded_progress = models.TextField(null=True)
     encoded_headers = models.TextField(default="")
     encoded_payload = models.TextField()  # Its `args` and `kwargs`.
     encoded_result = models.TextField(default="null")
@@ -60,6 +65,11 @@ class TaskRecord(Table):
             models.Index(name="agents_task_by_path", fields=["path", "id"]),
             models.Index(name="agents_task_by_start", fields=["created_at", "id"]),
             models.Index(name="agents_task_by_end", fields=["status", "finished_at"]),
+            NarrowIndex(
+                name="agents_task_by_unique_key",
+                fields=["unique_key", "finished_at"],
+                where=models.Q(unique_key__isnull=False),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -103,4 +113,4 @@ def lane_of_ticks(schedule_id: int) -> int:
 
 
 # The columns that can be large. Lists leave them out.
-BULKY = ("encoded_payload", "encoded_result", "encoded_errors")
+BULKY = ("encoded_payload", "encoded_result", "encoded_errors", "encoded_progress")

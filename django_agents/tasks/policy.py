@@ -1,17 +1,20 @@
-"""A task's retry and timeout: its schedule's, or else its own, or else its backend's."""
+"""A task's options: its schedule's, or else its own, or else its backend's."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from django_agents.core.errors import InvalidType
 from django_agents.core.limits import Limit, Share, check_limit
-from django_agents.core.names import type_name
+from django_agents.core.names import shown, type_name
 from django_agents.core.options import (
     INHERIT,
+    End,
     Timeout,
     check_choice,
+    check_end,
     check_flag,
     check_retry,
     check_timeout,
@@ -23,9 +26,13 @@ T = TypeVar("T")
 ATTRIBUTE = "django_agents_options"
 ISOLATE = "django_agents_isolate"
 LIMIT = "django_agents_limit"
+UNIQUE = "django_agents_unique"
+EXPIRES = "django_agents_expires"
 
 # A function is called with the arguments of the task.
 LimitOption: TypeAlias = Limit | Callable[..., Limit | None] | None
+UniqueOption: TypeAlias = bool | Callable[..., object]
+ExpiresOption: TypeAlias = End | Callable[..., End | None] | None
 
 
 class Policy(NamedTuple):
@@ -68,6 +75,19 @@ def limit_of_call(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return check_limit(call_with(given, task, args, kwargs), "What the limit function returns")
 
 
+def expiry_of_call(
+    task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> timedelta | datetime | None:
+    if not callable(given := getattr(task.func, EXPIRES, None)):
+        return check_end(given, "expires")
+    return check_end(call_with(given, task, args, kwargs), "What the expires function returns")
+
+
+def signature_of(task: Any) -> inspect.Signature:
+    """As its callers see it."""
+    return inspect.signature(partial(task.func, None) if task.takes_context else task.func)
+
+
 def call_with(
     option: Callable[..., T], task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> T:
@@ -75,8 +95,7 @@ def call_with(
 
     It gets them by name, or if its parameters have other names, in the task's order.
     """
-    function = partial(task.func, None) if task.takes_context else task.func
-    signature = inspect.signature(function)
+    signature = signature_of(task)
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     named: dict[str, Any] = {}
@@ -96,10 +115,18 @@ def options(
     timeout: Timeout = INHERIT,
     isolate: bool = False,
     limit: LimitOption = None,
+    unique: UniqueOption = False,
+    expires: ExpiresOption = None,
 ) -> Callable[[T], T]:
     """Give a task options of its own. It goes above or below `@task`."""
     if not callable(limit):
         check_limit(limit)
+    if not callable(expires):
+        check_end(expires, "expires")
+    if not callable(unique) and not isinstance(unique, bool):
+        raise InvalidType(
+            f"unique must be True, or a function that gives a call's key, not {shown(unique)}."
+        )
     check_flag(isolate, "isolate")
     own: dict[str, Any] = {}
     if retry is not None:
@@ -113,8 +140,9 @@ def options(
             raise InvalidType(f"@options goes on a task, not on {type_name(task)}.")
         setattr(function, ATTRIBUTE, getattr(function, ATTRIBUTE, {}) | own)
         setattr(function, ISOLATE, isolate or is_isolated(function))
-        if limit is not None:
-            setattr(function, LIMIT, limit)
+        for name, given in ((LIMIT, limit), (UNIQUE, unique or None), (EXPIRES, expires)):
+            if given is not None:
+                setattr(function, name, given)
         return task
 
     return decorate

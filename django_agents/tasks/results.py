@@ -1,28 +1,27 @@
 """Stores a call of a task as a row, and shows a row as Django's `TaskResult`."""
 
 import json
-import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import fields
+from datetime import datetime
 from typing import Any, TypeAlias
-
-from django.utils.crypto import constant_time_compare
 
 from django_agents.core import values
 from django_agents.core.errors import UnknownWork
 from django_agents.core.moments import to_utc
 from django_agents.core.names import quoted
+from django_agents.core.options import end_from
 from django_agents.database.clock import clock
 from django_agents.execution.middleware import capture_headers
 from django_agents.queue.fence import write
-from django_agents.tasks import api, discovery, framework, signatures
+from django_agents.tasks import api, discovery, framework, signals, signatures, uniqueness
 from django_agents.tasks.backend import Backend
+from django_agents.tasks.calls import to_json
 from django_agents.tasks.discovery import AnyTask
-from django_agents.tasks.framework import normalize_json, signals
 from django_agents.tasks.models import TaskRecord
-from django_agents.tasks.policy import limit_of_call
-from django_agents.tasks.store import by_pk
+from django_agents.tasks.policy import expiry_of_call, limit_of_call
+from django_agents.tasks.store import by_result_id
 
 AnyResult: TypeAlias = "framework.TaskResult[..., Any]"
 
@@ -33,20 +32,15 @@ STATUSES = {
     "errored": framework.TaskResultStatus.FAILED,
     "cancelled": framework.TaskResultStatus.FAILED,
 }
-RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
 
 
 def get(alias: str, result_id: object) -> AnyResult:
     text = str(result_id)
-    if parts := RESULT_ID.fullmatch(text.strip().lower()):
-        for row in by_pk(int(parts[1])):
-            if row.backend == alias and constant_time_compare(row.salt, parts[2]):
-                try:
-                    return of(row, discovery.find(row.path, row.signature))
-                except UnknownWork as error:
-                    raise framework.TaskResultDoesNotExist(
-                        f"{row} cannot be shown. {error}"
-                    ) from error
+    if (row := by_result_id(text)) is not None and row.backend == alias:
+        try:
+            return of(row, discovery.find(row.path, row.signature))
+        except UnknownWork as error:
+            raise framework.TaskResultDoesNotExist(f"{row} cannot be shown. {error}") from error
     raise framework.TaskResultDoesNotExist(
         f"No task has the id {quoted(text)}, or retention has deleted it."
     )
@@ -103,16 +97,22 @@ def enqueue(
 ) -> AnyResult:
     row = build(backend, task, args, kwargs)
     row.encoded_headers = capture_headers()
-    write(lambda: api.add(row))
-    result = of(row, task)
-    signals.task_enqueued.send(type(backend), task_result=result)
+    stored = write(lambda: api.add(row))
+    result = of(stored, task)
+    if stored is row:
+        signals.send("task_enqueued", backend, result, robust=False)
     return result
 
 
 def build(
-    backend: Backend, task: AnyTask, args: Sequence[Any], kwargs: dict[str, Any]
+    backend: Backend,
+    task: AnyTask,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    tick: datetime | None = None,
 ) -> TaskRecord:
-    arguments = {"args": normalize_json(args), "kwargs": normalize_json(kwargs)}
+    arguments = {"args": to_json(args), "kwargs": to_json(kwargs)}
+    run_after, now = tick or (task.run_after and to_utc(task.run_after)), clock.now()
     limit = limit_of_call(task, args, kwargs)
     return TaskRecord.unsaved(
         encoded_options="{}" if limit is None else json.dumps({"limit": limit.encode()}),
@@ -122,7 +122,9 @@ def build(
         backend=backend.alias,
         queue=str(task.queue_name),
         priority=int(task.priority),
-        run_after=None if task.run_after is None else to_utc(task.run_after),
+        run_after=run_after,
+        expires_at=end_from(run_after or now, expiry_of_call(task, args, kwargs)),
+        unique_key=uniqueness.key_of_call(task, args, kwargs),
         encoded_payload=values.encode(arguments, "arguments"),
-        created_at=clock.now(),
+        created_at=now,
     )

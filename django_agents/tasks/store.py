@@ -1,16 +1,21 @@
 """The queries of tasks, and what a task's claim commits at its beginning and its end."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import CancelledError
 from datetime import datetime
 from typing import Any, Self
 
 from django.db.models import QuerySet
+from django.utils.crypto import constant_time_compare
 
+from django_agents.core.failures import Failure
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.compiled.queries import Prepared
 from django_agents.database.pipeline import Future
+from django_agents.execution import progress
 from django_agents.execution.attempt import Failed
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Signal
@@ -18,10 +23,20 @@ from django_agents.queue.writes import Outcome, Write
 from django_agents.tasks.api import error_columns
 from django_agents.tasks.models import TaskRecord
 
+RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
+
 
 @Prepared
-def by_pk(pk: int) -> QuerySet[TaskRecord]:
+def _by_pk(pk: int) -> QuerySet[TaskRecord]:
     return TaskRecord.objects.filter(pk__in=[pk])
+
+
+def by_result_id(text: str) -> TaskRecord | None:
+    if parts := RESULT_ID.fullmatch(text.strip().lower()):
+        for row in _by_pk(int(parts[1])):
+            if constant_time_compare(row.salt, parts[2]):
+                return row
+    return None
 
 
 @Prepared
@@ -86,6 +101,18 @@ class Begin(TaskWrite):
         }
 
 
+class ReportProgress(TaskWrite):
+    order = -1  # Before the task's end in the same commit, after which nothing is written.
+
+    def __init__(self, claim: Claim, value: Any) -> None:
+        super().__init__(claim)
+        self.columns = {"encoded_progress": progress.encode(value)}
+
+    @property
+    def slot(self) -> Hashable:
+        return self.claim, "progress"
+
+
 class End(TaskWrite):
     """Records what an attempt returned or raised. With neither, it was cut short."""
 
@@ -136,6 +163,13 @@ class NotBegun(Concluded):
         earlier = task.worker_ids[:-1]
         never: dict[str, Any] = {} if earlier else {"started_at": None, "attempted_at": None}
         return {"status": "queued", "encoded_worker_ids": json.dumps(earlier), **never}
+
+
+class Expired(Concluded):
+    def columns_for(self, task: TaskRecord, now: datetime) -> dict[str, Any]:
+        error = CancelledError("It expired before it could begin.")
+        ending = {"status": "cancelled", "has_expired": True, "finished_at": now}
+        return error_columns(task, error, Failure.of(error)) | ending
 
 
 class GivenUp(Concluded):

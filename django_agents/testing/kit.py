@@ -21,7 +21,7 @@ from django_agents.database.clock import clock
 from django_agents.database.routing import connection
 from django_agents.live import store, watchers
 from django_agents.models import Frame
-from django_agents.queue import notify
+from django_agents.queue import expiry, notify
 from django_agents.queue.claim import Claim
 from django_agents.queue.limits import figures
 from django_agents.queue.writes import Outcome
@@ -77,8 +77,7 @@ class Kit:
         end = after(clock.now(), to_timedelta(duration))
         self._prepare()
         failures = self._run_due()
-        worker = self._worker
-        while not worker.has_crashed and (due := worker.ready.next_due()) and due <= end:
+        while not self._worker.has_crashed and (due := self._next_stop(end)) and due <= end:
             self.travel_to(max(due, clock.now()))
             failures += self._run_due()
         self.travel_to(max(end, clock.now()))  # Slow work is played by moving the clock.
@@ -140,6 +139,10 @@ class Kit:
         if self.declared_schedules:
             declarations.synchronise(is_starting=True)
 
+    def _next_stop(self, end: datetime) -> datetime | None:
+        times = [self._worker.ready.next_due(), expiry.first_by(end)]
+        return min(filter(None, times), default=None)
+
     def _run_due(self) -> list[BaseException]:
         """Stops short at a crash, and leaves the recovery to the next call."""
         worker = self._worker
@@ -147,6 +150,8 @@ class Kit:
         failures: list[BaseException] = []
         for _ in range(MOST_PER_DRAIN):
             if (claim := worker.claim_next()) is None:
+                if worker.expire_overdue():
+                    continue
                 return failures
             outcome = worker.run(claim)
             if outcome is not None and outcome.failure is not None:

@@ -19,6 +19,7 @@ from django_agents.queue import lanes, notify, rescue, store
 from django_agents.queue.limits import figures
 from django_agents.queue.models import Alarm, RunsOn
 from django_agents.queue.ready import ReadyQueue
+from django_agents.worker.expiry import Expiry
 from django_agents.worker.service import Service
 
 if TYPE_CHECKING:
@@ -157,6 +158,7 @@ class Maintenance:
     def __init__(self, worker: "Worker") -> None:
         self.worker = worker
         self.awaits_rescue = False
+        self._expiry = Expiry(worker)
         self._has_started = False
         self._audit_at = self._maintain_at = self._listen_at = self._wake_at = -math.inf
         self._woken_at = -math.inf
@@ -177,6 +179,7 @@ class Maintenance:
         if time.monotonic() >= self._audit_at:
             self._audit_at = time.monotonic() + min(AUDIT_SECONDS, interval)
             self._audit()
+        self._expiry.look()
         if not worker.held:
             return max(self._audit_at - time.monotonic(), 0)
         if time.monotonic() >= self._listen_at:

@@ -8,7 +8,7 @@ from django.db import connections
 
 from django_agents.execution import defaults, kernel, loop
 from django_agents.execution.executors import InlineExecutor
-from django_agents.queue import rescue
+from django_agents.queue import expiry, rescue
 from django_agents.queue.claim import Claim, Host
 from django_agents.queue.commit import commit_batch
 from django_agents.queue.ready import ReadyQueue, new_id
@@ -50,6 +50,14 @@ class InlineWorker(Host):
         for worker_id in rescue.silent_among(rescue.holders()):
             rescue.rescue(worker_id, lambda: True)
 
+    def expire_overdue(self) -> bool:
+        """Say if there was any."""
+        overdue = [Claim(alarm, self) for alarm in expiry.claim_overdue(self.id)]
+        for claim in overdue:
+            kernel.expire(claim)
+            self._commit_outcome(claim)
+        return bool(overdue)
+
     def claim_next(self) -> Claim | None:
         """Claim the next alarm that is due."""
         while True:
@@ -68,6 +76,9 @@ class InlineWorker(Host):
         self._thread, self._loop = threading.current_thread(), asyncio._get_running_loop()
         with loop.for_async_to_sync():
             kernel.process(claim, _with_connections(defaults.new_context(defaults.script_prefix())))
+        return self._commit_outcome(claim)
+
+    def _commit_outcome(self, claim: Claim) -> Outcome | None:
         if (outcome := self._outcomes.pop(claim, None)) is None:
             return None
         self.submit(outcome)

@@ -153,7 +153,7 @@ class Worker(CommittingHost):
     def take(self, chains: Sequence[Sequence[Alarm]]) -> None:
         by_pool: dict[Pool, list[Chain]] = defaultdict(list)
         for chain in chains:
-            claims = deque(map(self._hold, chain))
+            claims = deque(map(self.hold, chain))
             if chain[0].runs_on == RunsOn.LOOP:
                 self.coroutines.expected.update(claims)
             by_pool[self._pool_for(chain[0])].append(claims)
@@ -161,7 +161,7 @@ class Worker(CommittingHost):
             pool.add(own)
 
     def disown(self, alarms: Iterable[Alarm]) -> None:
-        self.release([self._hold(alarm) for alarm in alarms])
+        self.release([self.hold(alarm) for alarm in alarms])
 
     def release(self, claims: Iterable[Claim]) -> None:
         """Return claims that are waiting for a thread."""
@@ -239,7 +239,7 @@ class Worker(CommittingHost):
     def _call_on_helper(self, claim: Claim | None, call: Callable[[], None]) -> None:
         self.helpers.call_soon(claim, lambda: self._defaults().run(defaults.fork).run(call))
 
-    def _hold(self, alarm: Alarm) -> Claim:
+    def hold(self, alarm: Alarm) -> Claim:
         claim = self.held[alarm.pk, alarm.token] = Claim(alarm, self)
         return claim
 

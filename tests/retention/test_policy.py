@@ -15,6 +15,7 @@ from django_agents.models import (
     ApprovalEntry,
     Approver,
     Fiber,
+    KeyLock,
     RunEvent,
     RunTag,
     Schedule,
@@ -25,6 +26,7 @@ from django_agents.models import (
 )
 from django_agents.queue.models import State
 from django_agents.retention import policy
+from tests.agent.probes import KitProbe
 from tests.retention.rows import exists, expiries, look, old_runs, prune, worker_row
 from tests.retention.subjects import (
     PrunedAtOnce,
@@ -54,12 +56,13 @@ def test_every_table_has_a_rule(agents):
     own_rule = set(expiries())
     with_their_run = {"StepRecord", "RunEvent", "RunTag"}
     with_their_approval = {"ApprovalEntry", "Approver"}
-    bounded = {"LaneLock", "Declaration"}  # By a constant, and by the code.
+    bounded = {"LaneLock", "Declaration", "LimitRecord"}  # By a constant, and by the code.
+    self_cleaning = {"Bucket", "PermitRecord"}
     live = {"EventCounter", "Frame", "SentEvent", "StreamHead", "StreamPart", "Watch"}
 
     tables = apps.get_app_config("django_agents").get_models()
     assert {table.__name__ for table in tables if not table._meta.proxy} == (
-        own_rule | with_their_run | with_their_approval | bounded | live
+        own_rule | with_their_run | with_their_approval | bounded | self_cleaning | live
     )
 
 
@@ -279,15 +282,36 @@ def test_dead_workers_go_within_the_hour_once_their_claims_are_rescued(agents):
 def test_an_unused_instance_goes_unless_it_has_state(agents):
     for name in ("stateless", "stateful", "busy"):
         PrunedShop(name).schedule("100 days", "succeed", key="review")
+        AgentInstance.objects.lock(PrunedShop(name)._address)
     PrunedShop("stateful").set_state({"refunded": 1})
     agents.advance("6 days")
-    PrunedShop("busy").schedule("100 days", "succeed", key="review")
+    AgentInstance.objects.lock(PrunedShop("busy")._address)
 
     prune_after(agents, days=1)
     assert sorted(AgentInstance.objects.values_list("name", flat=True)) == ["busy", "stateful"]
-
-    PrunedShop("stateless").schedule("50 days", "succeed", key="review")
     assert PrunedShop("stateless").get_schedules().count() == 1
+
+
+def test_the_lock_of_a_key_goes_within_the_hour_and_the_key_still_holds(agents):
+    shop.schedule("100 days", "succeed", key="review")
+    prune_after(agents, minutes=45)
+    assert not KeyLock.objects.exists()
+
+    shop.schedule("50 days", "succeed", key="review")
+    assert shop.get_schedules().count() == 1
+
+
+def test_expired_work_follows_the_period_of_terminated_runs(agents, settings, monkeypatch):
+    monkeypatch.setattr(KitProbe, "heard", [], raising=False)
+    settings.DJANGO_AGENTS = {"RETENTION": {"terminated": "2 days", "errored": None}}
+    schedule = shop.queue("succeed", expires=1)
+    fiber = KitProbe().spawn_fiber("work", expires=1)
+    prune_after(agents, days=1)
+    assert exists(schedule)
+    assert exists(fiber)
+    prune_after(agents, days=2)
+    assert not exists(schedule)
+    assert not exists(fiber)
 
 
 class PrunedHerald(Workflow):

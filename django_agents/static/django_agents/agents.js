@@ -7,7 +7,7 @@ const STEADY = 5_000;
 const MOST_OF_A_KIND = 100;
 // Servers refuse a request line that is much longer.
 const LONGEST_QUERY = 6_000;
-const FINISHED = new Set(["complete", "errored", "terminated", "cancelled"]);
+const FINISHED = new Set(["complete", "errored", "terminated", "cancelled", "expired"]);
 
 /** `agent` is the label in kebab case. Options: `url` of the sockets' root, more `query`. */
 export function connect(agent, name = "default", options = {}) {
