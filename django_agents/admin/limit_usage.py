@@ -79,8 +79,9 @@ def first_waiting(bucket: int, most: int) -> QuerySet[Alarm]:
 
 
 def _waiting(buckets: list[int]) -> QuerySet[Alarm]:
-    """It spells out the condition of `agents_alarm_of_bucket`, for SQLite."""
-    return Alarm.objects.filter(bucket__in=buckets, bucket__isnull=False, state=State.LIMITED)
+    """The spare conditions keep PostgreSQL and SQLite to `agents_alarm_of_bucket`."""
+    spare = {"bucket__range": (min(buckets), max(buckets)), "bucket__isnull": False}
+    return Alarm.objects.filter(bucket__in=buckets, state=State.LIMITED, **spare)
 
 
 def _count_waiting(buckets: list[int]) -> tuple[Counter[Any], int | None]:

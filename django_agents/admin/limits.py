@@ -59,7 +59,7 @@ class LimitAdmin(PageAdmin):
         lines = list(_some_waiting(self.links(request), busiest))
         return {
             "status_detail": self.in_brief(row),
-            "refresh_seconds": 5,
+            "refresh_seconds": 15 if len(usage.keys) > MOST_KEYS_IN_THE_LIST else 2,
             "has_rate": _has_rate(usage),
             "keys": [_key(key) for key in busiest if has_keys],
             "keys_read": in_words(len(usage.keys)) if usage.has_more_keys else "",
