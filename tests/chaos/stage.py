@@ -16,12 +16,16 @@ def run(database, options, units, faults, directory):
     directory.mkdir(parents=True)
     with DATABASE_SERVERS.get(database, nullcontext)() as server:
         entry = server.django_database if server else {"NAME": str(directory / "bank.sqlite3")}
+        settings = {
+            "DJANGO_AGENTS": {"WORKER_TIMEOUT": options.worker_timeout},
+            "TASKS": {"default": {"BACKEND": "django_agents.tasks.Backend", "QUEUES": []}},
+        }
         os.environ.update(
             DJANGO_SETTINGS_MODULE="tests.settings",
             TEST_DATABASE=database,
             TEST_DATABASE_OVERRIDES=json.dumps(entry),
-            TEST_SETTINGS=json.dumps({"DJANGO_AGENTS": {"WORKER_TIMEOUT": options.worker_timeout}}),
-            TEST_MODULES="tests.chaos.bank.work",
+            TEST_SETTINGS=json.dumps(settings),
+            TEST_MODULES="tests.chaos.bank.calls",
         )
         django.setup()
         return import_module("tests.chaos.trial").run(options, units, faults, directory, server)

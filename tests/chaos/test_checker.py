@@ -14,14 +14,16 @@ from django_agents.models import (
     Fiber,
     RunEvent,
     StepRecord,
+    TaskRecord,
     WorkflowRun,
 )
 from django_agents.queue.models import State
 from tests.chaos import checker
 from tests.chaos.bank import tables
 from tests.chaos.bank.producer import Producer, set_clocks_going
-from tests.chaos.bank.tables import Account, Act, Entry, Fault, Order, Start, Visit
+from tests.chaos.bank.tables import Account, Act, Call, Entry, Fault, Order, Request, Start, Visit
 from tests.chaos.bank.work import CRASHED, ChaosBranch
+from tests.tasks.jobs import TASKS
 
 PLAIN = {
     "latency": 0,
@@ -52,7 +54,8 @@ def bank_tables(django_db_setup, django_db_blocker):
 
 
 @pytest.fixture
-def a_good_day(bank_tables, agents):
+def a_good_day(bank_tables, agents, settings):
+    settings.TASKS = TASKS
     producer = Producer(0, seed=1)
     set_clocks_going(producers=1)
     producer.transfer(**PLAIN | {"event": "early", "has_fee": True})
@@ -60,6 +63,10 @@ def a_good_day(bank_tables, agents):
     producer.transfer(**PLAIN | {"approval": True})
     producer.payroll(latency=0, pages=2)
     producer.callbacks(count=3)
+    for line in ("paced", "narrow"):
+        producer.calls(line)
+    for _ in range(2):
+        producer.reconcile("ledger 1")
     agents.drain(raise_errors=False)
     producer.answer()
     agents.advance(3, raise_errors=False)
@@ -86,6 +93,14 @@ def swap_two_callbacks():
 def interleave_two_visits():
     for execution, is_leaving in [("a", False), ("b", False), ("a", True)]:
         Visit.objects.create(execution=execution, branch="0-0", is_leaving=is_leaving)
+
+
+def overfill(line, count):
+    for is_leaving in (False, True):
+        for execution in range(count):
+            Call.objects.create(
+                execution=execution, line=line, is_leaving=is_leaving, at=clock.now()
+            )
 
 
 def contradict_the_decision():
@@ -116,12 +131,14 @@ BAD_ROWS = {
     "accepted_work_finished": [
         lambda: again(first(Order, kind="transfer"), reference="lost"),
         lambda: first(Start, method="book").delete(),
+        lambda: first(Call, line="paced", is_leaving=True).delete(),
         lambda: first(Fiber).update(status="running"),
         lambda: first(WorkflowRun, workflow="ChaosFee").update(finished_at=None),
     ],
     "only_accepted_work_ran": [
         lambda: first(Order, kind="transfer").delete(),
         lambda: first(Order, kind="callbacks").delete(),
+        lambda: first(Order, kind="calls").delete(),
     ],
     "runs_ended_as_they_should": [
         lambda: first(WorkflowRun, status="errored").update(error="OperationalError: gone"),
@@ -156,7 +173,18 @@ BAD_ROWS = {
         lambda: first(Alarm, type="cron").update(encoded_record='{"missed": 1}'),
         lambda: first(Alarm, type="cron").update(scheduled_for=clock.now() - timedelta(seconds=2)),
     ],
+    "no_rate_was_exceeded": [lambda: again(first(Call, line="paced"), execution="x")],
+    "no_line_was_overfilled": [lambda: overfill("narrow", 3), lambda: overfill("ledger 1", 2)],
+    "work_under_limits_completed": [
+        lambda: first(WorkflowRun, workflow="ChaosCalls").update(status="waiting"),
+        lambda: first(TaskRecord).update(status="errored"),
+    ],
+    "unique_tasks_were_one_at_a_time": [
+        lambda: first(Request).update(unfinished=2),
+        lambda: first(Request).update(result_id="lost"),
+    ],
     "nothing_is_stranded": [
+        lambda: first(Alarm).update(state=State.LIMITED),
         lambda: first(Alarm).update(state=State.CLAIMED),
         lambda: first(Alarm).update(state=State.BLOCKED),
         lambda: ChaosBranch().queue("each_second"),

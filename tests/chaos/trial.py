@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from django.core.management import call_command
 from django.db import Error, connection
@@ -11,13 +12,14 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from django_agents import InvalidTransition
-from django_agents.models import Alarm, Fiber, Schedule, WorkflowRun
+from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, WorkflowRun
 from django_agents.queue.models import State
 from django_agents.schedules import api as schedules
 from django_agents.schedules.models import RECURRING_TYPES
+from django_agents.tasks import api as tasks
 from tests.chaos import checker, faults
 from tests.chaos.bank import producer, tables
-from tests.chaos.bank.tables import Entry, Fault, Order, Start
+from tests.chaos.bank.tables import Call, Entry, Fault, Order, Start
 from tests.chaos.bank.work import CRASHED, KILLED_BY_WORK
 from tests.chaos.crew import Crew
 from tests.chaos.report import Result
@@ -74,7 +76,7 @@ def unprovoked_exits(crew, books):
 def signs_of_life():
     """Ticks are none, as they go on beside work that is stuck."""
     booked = Start.objects.filter(method="book")
-    return Entry.objects.last(), booked.last(), Fault.objects.count()
+    return Entry.objects.last(), booked.last(), Call.objects.last(), Fault.objects.count()
 
 
 def storm(crew, injector, deck, units):
@@ -136,6 +138,9 @@ def retry_what_the_injector_failed():
             job.retry()
         except InvalidTransition:
             continue  # It stays failed, for the checker to report.
+    for task in TaskRecord.objects.filter(status="errored", error__contains=CRASHED):
+        with suppress(InvalidTransition):  # A unique one must wait for its successor.
+            tasks.retry(task)
     for schedule in Schedule.with_hooks.filter(
         state=State.FAILED, encoded_record__contains=CRASHED
     ):

@@ -8,14 +8,16 @@ from contextlib import contextmanager, suppress
 from django.db import Error, connection, transaction
 
 from django_agents import SYSTEM, Agent, ApprovalNotPending, InvalidTransition
-from django_agents.models import Alarm, Approval, WorkflowRun
+from django_agents.models import Alarm, Approval, TaskRecord, WorkflowRun
 from django_agents.queue.models import State
-from tests.chaos.bank.tables import ACCOUNTS, Act, Order
+from tests.chaos.bank import calls
+from tests.chaos.bank.tables import ACCOUNTS, Act, Order, Request
 from tests.chaos.bank.work import ChaosBranch, ChaosIsolated, ChaosTransfer, ChaosWire
 
 BRANCHES_EACH = 12
 PERIOD = 0.7
 MOST_DUE = 300
+MOST_LIMITED = 20
 
 
 class ChaosTill(Agent):
@@ -60,7 +62,8 @@ class Producer:
                 time.sleep(0.05)
 
     def order(self):
-        start = self.random.choices([self.transfer, self.callbacks, self.payroll], [60, 36, 4])[0]
+        kinds = [self.transfer, self.callbacks, self.payroll, self.calls, self.reconcile]
+        start = self.random.choices(kinds, [60, 36, 4, 20, 30])[0]
         with suppress(ChangeOfMind), self.at_the_till():
             start()
             if self.random.random() < 0.05:
@@ -117,6 +120,20 @@ class Producer:
         branch.queue(first, items[0] | {"kills": kills})
         branch.queue_many(rest, items[1:])
 
+    def calls(self, line=None):
+        if Alarm.objects.filter(state=State.LIMITED).count() < MOST_LIMITED:
+            reference = uuid.uuid4().hex
+            count = calls.place(reference, line or self.random.choice(list(calls.LIMITS)))
+            self._accept("calls", {"reference": reference}, units=count)
+
+    def reconcile(self, ledger=None):
+        ledger = ledger or self.random.choice(calls.LEDGERS)
+        result = calls.reconcile.enqueue(ledger)
+        unfinished = TaskRecord.objects.filter(
+            status__in=["queued", "running"], encoded_payload__contains=ledger
+        )
+        Request.objects.create(ledger=ledger, result_id=result.id, unfinished=unfinished.count())
+
     def answer(self):
         for order in Order.objects.filter(owes_event__in=[True])[:20]:
             with transaction.atomic():
@@ -137,7 +154,7 @@ class Producer:
         if self._chance(0.3) and (runs := list(under_way[:10])):
             run = self.random.choice(runs)
             with suppress(InvalidTransition), transaction.atomic():
-                if self._chance(0.6):
+                if self._chance(0.6) or run.workflow == calls.ChaosCalls.__name__:
                     run.pause()
                 else:
                     run.terminate(undo=True)

@@ -30,7 +30,7 @@ class Order(Table):
     """Work that was accepted. It is written in the transaction that starts the work."""
 
     reference = models.CharField(max_length=32, db_index=True)
-    kind = models.CharField(max_length=20)  # "transfer", "payroll" or "callbacks"
+    kind = models.CharField(max_length=20)  # "transfer", "payroll", "callbacks" or "calls"
     branch = models.CharField(max_length=50)
     plan = models.JSONField()
     units = models.IntegerField()
@@ -77,6 +77,25 @@ class Visit(Table):
     is_leaving = models.BooleanField()
 
 
+class Call(Table):
+    """An execution enters or leaves a line to another bank. Written through the fence."""
+
+    execution = models.CharField(max_length=32)
+    line = models.CharField(max_length=20)
+    reference = models.CharField(max_length=32, default="")
+    number = models.IntegerField(default=0)
+    is_leaving = models.BooleanField()
+    at = models.DateTimeField()  # When the execution began.
+
+
+class Request(Table):
+    """One `enqueue` of a unique task. It is written in the same transaction."""
+
+    ledger = models.CharField(max_length=20)
+    result_id = models.CharField(max_length=100)
+    unfinished = models.IntegerField()  # The ledger's tasks, counted just after the call.
+
+
 class Fault(Table):
     """A fault that hit, the processes that it may have harmed, and when it was over."""
 
@@ -85,7 +104,7 @@ class Fault(Table):
     at = models.DateTimeField()
 
 
-TABLES = [Account, Order, Entry, Act, Start, Visit, Fault]
+TABLES = [Account, Order, Entry, Act, Start, Visit, Call, Request, Fault]
 
 
 def create():

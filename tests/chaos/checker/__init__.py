@@ -3,7 +3,7 @@
 A rule takes the `Books`, and yields a sentence for each violation.
 """
 
-from tests.chaos.checker import callbacks, leftovers, money, runs
+from tests.chaos.checker import callbacks, leftovers, limits, money, runs
 from tests.chaos.checker.books import Books
 
 __all__ = ["RULES", "Books", "violations"]
@@ -23,6 +23,10 @@ RULES = [
     callbacks.each_hook_was_owed_once,
     callbacks.nothing_ran_again_without_cause,
     callbacks.each_tick_is_accounted_for_once,
+    limits.no_rate_was_exceeded,
+    limits.no_line_was_overfilled,
+    limits.work_under_limits_completed,
+    limits.unique_tasks_were_one_at_a_time,
     leftovers.nothing_is_stranded,
     leftovers.only_repeated_harm_failed_work,
 ]

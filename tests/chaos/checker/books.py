@@ -10,11 +10,13 @@ from django_agents.models import (
     RunEvent,
     Schedule,
     StepRecord,
+    TaskRecord,
     Worker,
     WorkflowRun,
 )
 from django_agents.schedules.models import RECURRING_TYPES
-from tests.chaos.bank.tables import Account, Act, Entry, Fault, Order, Start, Visit
+from tests.chaos.bank.calls import ChaosCalls, ChaosSwitchboard, reconcile
+from tests.chaos.bank.tables import Account, Act, Call, Entry, Fault, Order, Request, Start, Visit
 from tests.chaos.bank.work import CRASHED
 from tests.chaos.faults import KINDS
 from tests.chaos.report import Tally
@@ -42,22 +44,33 @@ class Books:
         # A row is there twice if the answer to its INSERT was lost.
         self.starts = list({start.execution: start for start in _all(Start)}.values())
         self.visits = _all(Visit)
+        self.calls = _all(Call)
+        self.requests = _all(Request)
         self.faults = _all(Fault)
 
         self.alarms = _all(Alarm)
         self.clocks = list(Schedule.objects.filter(type__in=RECURRING_TYPES))
         self.worker_pids = {worker.pid for worker in _all(Worker)}
-        self.runs = _all(WorkflowRun)
+        runs = grouped(_all(WorkflowRun), lambda run: run.workflow == ChaosCalls.__name__)
+        fibers = grouped(_all(Fiber), lambda fiber: fiber.agent_label == ChaosSwitchboard.__name__)
+        self.runs, self.fibers = runs[False], fibers[False]
+        self.callers = runs[True] + fibers[True]
+        self.tasks = _all(TaskRecord)
         self.transfers = [run for run in self.runs if run.parent_id is None]
         self.children = grouped(self.runs, lambda run: run.parent_id)
         self.steps = grouped(_all(StepRecord), lambda step: step.run_id)
         self.events = grouped(_all(RunEvent), lambda event: event.run_id)
-        self.fibers = _all(Fiber)
         self.approvals = grouped(_all(Approval), lambda approval: approval.run_id)
         self.approval_entries = grouped(_all(ApprovalEntry), lambda entry: entry.approval_id)
 
     def starts_of(self, *methods):
         return [start for start in self.starts if start.method in methods]
+
+    def calls_made(self):
+        """The reference and number of each one under a limit that got to its end."""
+        return {
+            (one.reference, one.number) for one in self.calls if one.is_leaving and one.reference
+        }
 
     def actions_on(self, run):
         return [act.action for act in self.acts[run.workflow_id]]
@@ -75,6 +88,7 @@ class Books:
         methods = Counter({start.key: start.method for start in self.starts}.values())
         plans = [run.payload for run in self.transfers]
         ticks = sum(methods[method] for method in TICKS)
+        unique = sum(task.path == reconcile.module_path for task in self.tasks)
         return Tally(
             faults={kind: kinds[kind] for kind in KINDS},
             units={
@@ -83,11 +97,14 @@ class Books:
                 "queued callbacks": methods["book"],
                 "hooks": methods.total() - methods["book"] - ticks,
                 "ticks": ticks,
+                "calls under a limit": len(self.calls_made()),
+                "unique tasks": unique,
             },
             consequences={
                 "Steps within the runs": sum(map(len, self.steps.values())),
                 "Approvals within the runs": sum(map(len, self.approvals.values())),
                 "Callbacks, hooks and ticks run again": len(self.starts) - methods.total(),
+                "Unique tasks asked for again": len(self.requests) - unique,
                 "Fibers recovered": sum(fiber.recoveries for fiber in self.fibers),
                 "Transfers with async steps": sum(plan["is_async"] for plan in plans),
                 "Isolated transfers, whose step crashed or hung": sum(

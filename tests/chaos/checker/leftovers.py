@@ -5,6 +5,7 @@ from django_agents.queue.models import State
 from django_agents.schedules.models import RECURRING_TYPES
 from tests.chaos.bank.work import KILLED_BY_WORK
 
+HELD = (State.FAILED, State.LIMITED)
 DEADLY = (KILLED_BY_WORK, "worker killed", "worker frozen", "worker partitioned")
 
 
@@ -16,7 +17,7 @@ def nothing_is_stranded(books):
             yield f"{name} is still claimed."
         elif alarm.state == State.BLOCKED and alarm.lane not in lanes_with_a_turn:
             yield f"{name} is blocked in a lane that has no turn."
-        elif alarm.state == State.FAILED or alarm.type not in (WAKE_UP, *RECURRING_TYPES):
+        elif alarm.state in HELD or alarm.type not in (WAKE_UP, *RECURRING_TYPES):
             yield f"{name} is left as {alarm.get_state_display()!r}."
     for run in books.runs:
         if run.slot_group is not None:

@@ -17,8 +17,9 @@ def accepted_work_finished(books):
         if fiber.status == "complete" and fiber.snapshot == fiber.payload["pages"]
     )
     finished.update(key for key, _ in {(s.reference, s.number) for s in books.starts_of("book")})
+    finished.update(reference for reference, _ in books.calls_made())
     for reference, order in books.orders.items():
-        wanted = order.units if order.kind == "callbacks" else 1
+        wanted = order.units if order.kind in ("callbacks", "calls") else 1
         if finished[reference] != wanted:
             yield f"The {order.kind} {reference}: {finished[reference]} of {wanted} finished."
     for run in books.runs:
@@ -29,6 +30,7 @@ def accepted_work_finished(books):
 def only_accepted_work_ran(books):
     started = {job.payload["reference"] for job in books.runs + books.fibers}
     started.update(start.reference for start in books.starts_of("book"))
+    started.update(call.reference for call in books.calls if call.reference)
     for reference in started - books.orders.keys():
         yield f"{reference} was rolled back, and yet it ran."
 
