@@ -18,6 +18,7 @@ nav:
       - approvals.md
       - fibers.md
       - tasks.md
+      - flow.md
       - async.md
       - isolation.md
       - live.md
