@@ -25,7 +25,16 @@ from tests.support.processes import REPOSITORY
 PACKAGE = Path(django_agents.__file__).parent
 MODULES = ["", ".admin", ".models", ".routing", ".signals", ".tasks", ".testing", ".tracing"]
 # Users construct these. They are only handed instances of the other classes.
-CONSTRUCTED = {"Agent", "Approvers", "Escalation", "Event", "Retry"}
+CONSTRUCTED = {
+    "Agent",
+    "Approvers",
+    "Escalation",
+    "Event",
+    "Limit",
+    "Retry",
+    "RetryAfter",
+    "Snooze",
+}
 # Classes that users never import, by how they come to hold one.
 HANDED_OUT = {
     "ApprovalRows": "Approval.objects",
