@@ -4,6 +4,7 @@ Parts: schedules, recurring, fibers, tasks.
 """
 
 import time
+from itertools import pairwise
 
 import django
 from django.db import connection, transaction
@@ -56,22 +57,24 @@ def mislead_the_planner():
             cursor.execute(f"{keyword} {model._meta.db_table}")
 
 
-def seconds(bench, use_key, count):
+def measure(bench, use_key, count):
+    """The seconds of the whole transaction, and of each call."""
     bench.reset()
     mislead_the_planner()
-    started = time.perf_counter()
+    marks = [time.perf_counter()]
     with transaction.atomic():
         for number in range(count):
             use_key(number)
-    return time.perf_counter() - started
+            marks.append(time.perf_counter())
+    return time.perf_counter() - marks[0], [end - start for start, end in pairwise(marks)]
 
 
 @override_settings(TASKS={"default": {"BACKEND": "django_agents.tasks.Backend"}})
 def run(bench):
     count = bench.size(1000)
     for name in bench.choose(list(PARTS))[0]:
-        few, many = (
-            min(seconds(bench, PARTS[name], size) for _ in range(bench.repeats))
+        (few, _), (many, calls) = (
+            min(measure(bench, PARTS[name], size) for _ in range(bench.repeats))
             for size in (count, 10 * count)
         )
         bench.report(
@@ -80,3 +83,6 @@ def run(bench):
             target=f"{MOST_GROWTH} times, and it is {many / few:.1f}",
             met=many <= MOST_GROWTH * few,
         )
+        # Other load on the machine upsets these far less than the totals.
+        first, last = (1000 * sorted(part)[count // 10] for part in (calls[:count], calls[-count:]))
+        bench.report("  a quick call, among the first and the last", f"{first:.2f}, {last:.2f} ms")

@@ -1,4 +1,8 @@
+import json
+import os
 import re
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -10,6 +14,7 @@ from django.db import transaction
 from django_agents import AgentsError, LimitExceeded
 from django_agents.models import Alarm, Schedule
 from tests.agent.probes import KitProbe
+from tests.support.processes import REPOSITORY
 from tests.testapp.models import Order
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -160,3 +165,32 @@ def test_an_instance_reaches_only_its_own_schedules(db, probe):
     assert not other.cancel_schedule(schedule.id)
     assert not other.cancel_schedule(key="k")
     assert probe.get_schedule(str(schedule.id)) == schedule
+
+
+@pytest.mark.parametrize("id", ["unknown", "", "-1", "9" * 200])
+def test_text_that_is_no_id_finds_nothing(db, probe, id):
+    assert probe.get_schedule(id) is probe.get_fiber(id) is None
+    assert probe.cancel_schedule(id) is probe.cancel_fiber(id) is False
+
+
+@pytest.mark.sqlite
+def test_scheduling_at_start_up_before_the_first_migrate_points_to_cron(tmp_path):
+    (tmp_path / "eager.py").write_text(
+        "from django.apps import AppConfig\n"
+        "class Config(AppConfig):\n"
+        "    name = 'eager'\n"
+        "    def ready(self):\n"
+        "        from tests.agent.probes import KitProbe\n"
+        "        KitProbe().schedule('@daily', 'record')\n"
+    )
+    apps = ["django.contrib.auth", "django.contrib.contenttypes", "django_agents", "eager.Config"]
+    environment = {
+        "DJANGO_SETTINGS_MODULE": "tests.settings",
+        "PYTHONPATH": f"{tmp_path}{os.pathsep}{REPOSITORY}",
+        "TEST_SETTINGS": json.dumps({"INSTALLED_APPS": apps}),
+    }
+    command = [sys.executable, "-m", "django", "migrate"]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    last = ended.stderr.splitlines()[-1]
+    assert last.startswith("django.db.utils.OperationalError: The tables of django_agents are not")
+    assert "@cron" in last

@@ -124,3 +124,10 @@ def hang():
 @task
 def kill_its_worker():
     os._exit(9)
+
+
+@task
+@options(unique=True, expires="1 hour")
+def report_and_wait():
+    current().report_progress("halfway")
+    stop_at_gate("reported")
