@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_agents.models import WorkflowRun
 from django_agents.worker.inline import InlineWorker
+from django_agents.workflows import warm
 from django_agents.workflows.store import RUN_TYPE
 from tests.benchmarks import waiting_flows
 from tests.benchmarks.harness import process_status
@@ -27,12 +28,14 @@ def park(count):
     wait_until(lambda: not busy.exists(), timeout=1800)
 
 
-def resume(steps):
+def resume(steps, *, is_warm=False):
     """The queries and the seconds from the claim of a woken run to its end."""
     worker = InlineWorker()
     run = BenchWaiter.start({"steps": steps, "for": "event"})
     while claim := worker.claim_next():
         worker.run(claim)
+    if not is_warm:
+        warm.clear()
     run.deliver_event("go")
     claim = worker.claim_next()
     assert claim.alarm.type == RUN_TYPE
@@ -61,10 +64,11 @@ def run(bench):
     fewest, _ = resume(1)
     bench.report("Resume a run with 1 recorded step", f"{fewest} queries")
     steps = bench.size(5000)
-    queries, seconds = resume(steps)
-    bench.report(
-        f"Resume a run with {steps:,} recorded steps",
-        f"{queries} queries, {seconds * 1000:.0f} ms",
-        target="no more queries",
-        met=queries <= fewest,
-    )
+    for kind in ("cold", "warm"):
+        queries, seconds = resume(steps, is_warm=kind == "warm")
+        bench.report(
+            f"Resume a {kind} run with {steps:,} recorded steps",
+            f"{queries} queries, {seconds * 1000:.0f} ms",
+            target="no more queries",
+            met=queries <= fewest,
+        )
