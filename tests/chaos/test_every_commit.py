@@ -48,6 +48,7 @@ OUTCOMES = {
                 *("undo book", "undo reserve", "fly"),
             ]
         ],
+        "unread events": 1,
         "approvals": ["requested", "approved"],
         "state": {"packed": ["pack [0]", "pack [1]"]},
         "effects": ["book", "fly", "state", "undo book"],
