@@ -64,10 +64,12 @@ class Pool:
         run: Callable[[Claim], bool] = lambda claim: True,
         release: Callable[[Iterable[Claim]], None] = lambda claims: None,
         on_capacity: Callable[[], None] = lambda: None,
+        idle_seconds: float | None = None,
     ) -> None:
         """`run` returns whether the rest of the claim's chain may follow."""
         self.name = name
         self.size = size
+        self.idle_seconds = idle_seconds  # After which a thread with nothing to do ends.
         self._run = run
         self.prefetch = Prefetch()
         self.runners: list[Runner] = []
@@ -132,6 +134,13 @@ class Pool:
         self._release(rest)
         self._on_capacity()
         return True
+
+    def retire(self, runner: "Runner") -> None:
+        with self._lock:
+            if runner in self._idle:  # Otherwise it has just been woken.
+                runner.stop()
+                self._idle.remove(runner)
+                self.runners.remove(runner)
 
     def next_call(self, runner: "Runner") -> Callable[[], None] | None:
         """What `runner` is to do next, or None, in which case it counts as idle."""
@@ -208,7 +217,8 @@ class Runner(Service):
 
     def serve(self) -> None:
         if (call := self.pool.next_call(self)) is None:
-            self.rest(None)
+            if not self.rest(self.pool.idle_seconds):
+                self.pool.retire(self)
             return
         thread_state.reset()
         call()

@@ -36,6 +36,7 @@ from django_agents.worker.service import Service
 DEFAULT_THREADS = 8
 DEFAULT_ASYNC_CONCURRENCY = 500
 DEFAULT_GRACE_SECONDS = 25.0
+BRANCH_IDLE_SECONDS = 10
 HELPER_THREADS = 8
 # The heartbeat, the dispatcher, the two committers and the listener.
 OWN_CONNECTIONS = 5
@@ -79,7 +80,8 @@ class Worker(CommittingHost):
         self.helpers = self._pool("async", HELPER_THREADS)
         self.isolated_pools = self._pool("isolated", threads), self._pool("isolated-fiber", threads)
         others, for_sync_calls = pools_for_sync_calls(threads)
-        self._branches = Pool("branch", sys.maxsize)  # Each `gather` bounds its own.
+        # Each `gather` bounds its own.
+        self._branches = Pool("branch", sys.maxsize, idle_seconds=BRANCH_IDLE_SECONDS)
         others.append(self._branches)
         self.pools = (self.short_pool, self.long_pool, self.helpers, *self.isolated_pools, *others)
         self.coroutines = Coroutines(
