@@ -53,7 +53,7 @@ class StatusDetails:
         is_held_up = first is not None and (first.put_off_because or first.due_at <= clock.now())
         if run.waiting_for and not is_held_up:
             words = _waiting(run)
-        elif first is not None and not run.admitted:
+        elif first is not None and not run.admitted and run.starts_at is None:
             words = f"{_waiting(run)} {self._of_alarm(first)}"
         else:
             words = self._of_alarm(first)

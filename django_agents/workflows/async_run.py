@@ -10,66 +10,33 @@ import itertools
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, NoReturn
 
 from django_agents.core import logs
 from django_agents.core.errors import ClaimLost, ReplayError
+from django_agents.core.logs import logger
 from django_agents.core.names import quoted
 from django_agents.database.clock import clock
-from django_agents.workflows import waits, withdrawal
+from django_agents.workflows import timers, waits, withdrawal
 from django_agents.workflows.attempts import is_awaited_elsewhere
+from django_agents.workflows.awaited import Action, Awaited
 from django_agents.workflows.branch import Branch, Origin
 from django_agents.workflows.event_loop import RunLoop, Task, Unloaded, fail
 from django_agents.workflows.lineage import Trail
 from django_agents.workflows.loaded import Raised
 from django_agents.workflows.models import StepRecord
 from django_agents.workflows.replay import LINGER_SECONDS, Replay
-from django_agents.workflows.scheduler import Scheduler, Strand
+from django_agents.workflows.scheduler import Scheduler
+from django_agents.workflows.unawaited import Unawaited
 from django_agents.workflows.unwinding import Continue, Detach, Park, Unwind
 
-# Takes a step, or reads it from its record. It is called again after each wait.
-Action = Callable[[Replay, StepRecord], Any]
-
-LONGEST_SHORT_TIMER_SECONDS = 1.0
 # How long code may wait for something that is neither a step nor a timer, such as a thread.
 STALL_SECONDS = 10.0
-
-
-class Awaited(Strand):
-    """A step that the code is waiting for."""
-
-    may_detach = may_queue = True
-
-    def __init__(
-        self,
-        run: "AsyncRun",
-        branch: Branch,
-        record: StepRecord,
-        action: Action,
-        function: Callable[..., Any] | None,
-    ) -> None:
-        super().__init__(
-            run.scheduler, branch, lambda replay: action(replay, replay.latest(record))
-        )
-        self.key = record.key
-        self.function = function  # What its attempts call, if it makes any.
-        self.future = run.loop.create_future()
-        self.failures: list[Callable[[], None]] = []
-
-    @property
-    def record(self) -> StepRecord | None:
-        return self.branch.history.get(self.key)
-
-    @property
-    def is_settled(self) -> bool:
-        return (record := self.record) is not None and record.is_settled
-
-    def note_failure(self, note: Callable[[], None]) -> None:
-        self.failures.append(note)  # For when the code is told.
 
 
 class AsyncRun:
@@ -77,20 +44,20 @@ class AsyncRun:
         loaded = self.loaded = root.loaded
         self.root = root
         self.loop = RunLoop(self)  # type: ignore[abstract]
-        self.scheduler: Scheduler = Scheduler(loaded)
+        self.scheduler: Scheduler = Scheduler(loaded, may_race=True)
         self.now = clock.now()  # Code on the loop must not ask the database.
+        self.unawaited = Unawaited()
         self._start = partial(main, self)
         self._main: Task | None = None
         self._trails: weakref.WeakKeyDictionary[Any, Trail] = weakref.WeakKeyDictionary()
         self._awaited: dict[Awaited, None] = {}  # Neither delivered nor withdrawn yet.
         self._recorded: set[Awaited] = set()  # Those of them that an earlier pass has settled.
         self._due: deque[Awaited] = deque()  # They have something to do that is not on record.
-        self._results: list[tuple[float, int, Awaited]] = []  # A heap.
-        self._delivered = -math.inf
+        self._results: list[tuple[int, int, Awaited]] = []  # A heap.
+        self._delivered = -(2**32)  # The order of the latest result that the code has got.
         self._numbers = itertools.count()
         self._unwanted: list[StepRecord] = []
-        self._unstarted: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self._forgotten: list[str] = []
+        self._began_at: datetime | None = None
         self._has_ended = False
         self._continue: Continue | None = None
         loaded.has_undelivered = lambda: bool(self._recorded)
@@ -113,27 +80,13 @@ class AsyncRun:
         task = asyncio.current_task()
         trail = None if task is None or task is self._main else self._trails.get(task)
         try:
-            origin = None if trail is None else Origin(trail.marks, self._is_anothers)
+            origin = None if trail is None else Origin(trail, self._is_anothers)
             record = branch.reach(name, kind, origin)
         except ReplayError as error:
             self.refuse(str(error))
         if trail is not None:
             trail.add(record.name, record.occurrence)
         return record
-
-    def awaitable(self, name: str, start: Callable[[], Any]) -> Coroutine[Any, Any, Any]:
-        """A coroutine that awaits `start()`. Dropping it must not pass for having waited."""
-
-        async def step() -> Any:
-            alarm.detach()
-            return await start()
-
-        coroutine = step()
-        alarm = self._unstarted[coroutine] = weakref.finalize(
-            coroutine, self._forgotten.append, name
-        )
-        alarm.atexit = False
-        return coroutine
 
     def submit(
         self,
@@ -144,13 +97,20 @@ class AsyncRun:
     ) -> asyncio.Future[Any]:
         self.check_on_loop(record.name)
         self._check_none_forgotten()
-        step = Awaited(self, branch, record, action, function)
+        step = Awaited(self.scheduler, branch, record, action, function, self.loop.create_future())
         step.future.add_done_callback(partial(self._on_resolved, step))
         self._awaited[step] = None
         if step.is_settled:
             self._recorded.add(step)
-        self.scheduler.ready.append(step)
+        self._line_up(step)
         return step.future
+
+    def _line_up(self, step: Awaited) -> None:
+        """A retry that is due takes its turn among the waits, as it would in a warm run."""
+        if (record := step.record) is not None and record.status == "retrying":
+            self.scheduler.waits.add(step, [waits.backoff(record)], are_polled=False)
+        else:
+            self.scheduler.ready.append(step)
 
     def continue_as_new(self, encoded_payload: str) -> NoReturn:
         """The code is cancelled, so that its `finally` blocks and task groups wind it up."""
@@ -164,21 +124,16 @@ class AsyncRun:
         self._unwanted.append(record)
 
     def start_timer(self, seconds: float) -> asyncio.Future[Any]:
-        def sleep(replay: Replay, record: StepRecord) -> None:
-            if seconds <= LONGEST_SHORT_TIMER_SECONDS:
-                waits.wait(replay, [waits.ShortTimer(record, seconds)])
-            else:
-                waits.wait(replay, [waits.Sleep(record, timedelta(seconds=seconds))])
-
+        sleep = partial(timers.sleep, seconds=seconds)
         return self.submit(self.root, self.reach(self.root, "asyncio timer", "timer"), sleep)
 
     def on_task(self, task: Task) -> None:
         coroutine = task.get_coro()
         if self._main is not None and not self.loop.is_closed():
             parent = self._trails.get(asyncio.current_task(self.loop) or self._main)
-            self._trails[task] = (parent or Trail()).child(getattr(coroutine, "__qualname__", ""))
-        if asyncio.iscoroutine(coroutine) and (alarm := self._unstarted.get(coroutine)):
-            alarm.detach()
+            function = getattr(coroutine, "__qualname__", "")
+            self._trails[task] = (parent or Trail()).child(function, self._delivered)
+        self.unawaited.given_to_a_task(coroutine)
 
     def on_callback(self) -> None:
         self.loaded.notify()
@@ -195,8 +150,11 @@ class AsyncRun:
         )
 
     def _check_none_forgotten(self) -> None:
-        if self._forgotten:
-            self.refuse(f"The step {quoted(self._forgotten[0])} was called without `await`.")
+        for name in self.unawaited.forgotten:
+            self.refuse(
+                f"The step {quoted(name)} was called without `await`. Await it there, or give it "
+                "to asyncio.create_task."
+            )
 
     # What the run's handler calls.
 
@@ -208,9 +166,9 @@ class AsyncRun:
         scheduler.held.clear()
         scheduler.waits.check_again()
         if has_new_records or len(scheduler.waits.by_owner) == 1:
-            for strand in list(scheduler.waits.by_owner):
-                scheduler.waits.remove(strand)
-                scheduler.ready.append(strand)
+            for step in [one for one in self._awaited if one in scheduler.waits.by_owner]:
+                scheduler.waits.remove(step)
+                self._line_up(step)
         if has_new_records:
             scheduler.ready += self._due
             self._due.clear()
@@ -238,9 +196,7 @@ class AsyncRun:
             loaded.deadline.resume()
 
     def unload(self) -> None:
-        for coroutine in list(self._unstarted):
-            if self._unstarted[coroutine].detach():
-                coroutine.close()
+        self.unawaited.close()
         self.loop.close()
 
     def _advance(self, is_on_a_runner: bool) -> bool:
@@ -258,7 +214,8 @@ class AsyncRun:
         # Without threads an attempt holds up all else, so the waits get their turn first.
         is_serial = self.loaded.executor.background is None
         step = next((one for one in self._due if not (is_serial and self._is_plain(one))), None)
-        if step is None and scheduler.waits and scheduler.poll(Replay(self.root)):
+        may_poll = step is None and bool(scheduler.waits)
+        if may_poll and scheduler.poll(Replay(self.root), has_steps_due=bool(self._due)):
             return True
         if (step := step or next(iter(self._due), None)) is not None:
             self._due.remove(step)
@@ -274,6 +231,10 @@ class AsyncRun:
                 self.loop.run_until_idle()
             finally:
                 self.loaded.deadline.pause()
+            self.unawaited.check_gates()
+            if not self._main.done():
+                with suppress(ReplayError):  # It ends the pass below, after the steps under way.
+                    self._check_none_forgotten()
         if self.loaded.refusal is not None:
             self.scheduler.end_pass(self.loaded.refusal)
         self._has_ended = self._main.done()
@@ -287,15 +248,17 @@ class AsyncRun:
             if step.is_stopped or step.is_settled:
                 step.call()
                 scheduler.take_in()
+            elif step.rejected_at is not None:
+                self._begin(step, is_on_a_runner=False)
+                scheduler.take_in()
             else:
                 self._due.append(step)
         while scheduler.done:
             step = scheduler.done.popleft()
-            order = step.record.order if step.is_settled else self.loaded.history.sequence
             if step.is_stopped:
                 self._drop(step)
             else:
-                heapq.heappush(self._results, (order, next(self._numbers), step))
+                heapq.heappush(self._results, (step.place_result(), next(self._numbers), step))
         while scheduler.stopped:
             self._drop(scheduler.stopped.pop())  # type: ignore[arg-type]
 
@@ -310,9 +273,11 @@ class AsyncRun:
             return True
         self._forget(step)
         self._delivered = max(self._delivered, order)
+        self.loop.cancel_message = None
         if (record := step.record) is not None and record.finished_at is not None:
-            since_start = record.finished_at - self.loaded.run.created_at
-            self.loop.now = max(self.loop.now, since_start.total_seconds())
+            self._move_clock_to(record.finished_at)
+            if record.kind == "timer":
+                self.loop.cancel_message = timers.Fired.of(record, self.root.position)
         for note in step.failures:
             note()
         if step.error is None:
@@ -321,10 +286,16 @@ class AsyncRun:
             fail(step.future, step.error)
         return True
 
+    def _move_clock_to(self, moment: datetime) -> None:
+        """It starts with the first step, which is the same on every replay."""
+        if self._began_at is None:
+            self._began_at = min(one.started_at for one in list(self.loaded.history.values()))
+        self.loop.now = max(self.loop.now, (moment - self._began_at).total_seconds())
+
     def _begin(self, step: Awaited, is_on_a_runner: bool) -> None:
         scheduler = self.scheduler
         is_alone = len(self._awaited) == 1
-        step.sequence = None
+        step.sequence = step.rejected_at
         scheduler.begin(step)
         if self._is_plain(step) and not (is_alone and is_on_a_runner):
             step.start_anew()
@@ -393,6 +364,8 @@ class AsyncRun:
             s for s in self._awaited if not s.is_stopped and not (has_failed and s in under_way)
         ]
         for step in unwanted:
+            if not has_failed and step.function and step.record is None and step in self._due:
+                logger.warning("run() returned before the step %s began", quoted(step.key.name))
             self._stop(step)
         while self._results:
             self._drop(heapq.heappop(self._results)[-1])
@@ -406,8 +379,12 @@ class AsyncRun:
             raise scheduler.ending
         if self._continue is not None and (main.cancelled() or main.exception() is None):
             raise self._continue
+        error = None if main.cancelled() else main.exception()
+        if isinstance(error, TypeError | AttributeError) and "'coroutine'" in str(error):
+            self.unawaited.forgotten += self.unawaited.pending()
+            self._check_none_forgotten()
         result = main.result()
-        self._forgotten += [one.peek()[2][0] for one in self._unstarted.values() if one.alive]
+        self.unawaited.forgotten += self.unawaited.pending()
         self._check_none_forgotten()
         return result
 

@@ -22,7 +22,8 @@ from django_agents.core.names import check_name
 from django_agents.core.options import INHERIT, Timeout
 from django_agents.core.retry import Retry
 from django_agents.workflows.async_groups import await_group
-from django_agents.workflows.async_run import Action, AsyncRun
+from django_agents.workflows.async_run import AsyncRun
+from django_agents.workflows.awaited import Action
 from django_agents.workflows.branch import Branch
 from django_agents.workflows.expected import Raises
 from django_agents.workflows.groups import Group
@@ -205,7 +206,7 @@ class AsyncStep:
         """Start this run afresh with `payload`, under the same `workflow_id`."""
         encoded, name = values.encode(payload, "payload"), "continue_as_new()"
         self._run.check_on_loop(name)
-        return self._run.awaitable(name, partial(self._run.continue_as_new, encoded))
+        return self._run.unawaited.coroutine(name, "", partial(self._run.continue_as_new, encoded))
 
     def _retrace(self, name: str, kind: str) -> None:
         """Even a recorded result has to wait for its turn."""
@@ -215,7 +216,7 @@ class AsyncStep:
     ) -> Later[Any]:
         name = check_name(name, "A step's name")
         step = self._branch, self._run.reach(self._branch, name, kind), action, function
-        return self._run.awaitable(name, partial(self._run.submit, *step))
+        return self._run.unawaited.coroutine(name, kind, partial(self._run.submit, *step))
 
     def _branch_out(self, name: str, group: Group) -> Later[Any]:
         run, name = self._run, check_name(name, "A step's name")
@@ -225,4 +226,5 @@ class AsyncStep:
             value = group.functions[label](AsyncStep(run, self._branch.child(record, label)))
             return await value if inspect.isawaitable(value) else value
 
-        return run.awaitable(name, partial(await_group, run, self._branch, record, group, call))
+        start = partial(await_group, run, self._branch, record, group, call)
+        return run.unawaited.coroutine(name, group.kind, start)

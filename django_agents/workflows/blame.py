@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from django_agents.core.errors import StepError
-from django_agents.workflows import records, tree
+from django_agents.workflows import records, timers, tree
 from django_agents.workflows.branch import Branch
 from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import StepRecord
@@ -14,6 +14,7 @@ from django_agents.workflows.models import StepRecord
 def columns(root: Branch, error: BaseException) -> dict[str, Any]:
     """Those that caused `error`, and those for which no later step may have made up."""
     loaded, history = root.loaded, root.history
+    loaded.raised += filter(None, (timers.as_failure(link) for link, _ in _chain(error)))
     last_effect: dict[str | None, int] = {}
     for one in history.values():
         if one.kind not in records.PASSIVE_KINDS and not one.is_undo:

@@ -1,21 +1,22 @@
 """Matches the steps that code reaches with their records. `run` and each branch have their own."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
 from django_agents.core.errors import ReplayError
 from django_agents.core.names import MAX_NAME_LENGTH, digest, quoted
 from django_agents.workflows import records
+from django_agents.workflows.lineage import Trail
 from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import WHOLE, BranchKey, StepKey, StepRecord
 
 
 class Origin(NamedTuple):
-    """The task of an async run that has reached a step. See `Trail`."""
+    """The task of an async run that has reached a step."""
 
-    marks: Sequence[str]
+    trail: Trail
     is_anothers: Callable[[StepRecord], bool]
 
 
@@ -76,8 +77,9 @@ class Branch:
         key = StepKey(name, self._occurrence(name, origin))
         if (record := self.history.get(key)) is None:
             record = self._blank(key, kind)
-            if origin is not None:
-                record.encoded_facts = json.dumps({"task": origin.marks[-1]})
+            if self.loaded.is_async:
+                facts = {} if origin is None else origin.trail.facts()
+                record.encoded_facts = json.dumps({"reached": self.history.sequence, **facts})
         else:
             self._check_same(record, kind)
             self._pass(record)
@@ -100,17 +102,24 @@ class Branch:
     def _is_retracing(self) -> bool:
         if self.loaded.has_undelivered():
             return True
-        # What lies ahead and is older than the last wait was passed over: a deploy removed it.
-        since = self.last_wait.order if self.last_wait else float("-inf")
         last = self.history.last_in.get(self.id)
         if last is not None and last.position > self.position:
-            if last.order > since:
+            if not self._was_passed_over(last):
                 return True
             ahead = (one for one in list(self.history.values()) if one.position > self.position)
-            if any(one.branch == self.id and one.order > since for one in ahead):
+            if any(one.branch == self.id and not self._was_passed_over(one) for one in ahead):
                 return True
         group = self.key and self.history.get(self.key.group)
         return group is not None and group.is_settled
+
+    def _was_passed_over(self, ahead: StepRecord) -> bool:
+        """Whether it is older than the last wait, and so a deploy has removed it."""
+        if (wait := self.last_wait) is None:
+            return False
+        if ahead.sequence is None and wait.sequence is not None:
+            # The first release may have ended that wait, which left its number as it was.
+            return ahead.started_at < (wait.finished_at or wait.started_at)
+        return ahead.order <= wait.order
 
     def _qualified(self, name: str) -> str:
         name = self.prefix + name
@@ -132,7 +141,7 @@ class Branch:
         return occurrence
 
     def _occurrence_of(self, origin: Origin, name: str, first: int) -> int:
-        for mark in reversed(origin.marks):
+        for mark in reversed(origin.trail.marks):
             own = self.history.by_task.get((name, mark), -1)
             if own >= first and (name, own) not in self._taken_early:
                 return own

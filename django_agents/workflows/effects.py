@@ -16,7 +16,7 @@ from django_agents.execution.models import AgentInstance
 from django_agents.live import frames
 from django_agents.live.publishing import publish_event
 from django_agents.queue.models import Alarm
-from django_agents.workflows import records, reports, waits
+from django_agents.workflows import records, reports, waits, wakeups
 from django_agents.workflows.api import start as starting
 from django_agents.workflows.attempts import Policy, perform
 from django_agents.workflows.models import StepRecord
@@ -36,7 +36,12 @@ def start_child(replay: Replay, record: StepRecord, cls: "type[Workflow]", paylo
     if not record.is_settled:
         child = starting.build(cls, replay.run.address, payload)
         child.parent_id, child.is_awaited = replay.run.pk, False
-        record = _once(replay, record, lambda: values.encode(starting.add(child).workflow_id))
+
+        def start() -> str:
+            wakeups.note_claim(replay.run)
+            return values.encode(starting.add(child).workflow_id)
+
+        record = _once(replay, record, start)
     child_id: str = replay.result_of(record)
     return child_id
 

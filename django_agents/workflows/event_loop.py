@@ -54,11 +54,16 @@ class Task(asyncio.Task[Any]):
     def __hash__(self) -> int:
         return self.number
 
+    def cancel(self, msg: Any = None) -> bool:
+        loop: Any = self.get_loop()
+        return super().cancel(loop.cancel_message if msg is None else msg)
+
 
 class RunLoop(asyncio.AbstractEventLoop):
     def __init__(self, owner: Owner) -> None:
         self.tasks: dict[Task, None] = {}  # Those that have not ended, oldest first.
         self.now = 0.0  # It moves with the results that the code is given.
+        self.cancel_message: str | None = None  # Says which result a cancellation follows.
         self._owner = owner
         self._ready: deque[tuple[asyncio.Handle, Callable[[], Any], Context]] = deque()
         self._calls: deque[Callable[[], None]] = deque()

@@ -47,8 +47,12 @@ def encode(error: BaseException, classes: Classes) -> str:
         text = values.encode(stored, name)
         decode(text, classes)
     except (AgentsError, TypeError, AttributeError, RecursionError) as trouble:
+        # What is wrong, without the advice for a result, which does not fit an error.
+        reason = str(trouble).partition(". ")[0].rstrip(".")
+        if not isinstance(trouble, AgentsError):
+            reason = "it cannot be made again from its attributes"
         raise UnstorableResult(
-            f"The step names {name} in raises=, but it cannot be stored: {trouble} "
+            f"The step names {name} in raises=, but it cannot be stored: {reason}. "
             "Catch it in the step's function, and raise an error of your own."
         ) from error
     return text

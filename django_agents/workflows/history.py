@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from django_agents.core.errors import LimitExceeded
 from django_agents.workflows import records
@@ -12,12 +12,9 @@ from django_agents.workflows.models import StepKey, StepRecord
 MOST_STEPS = 25_000
 # The positions that are left free when a step goes in before others, for those that follow it.
 GAP = 1_000
+# And between those others, since a loop will come to the new step again.
+STRIDE = 64
 BYTES_A_RECORD = 1_000
-
-
-class Move(NamedTuple):
-    positions: list[int]
-    by: int
 
 
 class History(dict[StepKey, StepRecord]):
@@ -32,7 +29,7 @@ class History(dict[StepKey, StepRecord]):
         self.last_in: dict[str | None, StepRecord] = {}  # By branch.
         self.by_task: dict[tuple[str, str], int] = {}  # The occurrence, by name and mark.
         # What has changed here, and must be stored before the run's next effect.
-        self.moves: list[Move] = []
+        self.moves: dict[StepKey, int] = {}  # The new positions.
         self.markers: list[StepRecord] = []
         self.lock = threading.RLock()
         self._open: set[StepKey] = set()
@@ -45,6 +42,9 @@ class History(dict[StepKey, StepRecord]):
         key = record.key
         with self.lock:
             is_new = key not in self
+            is_late = not is_new and record.is_withdrawn and self[key].is_settled
+            if is_late and record.kind in records.ATTEMPTED:
+                return  # The attempt's end was committed after its withdrawal.
             self[key] = record
             self.sequence = max(self.sequence, record.sequence or 0)
             self._next_position = max(self._next_position, record.position + 1)
@@ -118,24 +118,25 @@ class History(dict[StepKey, StepRecord]):
         """A deploy has moved this step behind the one at `after`."""
         with self.lock:
             position = self.place(record.key, record.branch, after) or self._next_position
-            self._move([record.position], position - record.position)
+            self._move(record, position)
 
     def _make_room(self, branch: str | None, first: int) -> int:
         ahead = [one for one in self.values() if one.branch == branch and one.position >= first]
+        steps = sorted((one for one in ahead if one.is_step), key=lambda one: one.position)
         free = self._next_position
-        self._move([one.position for one in ahead if one.is_step], free + GAP - first)
+        for index, record in enumerate(steps):
+            self._move(record, free + GAP + index * STRIDE)
         return free
 
-    def _move(self, positions: list[int], by: int) -> None:
-        self.moves.append(Move(positions, by))
-        moving = set(positions)
-        self._next_position = max(self._next_position, max(positions) + by + 1)
-        for record in self.values():
-            if record.position in moving:
-                self._holders.pop(record.position, None)
-                record.position += by
-                if record.is_step:
-                    self._hold(record)
+    def _move(self, step: StepRecord, position: int) -> None:
+        self.moves[step.key] = position
+        self._next_position = max(self._next_position, position + 1)
+        self._holders.pop(step.position, None)
+        count = step.facts.get("items", 0) if step.kind == "map" else 0
+        items = (self.get(step.key._replace(item=index)) for index in range(count))
+        for record in (step, *filter(None, items)):
+            record.position = position
+        self._hold(step)
 
     def _hold(self, record: StepRecord) -> None:
         self._holders[record.position] = record.key

@@ -5,11 +5,14 @@ change which task gets there first. So a record also notes what its task had don
 """
 
 from collections import Counter, deque
+from typing import Any
 
 from django_agents.core.names import digest
+from django_agents.workflows.models import StepRecord
 
 # A deploy can add this many steps in a row, and the one after them still finds its record.
 MOST_MARKS = 16
+MOST_ANCESTORS = 8
 
 
 def _mark(*parts: str | int) -> str:
@@ -19,14 +22,28 @@ def _mark(*parts: str | int) -> str:
 class Trail:
     """What one task has done: first its own start, and then a mark for each step."""
 
-    def __init__(self, start: str = "") -> None:
-        self._start = start
+    def __init__(self, starts: tuple[str, ...] = ("",), born: int = 0) -> None:
+        self._starts = starts  # Those of its ancestors, and then its own.
+        self._born = born
         self._children: Counter[str] = Counter()
-        self.marks = deque([start], maxlen=MOST_MARKS)
+        self.marks = deque(starts[-1:], maxlen=MOST_MARKS)
 
-    def child(self, function: str) -> "Trail":
+    def child(self, function: str, born: int) -> "Trail":
+        """`born` is the sequence of the latest result that the code has been given."""
         self._children[function] += 1
-        return Trail(_mark(self._start, function, self._children[function]))
+        start = _mark(self._starts[-1], function, self._children[function])
+        return Trail((*self._starts[-MOST_ANCESTORS:], start), born)
 
     def add(self, name: str, occurrence: int) -> None:
         self.marks.append(_mark(name, occurrence))
+
+    def facts(self) -> dict[str, Any]:
+        """For the record of its next step."""
+        return {"task": self.marks[-1], "tasks": self._starts, "born": self._born}
+
+
+def may_know_of(record: StepRecord, failed: StepRecord) -> bool:
+    """Whether its task is the failed step's, or above that, or was started after the failure."""
+    if (tasks := record.facts.get("tasks")) is None:
+        return True
+    return tasks[-1] in failed.facts.get("tasks", ()) or record.facts["born"] >= failed.order

@@ -40,6 +40,13 @@ class Raised(NamedTuple):
     reached: float  # How far the code of its branch had come by then.
 
 
+class Lag(NamedTuple):
+    """A wait's end came at one time, and the run got to it at another."""
+
+    came_at: datetime
+    seen_at: datetime
+
+
 class LoadedRun:
     def __init__(self, claim: Claim, run: WorkflowRun, workflow: "Workflow", history: History):
         self.is_async = iscoroutinefunction(workflow.run)
@@ -78,6 +85,7 @@ class LoadedRun:
         self.executor = kernel.executor_of(claim)
         self.is_halted = False  # No step may begin, since the pass is about to end.
         self.events_at_hand: list[RunEvent] = []  # The oldest unread one, as the claim began.
+        self.lag: Lag | None = None
         self._overdue_at = math.inf
         if run.deadline is not None:
             self._overdue_at = time.monotonic() + (run.deadline - clock.now()).total_seconds()

@@ -321,6 +321,11 @@ class StepRecord(Table):
         return values.decode(self.encoded_result)
 
     @cached_property
+    def child_id(self) -> str:
+        """Of a `start_workflow` that is complete."""
+        return str(self.result)
+
+    @cached_property
     def event_type(self) -> str:
         """Of a `wait_for_event` that is complete."""
         return str(self.facts["type"])

@@ -152,7 +152,7 @@ class Branches:
         self._replay = replay
         self._record = record
         self._group = group
-        self._scheduler = Scheduler(replay.loaded)
+        self._scheduler = Scheduler(replay.loaded, may_race=group.kind == "race")
         self._labels: dict[Strand, str] = {}
         self._ends: dict[str, End] = {}
         self._deciding: list[Strand] = []  # Each would have stopped the rest, had it been first.

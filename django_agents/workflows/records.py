@@ -4,6 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
+from django_agents.core.failures import Failure
 from django_agents.database.clock import clock
 from django_agents.execution.attempt import Failed
 from django_agents.workflows.models import BranchKey, StepRecord
@@ -20,6 +21,7 @@ UNNAMED_KINDS = [
 # None of these can make up for a step that has failed.
 PASSIVE_KINDS = [*UNNAMED_KINDS, "patch", "timer", "wait_for_workflow"]
 WAITS = frozenset(["sleep", "timer", "wait_for_event", "wait_for_approval", "wait_for_workflow"])
+ATTEMPTED = ("do", "atomic", "map")
 GROUPS = ("gather", "race")
 REOPENED = {
     "status": "waiting",
@@ -57,6 +59,16 @@ def waiting(record: StepRecord, until: datetime | None, **facts: Any) -> StepRec
 def withdrawn(record: StepRecord) -> StepRecord:
     ended = {"wakes_at": None, "finished_at": clock.now(), "encoded_result": "null"}
     return _changed(record, {}, status="waiting", **ended)
+
+
+def rejected(record: StepRecord, error: BaseException) -> StepRecord:
+    """It raised before it could begin. Only its place is noted, and a replay calls it again."""
+    failure = Failure.of(error)
+    return _changed(withdrawn(record), {}, error_type=failure.type, error_message=failure.message)
+
+
+def is_rejected(record: StepRecord) -> bool:
+    return record.is_withdrawn and bool(record.error_type) and not record.attempts
 
 
 def reopened(record: StepRecord) -> StepRecord:

@@ -138,9 +138,7 @@ class Replay:
         def apply() -> None:
             for run in store.lock_all([self.run.pk]).values() if moves else ():
                 store.move(run, revision=self.run.revision + 1)
-            for move in moves:
-                store.move_steps(self.run.pk, *move)
-                approvals.move_steps(self.run.pk, *move)
+                approvals.move_steps(run.pk, store.move_steps(run.pk, moves))
             store.save_steps(markers, update=["position"])
 
         # Under a lock, so that no other branch gets ahead of its own part of this.
@@ -152,11 +150,13 @@ class Replay:
             if moves or markers:
                 write(apply, self.claim)
                 self.run.revision += bool(moves)
-                del history.moves[: len(moves)], history.markers[:count]
+                with history.lock:
+                    history.moves = dict(history.moves.items() - moves.items())
+                    del history.markers[:count]
 
     def stamp(self, *changed: StepRecord) -> None:
         with self.history.stamping(*changed):
-            if self.strand is not None and changed and changed[-1].is_step:
+            if self.strand and changed and changed[-1].is_step and changed[-1].is_settled:
                 self.strand.sequence = changed[-1].sequence
 
     def save(self, *changed: StepRecord, is_progress: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from django_agents.core.logs import logger
 from django_agents.database.clock import clock
@@ -77,5 +77,22 @@ def _hand_over(run: WorkflowRun, earlier: WorkflowRun, encoded_payload: str) -> 
     # The next round may wait for a child that its payload names.
     finished = WorkflowRun.objects.filter(parent_id=run.pk, status__in=FINISHED)
     children = finished.values_list("pk", "workflow_id")
-    for ids in chunks([pk for pk, workflow_id in children if workflow_id not in encoded_payload]):
+    spare = {pk for pk, workflow_id in children if workflow_id not in encoded_payload}
+    for ids in chunks(sorted(spare - _with_live_descendants(spare))):
         WorkflowRun.objects.filter(pk__in=ids).update(parent_id=earlier.pk)
+
+
+def _with_live_descendants(ids: set[int]) -> set[int]:
+    """Through these, `terminate()` and `pending_approvals` must still reach the descendants."""
+    found: set[int] = set()
+    ancestors: dict[Any, int] = {pk: pk for pk in ids}
+    while ancestors:
+        parents, ancestors = ancestors, {}
+        for some in chunks(list(parents)):
+            rows = WorkflowRun.objects.filter(parent_id__in=some)
+            for pk, parent_id, status in rows.values_list("pk", "parent_id", "status"):
+                if status in FINISHED:
+                    ancestors[pk] = parents[parent_id]
+                else:
+                    found.add(parents[parent_id])
+    return found

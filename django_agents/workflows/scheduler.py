@@ -50,7 +50,7 @@ class Strand:
         self.branch = branch
         self.code = code
         self.is_stopped = False
-        self.sequence: int | None = None  # Of the last step that it has recorded, or is recording.
+        self.sequence: int | None = None  # Of the last result that it has begun to record.
         self.value: Any = None
         self.error: BaseException | None = None
         self.context = copy_context()
@@ -99,8 +99,9 @@ class Strand:
 
 
 class Scheduler:
-    def __init__(self, loaded: LoadedRun) -> None:
+    def __init__(self, loaded: LoadedRun, *, may_race: bool) -> None:
         self.loaded = loaded
+        self._may_race = may_race  # Whether the end of one strand may stop another.
         self.execution = logs.execution.get()  # Of the current pass.
         self.background = loaded.executor.background  # Where async steps start.
         self.ready: deque[Strand] = deque()
@@ -144,15 +145,16 @@ class Scheduler:
         self.ending = max(self.ending or ending, ending, key=weight)
         self.loaded.is_halted = True
 
-    def poll(self, replay: Replay) -> bool:
+    def poll(self, replay: Replay, *, has_steps_due: bool = False) -> bool:
         """Do the next thing for the waits. Returns whether there was one."""
         if not self.waits or self.starting or self.ending is not None:
             return False
         if self._wake_ups != (wake_ups := self.loaded.wake_ups):
             self._wake_ups = wake_ups
             self.waits.check_again()
+        is_racing = self._may_race and (has_steps_due or bool(self.under_way))
         try:
-            over = self.waits.advance(replay)
+            over = self.waits.advance(replay, is_racing=is_racing)
         except Stopped:
             return False
         except (Unwind, ClaimLost) as ending:
@@ -166,6 +168,8 @@ class Scheduler:
         if not self.waits or self.ending is not None or self.starting:
             return None
         self.loaded.listen()
+        if (held_until := self.waits.held_until) is not None:
+            return min(held_until, parking.wakes_at(self.loaded.run, []) or held_until)
         return parking.wakes_at(self.loaded.run, list(self.waits))
 
     def seconds_to_wait(self) -> float | None:

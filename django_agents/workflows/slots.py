@@ -35,7 +35,7 @@ def entering(label: str, key: str | None) -> dict[str, Any]:
 def before_start(starts_at: datetime) -> dict[str, Any]:
     """The columns of a run whose time has not come. It neither has nor wants a slot yet."""
     waiting = {"status": "queued", "waiting_for": "its start time", "wakes_at": starts_at}
-    return {"starts_at": starts_at, "slot_group": None, "admitted": True, **waiting}
+    return {"starts_at": starts_at, "slot_group": None, "admitted": False, **waiting}
 
 
 @handles(wakeups.ADMISSION_TYPE)

@@ -297,7 +297,7 @@ class Step:
     def start_workflow(self, name: str, workflow: "type[Workflow]", payload: Any = None) -> str:
         """Start a child run, for the same agent, and return its `workflow_id`."""
         if record := self._retrace(name, "start_workflow"):
-            return cast(str, self._result_of(record))
+            return record.child_id
         start = partial(effects.start_child, cls=workflow, payload=payload)
         return self._take(name, "start_workflow", start)
 

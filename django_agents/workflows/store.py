@@ -1,6 +1,6 @@
 """The queries of runs, steps and events. Every change of a run's status goes through here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -69,10 +69,25 @@ def save_steps(records: Sequence[StepRecord], update: Sequence[str] = ()) -> Non
     StepRecord.objects.upsert(records, unique=KEY, update=[*CHANGING, *update])
 
 
-def move_steps(run_id: int, positions: list[int], by: int) -> None:
-    for some in chunks(positions):
-        steps = StepRecord.objects.filter(run_id=run_id, position__in=some)
-        steps.update(position=F("position") + by)
+def steps_named(run_id: int, wholes: Iterable[StepKey]) -> Iterator[StepRecord]:
+    """The stored rows of these steps, with their items and undos."""
+    for some in chunks(sorted(set(wholes))):
+        wanted = set(some)
+        rows = StepRecord.objects.filter(
+            run_id=run_id,
+            name__in={key.name for key in some},
+            occurrence__in={key.occurrence for key in some},
+        )
+        yield from (row for row in rows.defer("encoded_result", "traceback") if row.whole in wanted)
+
+
+def move_steps(run_id: int, positions: Mapping[StepKey, int]) -> dict[int, int]:
+    """Returns the new position for each old one."""
+    rows = [row for row in steps_named(run_id, positions) if not row.is_undo]
+    statements.update_each(
+        StepRecord, [(row.pk, {"position": positions[row.whole]}) for row in rows]
+    )
+    return {row.position: positions[row.whole] for row in rows}
 
 
 # A run moves among these by itself, and from them to "complete" or "errored".
@@ -168,7 +183,8 @@ def consume(run: WorkflowRun, types: Sequence[str], sent_by: datetime | None) ->
 
 def give_back(run: WorkflowRun, event_id: int) -> None:
     """Make an event unread again, in its old place. `run` was read under its lock."""
-    if RunEvent.objects.filter(pk=event_id, consumed=True).update(consumed=False):
+    # A fork's records name the events of the original.
+    if RunEvent.objects.filter(pk=event_id, run_id=run.pk, consumed=True).update(consumed=False):
         move(run, unread_events=run.unread_events + 1)
 
 
@@ -179,8 +195,27 @@ def oldest_unread_by_type(run_id: int) -> QuerySet[RunEvent, tuple[str, datetime
 
 
 @Prepared
+def states_of_events(ids: list[int]) -> QuerySet[RunEvent, tuple[int, bool]]:
+    return RunEvent.objects.filter(pk__in=ids).values_list("pk", "consumed")
+
+
+@Prepared
+def lock_child(workflow_id: str, parent_id: int) -> QuerySet[WorkflowRun]:
+    # A sum, so that the index of all the siblings is no candidate.
+    named = WorkflowRun.objects.filter(workflow_id__in=[workflow_id])
+    of_parent: dict[str, Any] = {"parent_pk": parent_id}
+    return named.alias(parent_pk=F("parent_id") + 0).filter(**of_parent).locked()
+
+
+@Prepared
+def unfinished_children(run_id: int) -> QuerySet[WorkflowRun, str]:
+    children = WorkflowRun.objects.filter(parent_id=run_id, finished_at=None)
+    return children.values_list("workflow_id", flat=True)
+
+
+@Prepared
 def ends_of(workflow_ids: list[str]) -> QuerySet[WorkflowRun, Any]:
-    runs = WorkflowRun.objects.filter(workflow_id__in=workflow_ids, finished_at__isnull=False)
+    runs = WorkflowRun.objects.filter(workflow_id__in=workflow_ids)
     return runs.values_list("workflow_id", "finished_at")
 
 

@@ -27,12 +27,23 @@ def is_inside(steps: Records, record: StepRecord, group: StepRecord) -> bool:
 
 def after(steps: Records, start: StepRecord) -> list[StepRecord]:
     """The steps that the code reaches only once it has passed `start`."""
-    passed = {one.branch: one.position for one in (start, *around(steps, start))}
+    passed = {one.branch: one for one in (start, *around(steps, start))}
 
     def follows(record: StepRecord) -> bool:
         for one in (record, *around(steps, record)):
-            if one.branch in passed:
-                return one.position > passed[one.branch] or (one is start and record is not start)
+            if (other := passed.get(one.branch)) is not None:
+                is_later = one.position > other.position and not _is_beside(one, other)
+                return is_later or (one is start and record is not start)
         return False
 
     return [record for record in steps.values() if record.is_step and follows(record)]
+
+
+def _is_beside(record: StepRecord, other: StepRecord) -> bool:
+    """Whether async code reached `record` while `other` had yet to end."""
+    since, reached = other.facts.get("reached"), record.facts.get("reached")
+    if since is None or reached is None or reached < since:
+        return False
+    if other.is_withdrawn:  # That is written only after the code has gone on.
+        return bool(reached == since)
+    return other.is_open or bool(reached < other.order)

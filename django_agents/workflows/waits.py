@@ -13,7 +13,7 @@ from django_agents.core.names import check_name, quoted, type_name
 from django_agents.core.options import check_limit
 from django_agents.database.clock import clock
 from django_agents.database.querysets import chunks
-from django_agents.workflows import records, store, writes
+from django_agents.workflows import records, store, wakeups, writes
 from django_agents.workflows.models import RunEvent, StepRecord, WorkflowRun
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.unwinding import Park
@@ -269,17 +269,19 @@ class ChildWait(Arrival):
 
     @classmethod
     def arrivals(cls, run: WorkflowRun, waits: Sequence[Self]) -> dict[Self, Moment]:
-        ids = chunks([one.facts["child"] for one in waits])
-        ends = dict(row for some in ids for row in store.ends_of(some))
+        unfinished = set(store.unfinished_children(run.pk))
+        ids = chunks([one.facts["child"] for one in waits if one.facts["child"] not in unfinished])
+        ends = dict(row for some in ids for row in store.ends_of(some) if row[1] is not None)
         return {one: (ends[one.facts["child"]], 0) for one in waits if one.facts["child"] in ends}
 
     def _watch(self, run: WorkflowRun) -> WorkflowRun | None:
+        wakeups.note_claim(run)
         # Locked, so that a child which is ending just now is either seen, or sees its parent.
-        named = WorkflowRun.objects.filter(workflow_id=self.facts["child"])
-        child = named.filter(parent_id=run.pk).locked().first()
+        child = next(iter(store.lock_child(self.facts["child"], run.pk)), None)
         if child is None and run.forked_from_id is not None:
             started = StepRecord.objects.filter(run_id=run.pk, kind="start_workflow")
             if started.filter(encoded_result=values.encode(self.facts["child"])).exists():
+                named = WorkflowRun.objects.filter(workflow_id=self.facts["child"])
                 return named.exclude(finished_at=None).first()  # The original's.
         if child is not None and child.finished_at is None and not child.is_awaited:
             store.move(child, is_awaited=True)

@@ -1,14 +1,17 @@
 """Several waits of one run. They end one at a time, in the order in which their ends came.
 
 So the code reacts to each before the next takes anything, and an event that was sent in time beats
-a timer however late the worker is.
+a timer however late the worker is. So do the steps that follow it, if they would have.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Generic, TypeVar
 
 from django_agents.database.clock import clock
+from django_agents.workflows import records
+from django_agents.workflows.loaded import Lag
 from django_agents.workflows.models import StepRecord
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.waits import Moment, Wait
@@ -19,6 +22,7 @@ Owner = TypeVar("Owner")
 class WaitSet(Generic[Owner]):
     def __init__(self) -> None:
         self.by_owner: dict[Owner, Sequence[Wait]] = {}
+        self.held_until: datetime | None = None  # Set while the first is overdue, and held back.
         self._owners: dict[Wait, Owner] = {}
         self._new: list[Wait] = []
         self._arrivals: dict[Wait, Moment] = {}
@@ -45,10 +49,10 @@ class WaitSet(Generic[Owner]):
     def check_again(self) -> None:
         self._unchecked.update(map(type, self))
 
-    def advance(self, replay: Replay) -> list[Owner] | None:
+    def advance(self, replay: Replay, *, is_racing: bool) -> list[Owner] | None:
         """Begin the new waits, or else poll the first. Returns whose wait is over.
 
-        None if there was nothing to do.
+        None if there was nothing to do. `is_racing` says that steps may yet beat a timer.
         """
         replay.go_live()
         self._new = [one for one in self._new if one in self._owners]
@@ -56,7 +60,7 @@ class WaitSet(Generic[Owner]):
             chosen = self._new
             self._update(replay, chosen, is_new=True)
             self._new = []
-        elif (first := self._first(replay)) is not None:
+        elif (first := self._first(replay, is_racing)) is not None:
             chosen = [first]
             self._update(replay, chosen, is_new=False)
             self._arrivals.pop(first, None)
@@ -69,7 +73,7 @@ class WaitSet(Generic[Owner]):
             self.remove(owner)
         return owners
 
-    def _first(self, replay: Replay) -> Wait | None:
+    def _first(self, replay: Replay, is_racing: bool) -> Wait | None:
         with replay.bookkeeping():
             for kind in list(self._unchecked):
                 alike = [one for one in self if type(one) is kind]
@@ -80,7 +84,20 @@ class WaitSet(Generic[Owner]):
         for one in self:
             if (at := one.wakes_at) is not None and at <= now:
                 moments[one] = min(moments.get(one, (at, math.inf)), (at, math.inf))
-        return min(moments, key=lambda one: (moments[one], one.record.position), default=None)
+        first = min(moments, key=lambda one: (moments[one], one.record.position), default=None)
+        self.held_until = None
+        if first is None:
+            return None
+        (at, rank), lag = moments[first], replay.loaded.lag
+        if lag is None or not is_racing:
+            replay.loaded.lag = Lag(at, now)
+            return first
+        # The steps get the time that they would have had on a punctual worker.
+        is_a_timer = rank == math.inf and first.record.kind in records.WAITS
+        if is_a_timer and at <= lag.seen_at and now < (fair := lag.seen_at + (at - lag.came_at)):
+            self.held_until = fair
+            return None
+        return first
 
     def _update(self, replay: Replay, waits: list[Wait], *, is_new: bool) -> None:
         polled: list[StepRecord] = []

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from django_agents.database.models import BULKY, Rows, owned_by
 from django_agents.queue import alarms
+from django_agents.queue.fence import current_claim
 from django_agents.queue.models import Alarm, Signal, State
 from django_agents.workflows import store
 from django_agents.workflows.models import WorkflowRun
@@ -43,8 +44,9 @@ def admission(run: WorkflowRun) -> Alarm:
 
 
 def set_going(run: WorkflowRun) -> None:
-    alarms.add(wake_up(run, run.starts_at) if run.admitted else admission(run))
-    if not run.admitted and run.deadline is not None:
+    needs_a_slot = not run.admitted and run.starts_at is None
+    alarms.add(admission(run) if needs_a_slot else wake_up(run, run.starts_at))
+    if needs_a_slot and run.deadline is not None:
         store.move(run, wakes_at=run.deadline)
         alarms.add(wake_up(run, run.deadline))
 
@@ -58,7 +60,7 @@ def nudge(run: WorkflowRun) -> None:
 def nudge_for_event(run: WorkflowRun, type: str) -> None:
     """Also if it is running: it may have looked already, and be about to park."""
     parking = Parking.of(run)
-    if run.starts_at is None and (parking is None or type in parking.event_types):
+    if parking is None or type in parking.event_types:
         nudge(run)
 
 
@@ -70,9 +72,27 @@ def after_ending(runs: Iterable[WorkflowRun]) -> None:
         parents = WorkflowRun.objects.filter(pk__in=parent_ids).unfinished().defer(*BULKY)
         # A wait that begins just now locks the child first, and so sees its end or is seen here.
         awaiting = {run.parent_id for run in runs if run.is_awaited is not False}
-        alarms.add_all([wake_up(p) for p in parents if p.pk in awaiting or not Parking.of(p)])
+        alarms.add_all([wake_up(p) for p in parents if p.pk in awaiting or not _marks_its_waits(p)])
     rivals = {run.slot_group: admission(run) for run in runs if run.slot_group is not None}
     alarms.add_all(list(rivals.values()))
+
+
+def note_claim(run: WorkflowRun) -> None:
+    """Say on a locked run that the code which has it sets `is_awaited` on its children."""
+    if (claim := current_claim()) and run.encoded_parking != (mark := _mark(claim.alarm.token)):
+        store.move(run, encoded_parking=mark)
+
+
+def _mark(token: object) -> str:
+    return f"claim {token}"
+
+
+def _marks_its_waits(parent: WorkflowRun) -> bool:
+    """The first release does not, and nor can code that has been deployed since the run parked."""
+    if parent.status != "running":
+        return parent.status == "queued" or Parking.of(parent) is not None
+    tokens = _alarms_of([parent]).exclude(token=None).values_list("token", flat=True)
+    return parent.encoded_parking is not None and parent.encoded_parking in map(_mark, tokens)
 
 
 def drop_timers(runs: Sequence[WorkflowRun]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from django_agents.queue.fence import check_claim_early
 from django_agents.workflows import records, store
 from django_agents.workflows.approvals import wait as approvals
 from django_agents.workflows.models import StepRecord, WorkflowRun
@@ -16,7 +17,22 @@ def withdraw(
     replay: Replay, which: Callable[[], Iterable[StepRecord]], because: str, *also: StepRecord
 ) -> None:
     """`which` is asked under the run's lock. `also` is recorded in the same transaction."""
-    replay.transact(lambda: [*(_withdrawn(replay.run, one, because) for one in which()), *also])
+
+    def apply() -> list[StepRecord]:
+        unwanted = _unless_settled(replay.run, list(which()))
+        return [*(_withdrawn(replay.run, one, because) for one in unwanted), *also]
+
+    replay.transact(apply)
+
+
+def _unless_settled(run: WorkflowRun, unwanted: list[StepRecord]) -> list[StepRecord]:
+    """An attempt that is under way records its end without the run's lock, and that stands."""
+    attempted = [one.whole for one in unwanted if one.kind in records.ATTEMPTED]
+    if not attempted:
+        return unwanted
+    check_claim_early()  # Every record is written under the fence's lock.
+    settled = {row.key for row in store.steps_named(run.pk, attempted) if row.is_settled}
+    return [one for one in unwanted if one.key not in settled]
 
 
 def _withdrawn(run: WorkflowRun, record: StepRecord, because: str) -> StepRecord:

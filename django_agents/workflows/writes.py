@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Self
 
-from django.db.models import F
-
 from django_agents.core.errors import WorkflowRejectedError
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.core.work import Work
 from django_agents.database.clock import clock
+from django_agents.database.compiled import statements
 from django_agents.database.pipeline import Future
 from django_agents.execution import hooks
 from django_agents.execution.handler import work_of
@@ -51,6 +50,8 @@ class TakeEvent(RecordStep):
 
     order = 5
     is_optimistic = True
+    _locked: Future[list[WorkflowRun]]
+    _events: Future[list[tuple[int, bool]]]
 
     def __init__(self, claim: Claim, record: StepRecord, event_id: int) -> None:
         super().__init__(claim, record)
@@ -61,14 +62,20 @@ class TakeEvent(RecordStep):
 
     @classmethod
     def lock(cls, writes: Sequence[Self]) -> None:
-        store.ask_to_lock(write.record.run_id for write in writes)
+        locked = store.ask_to_lock(write.record.run_id for write in writes)
+        events = store.states_of_events.ask([write.event_id for write in writes])
+        for write in writes:
+            write._locked, write._events = locked, events
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
+        runs = {run.pk: run for run in writes[0]._locked.get()}
+        is_consumed = dict(writes[0]._events.get())
         for write in writes:
-            if RunEvent.objects.filter(pk=write.event_id, consumed=False).update(consumed=True):
-                run = WorkflowRun.objects.filter(pk=write.record.run_id)
-                run.update(unread_events=F("unread_events") - 1)
+            if not is_consumed.get(write.event_id, True):
+                run = runs[write.record.run_id]
+                statements.update(RunEvent, [write.event_id], {"consumed": True})
+                store.move(run, unread_events=run.unread_events - 1)
         super().apply(writes)
 
 
@@ -81,8 +88,9 @@ def identify(alarm: Alarm) -> Work:
 
 
 def _may_go_on(run: WorkflowRun) -> bool:
-    if run.status in store.ACTIVE:  # It needs no slot to be told that its time is up.
-        return run.admitted or (run.deadline is not None and run.deadline <= clock.now())
+    if run.status in store.ACTIVE:  # It needs no slot to be told that its time has come, or is up.
+        has_its_turn = run.admitted or run.starts_at is not None
+        return has_its_turn or (run.deadline is not None and run.deadline <= clock.now())
     return run.status == "terminated" and run.undoing
 
 

@@ -1,11 +1,13 @@
 import asyncio
 import contextlib
 import contextvars
+from datetime import timedelta
 
 import pytest
 from asgiref.sync import sync_to_async
 
 from django_agents import Retry, StepError, current
+from django_agents.database.clock import clock
 from django_agents.models import Approval, RunEvent
 from django_agents.workflows import async_run, warm
 from tests.testapp.models import Note
@@ -364,3 +366,150 @@ async def test_an_async_test_can_play_an_async_run(workflow, agents):
     run = await answering.astart()
     await agents.aadvance(10)
     assert await run.await_result() == [(0, id(asyncio.get_running_loop())), None]
+
+
+async def with_timeout(awaitable):
+    async with asyncio.timeout(3600):
+        await awaitable
+
+
+async def in_a_task_group(awaitable):
+    async with asyncio.timeout(3600), asyncio.TaskGroup() as group:
+        group.create_task(awaitable)
+
+
+@pytest.mark.parametrize("control", ["retry", "restart", "fork"])
+@pytest.mark.parametrize(
+    "limited", [with_timeout, in_a_task_group, lambda one: asyncio.wait_for(one, 3600)]
+)
+def test_asyncios_timeout_starts_again_with_its_step(workflow, play, agents, limited, control):
+    @workflow
+    async def asking(self, event, step):
+        with contextlib.suppress(TimeoutError):
+            await limited(step.wait_for_approval("skipped", title="Skipped"))
+        await asyncio.sleep(60)
+        await limited(step.wait_for_approval("needed", title="Needed"))
+
+    run = play(asking)
+    agents.advance("3 hours", raise_errors=False)
+    assert reloaded(run).error.startswith("TimeoutError")
+    run = (run.retry() if control == "retry" else getattr(run, control)("needed")) or run
+    agents.drain()
+    assert run.pending_approval.title == "Needed"
+
+
+def test_the_loops_clock_starts_with_the_round(workflow, play, agents):
+    @workflow
+    async def timed(self, event, step):
+        if event.payload:
+            await step.sleep("rest", "1 day")
+            await step.continue_as_new()
+        await step.sleep("nap", 60)
+        return asyncio.get_running_loop().time()
+
+    run = play(timed, True, start_after="1 day")
+    agents.advance("3 days")
+    assert reloaded(run).result == 60
+
+
+def test_restart_keeps_the_steps_that_ran_beside_its_step(workflow, play):
+    @workflow
+    async def ordering(self, event, step):
+        await asyncio.gather(step.do("mail", note, "mail"), step.do("charge", note, "charge"))
+        await step.do("ship", note, "ship")
+
+    run = play(ordering)
+    run.restart("mail")
+    run.wait()
+    assert notes()[3:] == ["mail", "ship"]
+
+
+def test_retry_forgets_only_what_was_said_by_tasks_that_knew_of_the_failure(workflow, play, agents):
+    work = [fail]
+
+    @workflow
+    async def both(self, event, step):
+        async def other():
+            await step.sleep("rest", 60)
+            await step.send_event("rested")
+
+        task = asyncio.create_task(other())
+        try:
+            await step.do("work", work[0])
+        finally:
+            await asyncio.create_task(say(step))
+            await task
+
+    async def say(step):
+        await step.send_event("tried")
+
+    run = play(both)
+    agents.advance(60, raise_errors=False)
+    work[0] = int
+    run.retry()
+    run.wait()
+    assert [heard().count(f"event '{one}'") for one in ("rested", "tried")] == [1, 2]
+
+
+def test_a_step_that_raises_before_it_begins_keeps_its_place_in_the_order(workflow, play, agents):
+    @workflow
+    async def careless(self, event, step):
+        async def hurried():
+            with contextlib.suppress(ValueError):
+                await step.sleep("rest", -5)
+            return "hurried"
+
+        tasks = [asyncio.create_task(one) for one in (hurried(), step.wait_for_event("a", "a"))]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(tasks)
+        await step.wait_for_event("b", "b")
+        return [task.result() for task in done]
+
+    run = play(careless)
+    for type in "ab":
+        run.deliver_event(type)
+        agents.drain()
+    assert reloaded(run).result == ["hurried"]
+
+
+def test_an_approval_that_is_assigned_and_not_awaited_lets_no_step_pass(workflow, play):
+    @workflow
+    async def forgetful(self, event, step):
+        decision = step.wait_for_approval("review")
+        if decision:
+            await step.do("pay", note, "paid")
+
+    assert 'ReplayError: The step "review" was called without `await`' in play(forgetful).error
+    assert notes() == []
+
+
+def test_using_a_step_as_its_result_names_the_step(workflow, play):
+    @workflow
+    async def forgetful(self, event, step):
+        order = step.do("order", dict)
+        return order["id"]
+
+    assert 'ReplayError: The step "order" was called without `await`' in play(forgetful).error
+
+
+def test_returning_before_a_task_has_begun_its_step_is_logged(workflow, play, caplog):
+    @workflow
+    async def forgetful(self, event, step):
+        asyncio.gather(step.do("mail", note, "mail"))
+
+    assert (play(forgetful).status, notes()) == ("complete", [])
+    assert 'returned before the step "mail" began' in caplog.text
+
+
+def test_a_retry_that_came_due_before_a_timer_goes_first_on_a_late_worker(workflow, play, agents):
+    work = [fail]
+
+    @workflow
+    async def limited(self, event, step):
+        async with asyncio.timeout(3600):
+            return await step.do("work", lambda: work[0](), retry=Retry(2, delay=10))
+
+    run = play(limited)
+    work[0] = int
+    agents.travel_to(clock.now() + timedelta(days=1))
+    assert run.wait() == 0

@@ -6,7 +6,10 @@ import pytest
 
 from django_agents import Retry, StepError, WorkflowRejectedError
 from django_agents.database.clock import clock
-from django_agents.models import Approval, RunEvent
+from django_agents.models import Approval, RunEvent, StepRecord
+from django_agents.workflows import records
+from django_agents.workflows.history import History
+from django_agents.workflows.models import StepKey
 from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
 
 
@@ -394,3 +397,50 @@ def test_an_async_branch_is_refused_in_a_plain_run(workflow, play):
         "Make run() `async def`"
         in play(workflow(lambda s, e, step: step.race("r", {1: branch}))).error
     )
+
+
+def test_a_withdrawal_leaves_a_losers_step_that_has_just_finished(workflow, play, agents):
+    def finish_the_loser():
+        """As its own thread would, whose commit the run has yet to hear of."""
+        StepRecord.objects.filter(name="r/slow/book").update(status="complete")
+
+    @workflow
+    def racing(self, event, step):
+        slow = lambda step: step.do("book", fail, retry=Retry(2, delay=60))  # noqa: E731
+        step.race("r", {"slow": slow, "quick": lambda step: step.do("win", finish_the_loser)})
+        step.wait_for_event("go", "go")
+
+    assert play(racing).steps.get(name="r/slow/book").status == "complete"
+
+
+def test_a_withdrawal_that_is_heard_of_late_leaves_the_result_in_memory(agents):
+    history = History(1)
+    step = history.blank(StepKey("book", 0), kind="do")
+    history.put(records.complete(step))
+    history.put(records.withdrawn(step))
+    assert history[step.key].status == "complete"
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_the_steps_after_a_timely_event_beat_a_timer_on_a_late_worker(
+    either, play, agents, is_nested
+):
+    def paid(step):
+        yield step.wait_for_event("payment", "paid")
+        yield step.do("check", note, "checked")
+        yield step.do("book", note, "booked")
+
+    def outcome(step):
+        late = lambda step: step.sleep("offer", "14 days")  # noqa: E731
+        return (yield step.race("outcome", {"paid": either.branch(paid), "late": late}))[0]
+
+    @either
+    def selling(self, event, step):
+        if is_nested:
+            return (yield step.gather("all", {"one": either.branch(outcome)}))["one"]
+        return (yield from outcome(step))
+
+    run = play(selling)
+    run.deliver_event("paid")
+    agents.travel_to(clock.now() + timedelta(days=15))
+    assert (run.wait(), notes()) == ("paid", ["checked", "booked"])

@@ -7,6 +7,7 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from django_agents import Retry, StepError, WorkflowFailedError
+from django_agents.execution.attempt import UnstorableResult
 from django_agents.workflows import expected
 from tests.testapp.models import Note
 from tests.workflows.scripting import fail, note, notes, reloaded
@@ -183,3 +184,11 @@ def test_a_retry_leaves_one_that_another_branch_has_dealt_with(either, play):
     with pytest.raises(WorkflowFailedError):
         run.wait()
     assert notes() == ["asked"]
+
+
+def test_an_error_that_cannot_be_stored_is_given_one_cure():
+    with pytest.raises(UnstorableResult) as caught:
+        expected.encode(ValueError(object()), (ValueError,))
+    assert str(caught.value).split(". ")[1:] == [
+        "Catch it in the step's function, and raise an error of your own."
+    ]

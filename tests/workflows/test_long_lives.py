@@ -1,7 +1,7 @@
 """`continue_as_new`, `patch`, start times and deadlines."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 from django.core.management import call_command
@@ -330,3 +330,74 @@ def test_bad_times_start_nothing(workflow, options, message):
     with pytest.raises(ValueError, match=message):
         workflow(lambda self, event, step: None).start(**options)
     assert not WorkflowRun.objects.exists()
+
+
+def test_a_new_round_keeps_its_hold_on_grandchildren(workflow, play):
+    @workflow
+    def grandchild(self, event, step):
+        step.wait_for_approval()
+
+    @workflow
+    def child(self, event, step):
+        step.start_workflow("start", grandchild)
+
+    @workflow
+    def top(self, event, step):
+        if not event.payload:
+            step.wait_for_workflow("wait", step.start_workflow("start", child))
+            step.continue_as_new(True)
+        step.wait_for_event("go", "go")
+
+    run = play(top)
+    assert (run.round, run.pending_approvals.count()) == (2, 1)
+    run.terminate()
+    assert not WorkflowRun.objects.unfinished().exists()
+
+
+def test_a_key_is_known_for_as_long_as_the_round_that_read_it(chat, play, agents):
+    run = play(chat, [])
+    for key in "12":
+        run.deliver_event("message", key, key=key)
+    agents.drain()
+    run.earlier_rounds.get(round=1).delete()
+    assert [run.deliver_event("message", key, key=key) for key in "12"] == [True, False]
+
+
+def test_a_patch_is_false_for_the_turns_that_the_first_release_took(workflow, play, agents):
+    def deploy(is_patched):
+        @workflow
+        def billing(self, event, step):
+            for month in range(1, 5):
+                step.sleep("month", "30 days")
+                step.do("bill", int)
+                if is_patched and step.patch("receipts"):
+                    step.do("receipt", note, f"receipt {month}")
+
+        return billing
+
+    run = play(deploy(False))
+    first = run.steps.get()
+    agents.advance("91 days")
+    run.steps.update(sequence=None)  # It numbers no write, and leaves a number that is there.
+    run.steps.filter(pk=first.pk).update(sequence=first.sequence)
+    deploy(True)
+    agents.advance("30 days")
+    assert receipts() == [4]
+
+
+def test_before_its_start_a_run_is_not_admitted_so_the_first_release_leaves_it(chat, play, agents):
+    run = play(chat, [], start_after="14 days")
+    run.deliver_event("message", "bye")
+    run.pause()
+    run.resume()
+    agents.drain()
+    assert (reloaded(run).admitted, reloaded(run).slot_group) == (False, None)
+    agents.advance("14 days")
+    assert reloaded(run).status == "complete"
+
+
+@pytest.mark.parametrize("given", [1.8e9, "tomorrow", date(2027, 1, 5)])
+@pytest.mark.parametrize("option", ["start_after", "deadline"])
+def test_what_was_meant_as_a_point_in_time_is_told_of_datetime(workflow, option, given):
+    with pytest.raises((ValueError, TypeError), match="can also be a datetime"):
+        workflow(lambda self, event, step: None).start(**{option: given})

@@ -4,6 +4,7 @@ import pytest
 
 from django_agents import InvalidTransition, Retry, StepError, WorkflowConflict, current
 from django_agents.models import Approval, StepRecord, WorkflowRun
+from django_agents.workflows.history import History
 from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
 
 
@@ -248,3 +249,97 @@ def test_a_fork_cannot_count_on_a_step_that_was_undone(workflow, play):
 
     with pytest.raises(InvalidTransition, match='"book" has been undone'):
         play(undone).fork("pay")
+
+
+def test_a_fork_gives_back_no_event_of_the_original(either, play, agents):
+    def slow(step):
+        yield step.wait_for_event("x", "x")
+        yield step.wait_for_event("z", "z")
+
+    @either
+    def racing(self, event, step):
+        yield step.race("r", {"a": either.branch(slow), "b": lambda s: s.wait_for_event("y", "y")})
+        return (yield step.wait_for_event("next", "x")).payload
+
+    run = play(racing)
+    for type in "xy":
+        run.deliver_event(type, "first")
+        agents.drain()
+    fork = run.fork(from_step="z")
+    agents.drain()
+    run.deliver_event("x", "second")
+    assert (run.wait(), reloaded(fork).unread_events) == ("second", 0)
+
+
+def test_restart_ends_what_a_finished_child_has_left_running(workflow, family, play, agents):
+    child = family(lambda step, children: fail())
+
+    @workflow
+    def top(self, event, step):
+        step.wait_for_workflow("wait", step.start_workflow("start", child, ["waits"]))
+
+    play(top).restart()
+    agents.drain(raise_errors=False)
+    assert WorkflowRun.objects.unfinished().count() == 1
+
+
+@pytest.mark.parametrize("has_fallback", [False, True])
+def test_retry_leaves_a_child_that_lost_a_race(either, workflow, play, agents, has_fallback):
+    ships = [fail]
+
+    @workflow
+    def child(self, event, step):
+        step.sleep("pack", "2 days")
+        step.do("ship", ships[0], "child ships")
+
+    @either
+    def parent(self, event, step):
+        started = yield step.start_workflow("start", child)
+        waiting = lambda step: step.wait_for_workflow("wait", started)  # noqa: E731
+        yield step.race("r", {"child": waiting, "late": lambda step: step.sleep("day", "1 day")})
+        if has_fallback:
+            yield step.do("instead", int)
+        yield step.do("mail", ships[0], "mail")
+
+    run = play(parent)
+    agents.advance("3 days", raise_errors=False)
+    ships[0] = note
+    run.retry()
+    agents.drain()
+    assert notes() == ["mail"]
+
+
+def test_a_refused_restart_names_a_step_from_which_it_works(either, play):
+    def booking(step):
+        return step.do("book", note, "booked", undo=undo)
+
+    @either
+    def trip(self, event, step):
+        yield step.gather("both", {"a": booking, "b": booking})
+        yield step.do("pay", fail)
+
+    run = play(trip)
+    with pytest.raises(InvalidTransition, match='"both" has been undone'):
+        run.restart("both/a/book")
+    run.restart("both")
+
+
+@pytest.mark.parametrize("change", ["acb", "ba"])
+def test_changing_a_loop_moves_each_record_about_once(either, play, monkeypatch, change):
+    def deploy(names):
+        @either
+        def looping(self, event, step):
+            for name in names * 20:
+                yield step.do(name, int)
+            yield step.wait_for_event("go", "go")
+
+        return looping
+
+    moved, move = [], History._move
+    monkeypatch.setattr(History, "_move", lambda *args: moved.append(move(*args)))
+    run = play(deploy("ab"))
+    deploy(change)
+    run.deliver_event("go")
+    run.wait()
+    assert [one.name for one in run.steps.order_by("position")] == [*change * 20, "go"]
+    assert len(moved) <= 60

@@ -1,12 +1,18 @@
 """Controls and events that arrive while a run's code is running."""
 
+import asyncio
 import contextvars
+import threading
+from queue import SimpleQueue
 
 import pytest
 
-from django_agents import InvalidTransition
+from django_agents import InvalidTransition, Workflow
 from django_agents.execution import handler
 from django_agents.models import Alarm, WorkflowRun
+from django_agents.worker.pool import Pool
+from tests.support.gates import stop_at_gate
+from tests.support.waiting import PATIENCE
 from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
 
 
@@ -141,3 +147,31 @@ def test_an_answer_between_looking_and_parking_wakes_the_run(workflow, play, wai
             raise
 
     assert play(job).status == "complete"
+
+
+class MapBesideSteps(Workflow):
+    async def run(self, event, step):
+        async def chain():
+            await step.do("first", stop_at_gate, "first")
+            await step.do("second", stop_at_gate, "second")
+
+        await asyncio.gather(step.map("all", stop_at_gate, ["item"]), chain())
+
+
+@pytest.mark.slow
+def test_a_map_under_way_holds_up_no_other_task(workers, gates):
+    run = MapBesideSteps.start()
+    workers.start("--threads", "4", modules=[__name__])
+    gates.wait_for("item")
+    gates.open("first")
+    gates.wait_for("second")
+    gates.open_all()
+    run.wait(PATIENCE)
+
+
+def test_the_thread_of_a_branch_ends_when_it_has_been_idle(db):
+    pool, threads = Pool("branch", 10, idle_seconds=0), SimpleQueue()
+    for _ in range(2):
+        pool.call_soon(None, lambda: threads.put(threading.current_thread()))
+        threads.get(timeout=PATIENCE).join(PATIENCE)
+        assert pool.runners == []

@@ -1,5 +1,6 @@
 """What wakes a run, and what that costs as its history grows."""
 
+import contextvars
 from unittest import mock
 
 import pytest
@@ -144,3 +145,25 @@ def test_only_the_child_that_is_awaited_wakes_its_parent(workflow, play, agents)
         one.deliver_event("go", number)
         agents.drain()
     assert (run.wait(), len(calls)) == ([0, 1, 2, 3, 4], 2)
+
+
+@pytest.mark.parametrize("is_taken_over", [False, True])
+def test_a_child_that_is_not_awaited_wakes_no_running_parent(workflow, play, is_taken_over):
+    """Unless another claim has the parent, which may be the first release's."""
+    child = workflow(lambda self, event, step: None)
+
+    def end_the_child():
+        parent = WorkflowRun.objects.get(parent=None)
+        alarms = Alarm.objects.filter(lane=parent.lane)
+        token = alarms.get().token
+        alarms.update(token=token + is_taken_over)
+        contextvars.Context().run(parent.children.get().terminate)
+        alarms.exclude(token=None).update(token=token)
+        return alarms.count() - 1
+
+    @workflow
+    def parent(self, event, step):
+        step.start_workflow("start", child)
+        return step.do("end", end_the_child)
+
+    assert play(parent).result == is_taken_over

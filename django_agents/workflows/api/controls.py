@@ -34,8 +34,7 @@ def pause(run: WorkflowRun) -> None:
 def resume(run: WorkflowRun) -> None:
     def apply(row: WorkflowRun) -> None:
         resumed = "running" if wakeups.unpause(row) else "queued"
-        has_begun = row.admitted and row.starts_at is None
-        run_store.move(row, status=resumed, **(run_store.NOT_WAITING if has_begun else {}))
+        run_store.move(row, status=resumed, **(run_store.NOT_WAITING if row.admitted else {}))
         wakeups.set_going(row)
 
     control_run(run, "resume", apply)

@@ -7,6 +7,7 @@ from django.db.models import Q
 
 from django_agents.core.errors import InvalidTransition
 from django_agents.database.models import Rows, lock_ids
+from django_agents.database.querysets import chunks
 from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm, Signal
 from django_agents.workflows import models, reports, wakeups
@@ -72,13 +73,17 @@ def _erase(ids: Collection[int]) -> int:
     approvals.cancel_pending(runs.only("pk"), "The run was deleted.")
     Approval.objects.filter(run_id__in=ids).update(run=None)
     models.WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
+    for pk, run_id in runs.exclude(continued_as=None).values_list("pk", "continued_as"):
+        _forget_keys(pk, run_id)
     for model in (models.StepRecord, models.RunEvent, models.RunTag):
         model.objects.filter(run_id__in=ids).erase()
-    for run_id, ended_at in runs.exclude(continued_as=None).values_list(
-        "continued_as", "finished_at"
-    ):
-        # The keys of a round's events have stayed with the run, which checks new ones against them.
-        read = models.RunEvent.objects.filter(run_id=run_id, consumed__in=[True])
-        read.filter(created_at__lte=ended_at).erase()
     models.WorkflowRun.objects.erase_ids(ids)
     return len(ids)
+
+
+def _forget_keys(round_id: int, run_id: int) -> None:
+    """The keyed events that a round read have stayed with the run, which checks new ones."""
+    waits = models.StepRecord.objects.filter(run_id=round_id, kind="wait_for_event")
+    read = [one.facts.get("event") for one in waits.filter(status="complete").only("encoded_facts")]
+    for ids in chunks([pk for pk in read if pk is not None]):
+        models.RunEvent.objects.filter(pk__in=ids, run_id=run_id).erase()

@@ -16,7 +16,7 @@ from django_agents.database.querysets import chunks
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.queue.fence import write
-from django_agents.workflows import records, slots, store, tree, wakeups
+from django_agents.workflows import lineage, records, slots, store, timers, tree, wakeups
 from django_agents.workflows.api import controls, start
 from django_agents.workflows.approvals import store as approvals
 from django_agents.workflows.models import StepKey, StepRecord, WorkflowRun
@@ -56,12 +56,13 @@ def _retry(run: WorkflowRun) -> list[WorkflowRun]:
         # A map or a group keeps its place, which what has finished inside it needs.
         if record.is_step and record.kind in ("map", *records.GROUPS):
             reopened.append(record)
-        elif record.status == "failed":
+        elif record.status == "failed" or record.kind == "timer":
             forgotten.append(record)
         if record.is_step:
             # These have no names, so what was said of the failure would stand in for what is next.
             later = [one for one in tree.after(steps, record) if one.order > record.order]
-            forgotten += [one for one in later if one.kind in records.UNNAMED_KINDS]
+            said = [one for one in later if one.kind in records.UNNAMED_KINDS]
+            forgotten += [one for one in said if lineage.may_know_of(one, record)]
     awaited = {one.facts.get("child") for one in forgotten if one.kind == "wait_for_workflow"}
     _forget(run, steps, forgotten, reopened)
     _start_again(run)
@@ -74,8 +75,7 @@ def restart(run: WorkflowRun, from_step: str | None) -> None:
     def apply(row: WorkflowRun) -> None:
         steps = _steps_of(row)
         forgotten, reopened = _cut(row, steps, name)
-        orphans = _children(row, _started(forgotten), finished_at=None)
-        controls.terminate_trees(orphans, undo=False)
+        controls.terminate_trees(_children(row, _started(forgotten)), undo=False)
         _forget(row, steps, forgotten, reopened)
         # With nothing forgotten, a step that was cut off must keep its idempotency key.
         afresh = {"salt": uuid.uuid4().hex, "encoded_progress": "null"}
@@ -91,7 +91,8 @@ def go_on(run: WorkflowRun) -> None:
     """Restart a terminated run from where it stopped."""
 
     def apply(row: WorkflowRun) -> None:
-        _check_not_undone(_steps_of(row).values())
+        steps = _steps_of(row)
+        _check_not_undone(steps, steps.values())
         _down_the_tree([row], _go_on)
 
     controls.control_run(run, "restart", apply)
@@ -161,14 +162,18 @@ def _cut(
         return list(steps.values()), []
     first = _find(run, steps, name)
     later = {one.key for one in (first, *tree.after(steps, first))} if first else set()
-    _check_not_undone(one for one in steps.values() if one.whole not in later)
+    for timer, cut_off in timers.timeouts(steps):
+        if any(one.key in later for one in cut_off):  # Or it would cut them off again at once.
+            later.add(timer.key)
+    _check_not_undone(steps, (one for one in steps.values() if one.whole not in later))
     forgotten = [one for one in steps.values() if one.whole in later]
     return forgotten, list(tree.around(steps, first)) if first else []
 
 
-def _check_not_undone(kept: Iterable[StepRecord]) -> None:
-    if undone := [record for record in kept if record.is_undo]:
-        earliest = max(undone, key=lambda record: record.position)
+def _check_not_undone(steps: Steps, kept: Iterable[StepRecord]) -> None:
+    if undone := [steps.get(record.whole, record) for record in kept if record.is_undo]:
+        outermost = [[one, *tree.around(steps, one)][-1] for one in undone]
+        earliest = min(outermost, key=lambda record: record.position)
         raise InvalidTransition(
             f"The earlier step {quoted(earliest.name)} has been undone. Restart from there, or "
             "before."
@@ -218,8 +223,23 @@ def _started(steps: Iterable[StepRecord]) -> set[Any]:
 
 
 def _unheard(steps: Steps) -> set[Any]:
-    """The children that were started, and for which no wait has ended."""
-    waits = [one for one in steps.values() if one.kind == "wait_for_workflow" and one.is_settled]
+    """The children that were started, and for which no wait has ended or been given up."""
+    effects = [
+        (one.started_at, one.order)
+        for one in steps.values()
+        if one.is_step
+        and one.is_settled
+        and one.kind not in (*records.PASSIVE_KINDS, *records.GROUPS)
+    ]
+    last_effect = max(effects, default=None)
+
+    def has_ended(wait: StepRecord) -> bool:
+        if wait.is_settled or wait.finished_at is None:
+            return wait.is_settled
+        went_on = last_effect is not None and last_effect > (wait.finished_at, wait.order)
+        return went_on or any(group.is_settled for group in tree.around(steps, wait))
+
+    waits = [one for one in steps.values() if one.kind == "wait_for_workflow" and has_ended(one)]
     return _started(steps.values()) - {one.facts.get("child") for one in waits}
 
 
@@ -246,6 +266,7 @@ def _forget(
     for ids in chunks([record.pk for record in forgotten]):
         StepRecord.objects.erase_ids(ids)
     approvals.forget(run, [one.position for one in forgotten if one.kind == "wait_for_approval"])
+    steps |= {record.key: records.cleared(record) for record in reopened}
     for record in forgotten:
         steps.pop(record.key, None)
 

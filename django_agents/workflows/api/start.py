@@ -27,6 +27,8 @@ from django_agents.workflows.models import RunTag, WorkflowRun
 if TYPE_CHECKING:
     from django_agents.workflows.workflow import Workflow
 
+LEAST_TIMESTAMP = 1e9  # As a duration, that is 31 years.
+
 
 def start(
     run: WorkflowRun, workflow_id: str | None, start_after: object, deadline: object
@@ -44,7 +46,13 @@ def start(
 
 
 def _moment(given: Any, what: str, since: datetime) -> datetime | None:
-    limit = check_limit(given, what)
+    advice = "It can also be a datetime."
+    try:
+        limit = check_limit(given, what)
+    except (InvalidArgument, InvalidType) as error:
+        raise type(error)(f"{error} {advice}") from None
+    if isinstance(given, int | float) and given >= LEAST_TIMESTAMP:
+        raise InvalidArgument(f"{what} looks like a timestamp, but counts seconds. {advice}")
     return after(since, limit) if isinstance(limit, timedelta) else limit
 
 

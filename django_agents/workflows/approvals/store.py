@@ -1,9 +1,9 @@
 """Every change of an approval goes through here, and adds an entry to its history."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from django_agents.core import plain_json, values
 from django_agents.core.failures import storable
@@ -83,10 +83,13 @@ def forget(run: WorkflowRun, positions: list[int]) -> None:
         Approval.objects.filter(run_id=run.pk, step_position__in=some).update(step_position=None)
 
 
-def move_steps(run_id: int, positions: list[int], by: int) -> None:
-    for some in chunks(positions):
-        asked = Approval.objects.filter(run_id=run_id, step_position__in=some)
-        asked.update(step_position=F("step_position") + by)
+def move_steps(run_id: int, positions: Mapping[int, int]) -> None:
+    """`positions` has the new one for each old one."""
+    asked = Approval.objects.filter(run_id=run_id).values_list("pk", "step_position")
+    # All are read first, since one may take the place that another leaves.
+    rows = [row for some in chunks(list(positions)) for row in asked.filter(step_position__in=some)]
+    for pk, position in rows:
+        Approval.objects.filter(pk=pk).update(step_position=positions[position or 0])
 
 
 def votes_for(approval: Approval) -> list[ApprovalEntry]:
