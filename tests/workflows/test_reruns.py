@@ -4,6 +4,7 @@ import pytest
 
 from django_agents import InvalidTransition, Retry, StepError, WorkflowConflict, current
 from django_agents.models import Approval, StepRecord, WorkflowRun
+from django_agents.workflows import store
 from django_agents.workflows.history import History
 from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
 
@@ -251,24 +252,36 @@ def test_a_fork_cannot_count_on_a_step_that_was_undone(workflow, play):
         play(undone).fork("pay")
 
 
-def test_a_fork_gives_back_no_event_of_the_original(either, play, agents):
-    def slow(step):
-        yield step.wait_for_event("x", "x")
-        yield step.wait_for_event("z", "z")
+def test_a_fork_gives_back_no_event_of_the_original(workflow, play):
+    @workflow
+    def listening(self, event, step):
+        step.wait_for_event("first", "x")
+        step.do("then", int)
 
+    run = play(listening)
+    run.deliver_event("x")
+    run.wait()
+    fork = run.fork("then")
+    store.give_back(fork, fork.steps.get().facts["event"])  # As when its branch loses a race.
+    assert (run.events.get().consumed, reloaded(fork).unread_events) == (True, 0)
+
+
+@pytest.mark.parametrize("control", ["restart", "fork"])
+def test_going_from_a_branch_that_lost_is_refused_with_the_races_name(
+    either, play, agents, control
+):
     @either
     def racing(self, event, step):
-        yield step.race("r", {"a": either.branch(slow), "b": lambda s: s.wait_for_event("y", "y")})
-        return (yield step.wait_for_event("next", "x")).payload
+        ask = lambda step: step.wait_for_approval("ask")  # noqa: E731
+        yield step.race("r", {"ok": ask, "late": lambda step: step.sleep("day", "1 day")})
 
     run = play(racing)
-    for type in "xy":
-        run.deliver_event(type, "first")
-        agents.drain()
-    fork = run.fork(from_step="z")
+    agents.advance("1 day")
+    with pytest.raises(ValueError, match='Go from "r"'):
+        getattr(run, control)("ask")
+    run = getattr(run, control)("r") or run
     agents.drain()
-    run.deliver_event("x", "second")
-    assert (run.wait(), reloaded(fork).unread_events) == ("second", 0)
+    assert run.pending_approval is not None
 
 
 def test_restart_ends_what_a_finished_child_has_left_running(workflow, family, play, agents):

@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import Any
 
 from django_agents.core import values
@@ -161,6 +162,8 @@ def _cut(
     if name is None:
         return list(steps.values()), []
     first = _find(run, steps, name)
+    if first is not None:
+        _check_not_lost(steps, first)
     later = {one.key for one in (first, *tree.after(steps, first))} if first else set()
     for timer, cut_off in timers.timeouts(steps):
         if any(one.key in later for one in cut_off):  # Or it would cut them off again at once.
@@ -168,6 +171,18 @@ def _cut(
     _check_not_undone(steps, (one for one in steps.values() if one.whole not in later))
     forgotten = [one for one in steps.values() if one.whole in later]
     return forgotten, list(tree.around(steps, first)) if first else []
+
+
+def _check_not_lost(steps: Steps, step: StepRecord) -> None:
+    """The winner of a race would keep its steps, and win again at once."""
+    path = [step, *tree.around(steps, step)]
+    for inner, group in reversed(list(pairwise(path))):
+        label = tree.branch_key(inner.branch or "").label
+        if group.kind == "race" and group.is_settled and group.facts.get("first") != label:
+            raise InvalidArgument(
+                f"The step {quoted(step.name)} is in a branch that lost a race. Go from "
+                f"{quoted(group.name)}, to run the race again."
+            )
 
 
 def _check_not_undone(steps: Steps, kept: Iterable[StepRecord]) -> None:

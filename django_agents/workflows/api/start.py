@@ -116,7 +116,8 @@ def add_unless_there(run: WorkflowRun) -> WorkflowRun:
         and not values.same(existing.encoded_payload, run.encoded_payload),
         "origin": run.forked_from_id not in (None, existing.forked_from_id),
     }
-    if what := " and ".join(name for name, differs in differences.items() if differs):
+    if names := [name for name, differs in differences.items() if differs]:
+        what = " and ".join(names).replace(" and ", ", ", max(len(names) - 2, 0))
         raise WorkflowConflict(
             f"The workflow_id {quoted(run.workflow_id)} belongs to a run with another {what}. "
             "Choose another id."
