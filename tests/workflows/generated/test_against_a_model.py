@@ -17,11 +17,18 @@ from django_agents.workflows.api import reruns
 from django_agents.workflows.models import RunEvent
 from tests.core.seeded import TIMES
 from tests.workflows.generated.model import Model
-from tests.workflows.generated.programs import DEPLOYS, EVENT_TYPES, Player, random_program, walk
+from tests.workflows.generated.programs import (
+    DEPLOYS,
+    EVENT_TYPES,
+    Node,
+    Player,
+    random_program,
+    walk,
+)
 from tests.workflows.scripting import Either, reloaded
 
-NEWS = ["send", "send", "wait", "decide"]
-TROUBLE = ["crash", "evict", "deploy", "pause", "resume", "stop", "mend", "abandon"]
+NEWS = ["send", "send", "wait", "decide", "elsewhere"]
+TROUBLE = ["crash", "evict", "deploy", "pause", "resume", "stop", "mend", "abandon", "outage"]
 
 
 def random_moves(random):
@@ -58,8 +65,28 @@ class World:
         names = [node.name for node in walk(self.player.program)]
         self.agents.crash_after(names[number % len(names)])
 
+    def outage(self, number):
+        """The worker dies just as it has taken an event, and the next comes late."""
+        waits = [node for node in walk(self.player.program) if node.kind == "event"]
+        if waits:
+            node = waits[number % len(waits)]
+            self.agents.crash_after(node.name)
+            self.send(EVENT_TYPES.index(node.option))
+            self.agents.drain(raise_errors=False)
+            self.wait(number)
+
     def evict(self, number):
         warm.clear()
+
+    def elsewhere(self, number):
+        """Another worker takes the run further, so that what this one has kept is out of date."""
+        kept = warm.take(self.run.pk)
+        for move in (self.send, self.wait, self.decide):
+            move(number)
+        self.settle()
+        warm.clear()
+        for surplus in warm.keep(kept) if kept else ():
+            surplus.drop()
 
     def deploy(self, number):
         if self.deploys < DEPLOYS:
@@ -193,17 +220,47 @@ def live_through(agents, player, moves):
     return player.ends, sorted(player.done, key=repr)
 
 
+def random_case(seed):
+    random = Random(seed)
+    return random_program(random), random.randint(1, 2), random_moves(random)
+
+
+def pinned(program, rounds, *moves):
+    return program, rounds, [(name, number, True) for name, number in [("evict", 0), *moves]]
+
+
+TAKE, USE = Node("event", "a", name="take"), Node("do", name="use")
+CASES = {
+    # These are too rare to be left to chance.
+    "a loser has taken an event": pinned(
+        [Node("race", bodies=([Node("do", "flaky", name="win")], [TAKE, USE]), name="race")],
+        1,
+        ("outage", 3),
+    ),
+    "the cache is a step behind": pinned(
+        [Node("gather", bodies=([TAKE, USE], [Node("event", "b", name="last")]), name="both")],
+        1,
+        ("elsewhere", 0),
+    ),
+    "the cache is a round behind": pinned([TAKE, USE], 2, ("elsewhere", 0)),
+    "a patch comes before a past step": pinned(
+        [Node("patch", since=1, name="patch"), USE, TAKE], 1, ("deploy", 0)
+    ),
+    **{str(seed): random_case(seed) for seed in range(10 * TIMES)},
+}
+
+
 @pytest.mark.portable
 @pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])
-@pytest.mark.parametrize("seed", range(10 * TIMES))
+@pytest.mark.parametrize("case", CASES)
 def test_a_run_does_what_the_model_does_whether_warm_or_cold(
-    agents, workflow, monkeypatch, is_async, seed
+    agents, workflow, monkeypatch, is_async, case
 ):
     monkeypatch.setattr(warm, "FEWEST_RECORDS", 0)
     monkeypatch.setattr(Retry, "delay_after", lambda retry, attempt: retry.delay)
     agents.declared_schedules = False
-    random, either = Random(seed), Either(workflow, is_async)
-    program, rounds, moves = random_program(random), random.randint(1, 2), random_moves(random)
+    either = Either(workflow, is_async)
+    program, rounds, moves = CASES[case]
 
     when_warm = live_through(agents, Player(program, rounds, either), moves)
     with override_settings(DJANGO_AGENTS={"WARM_RUNS": 0}):
