@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import migrations, models
 
-from django_agents.database.fields import NarrowIndex
+from django_agents.database.fields import ExactTextField, NarrowIndex
 from django_agents.database.readable import AddColumn
 
 
@@ -33,6 +33,7 @@ class Migration(migrations.Migration):
         AddColumn("workflowrun", "round", models.IntegerField("round", default=1, db_default=1)),
         AddColumn("workflowrun", "continued_as", link("earlier_rounds")),
         AddColumn("workflowrun", "forked_from", link("+")),
+        AddColumn("workflowrun", "forked_from_step", ExactTextField(max_length=200, null=True)),
         migrations.AddIndex(
             "workflowrun",
             NarrowIndex(

@@ -102,6 +102,7 @@ class WorkflowRun(Job):
     # Set on the row that keeps an earlier round. The run itself goes on in its own row.
     continued_as = link("self", "earlier_rounds", null=True)
     forked_from = link("self", "+", null=True)
+    forked_from_step = ExactTextField(max_length=200, null=True)
 
     concurrency_key = ExactTextField(_("concurrency key"), max_length=200, null=True)
     # The slots that it competes for, until it finishes; and whether it has one.

@@ -356,3 +356,15 @@ def test_changing_a_loop_moves_each_record_about_once(either, play, monkeypatch,
     run.wait()
     assert [one.name for one in run.steps.order_by("position")] == [*change * 20, "go"]
     assert len(moved) <= 60
+
+
+def test_a_fork_from_another_step_cannot_have_the_same_id(either, play):
+    run = play(shipping(either, ["charge", "ship"]))
+    run.fork("ship", workflow_id="again")
+    with pytest.raises(WorkflowConflict, match="another from_step"):
+        run.fork("charge", workflow_id="again")
+
+
+def test_a_later_use_of_a_name_is_refused_with_the_reason(either, play):
+    with pytest.raises(ValueError, match='first use, "bill"'):
+        play(shipping(either, ["bill", "bill"])).fork("bill #2")

@@ -132,6 +132,7 @@ def fork(run: WorkflowRun, from_step: str | None, workflow_id: str | None) -> Wo
         new = WorkflowRun(
             workflow_id=new_id,
             forked_from_id=row.pk,
+            forked_from_step=name,
             salt=uuid.uuid4().hex,
             created_at=clock.now(),
             started_at=clock.now() if kept else None,
@@ -206,6 +207,11 @@ def _find(run: WorkflowRun, steps: Steps, name: str) -> StepRecord | None:
     if in_branches:
         choices = " or ".join(quoted(one.name) for one in in_branches[:3])
         raise InvalidArgument(f"Several branches have a step {quoted(name)}. Say {choices}.")
+    if repeat := next((one for one in steps.values() if one.is_step and str(one) == name), None):
+        raise InvalidArgument(
+            f"A repeated step can only be chosen at its first use, {quoted(repeat.name)}. That "
+            "takes all its uses again."
+        )
     names = [one for record in firsts for one in records.names_of(record)]
     if run.status == "terminated" and not _is_misspelt(name, names):
         return None

@@ -115,6 +115,8 @@ def add_unless_there(run: WorkflowRun) -> WorkflowRun:
         "payload": existing.round == 1
         and not values.same(existing.encoded_payload, run.encoded_payload),
         "origin": run.forked_from_id not in (None, existing.forked_from_id),
+        "from_step": run.forked_from_id is not None
+        and existing.forked_from_step != run.forked_from_step,
     }
     if names := [name for name, differs in differences.items() if differs]:
         what = " and ".join(names).replace(" and ", ", ", max(len(names) - 2, 0))
