@@ -4,6 +4,8 @@ import pytest
 
 from django_agents import InvalidTransition, Retry, StepError, WorkflowConflict, current
 from django_agents.models import Approval, StepRecord, WorkflowRun
+from django_agents.workflows import store
+from django_agents.workflows.history import History
 from tests.workflows.scripting import fail, heard, note, notes, reloaded, undo
 
 
@@ -248,3 +250,121 @@ def test_a_fork_cannot_count_on_a_step_that_was_undone(workflow, play):
 
     with pytest.raises(InvalidTransition, match='"book" has been undone'):
         play(undone).fork("pay")
+
+
+def test_a_fork_gives_back_no_event_of_the_original(workflow, play):
+    @workflow
+    def listening(self, event, step):
+        step.wait_for_event("first", "x")
+        step.do("then", int)
+
+    run = play(listening)
+    run.deliver_event("x")
+    run.wait()
+    fork = run.fork("then")
+    store.give_back(fork, fork.steps.get().facts["event"])  # As when its branch loses a race.
+    assert (run.events.get().consumed, reloaded(fork).unread_events) == (True, 0)
+
+
+@pytest.mark.parametrize("control", ["restart", "fork"])
+def test_going_from_a_branch_that_lost_is_refused_with_the_races_name(
+    either, play, agents, control
+):
+    @either
+    def racing(self, event, step):
+        ask = lambda step: step.wait_for_approval("ask")  # noqa: E731
+        yield step.race("r", {"ok": ask, "late": lambda step: step.sleep("day", "1 day")})
+
+    run = play(racing)
+    agents.advance("1 day")
+    with pytest.raises(ValueError, match='Go from "r"'):
+        getattr(run, control)("ask")
+    run = getattr(run, control)("r") or run
+    agents.drain()
+    assert run.pending_approval is not None
+
+
+def test_restart_ends_what_a_finished_child_has_left_running(workflow, family, play, agents):
+    child = family(lambda step, children: fail())
+
+    @workflow
+    def top(self, event, step):
+        step.wait_for_workflow("wait", step.start_workflow("start", child, ["waits"]))
+
+    play(top).restart()
+    agents.drain(raise_errors=False)
+    assert WorkflowRun.objects.unfinished().count() == 1
+
+
+@pytest.mark.parametrize("has_fallback", [False, True])
+def test_retry_leaves_a_child_that_lost_a_race(either, workflow, play, agents, has_fallback):
+    ships = [fail]
+
+    @workflow
+    def child(self, event, step):
+        step.sleep("pack", "2 days")
+        step.do("ship", ships[0], "child ships")
+
+    @either
+    def parent(self, event, step):
+        started = yield step.start_workflow("start", child)
+        waiting = lambda step: step.wait_for_workflow("wait", started)  # noqa: E731
+        yield step.race("r", {"child": waiting, "late": lambda step: step.sleep("day", "1 day")})
+        if has_fallback:
+            yield step.do("instead", int)
+        yield step.do("mail", ships[0], "mail")
+
+    run = play(parent)
+    agents.advance("3 days", raise_errors=False)
+    ships[0] = note
+    run.retry()
+    agents.drain()
+    assert notes() == ["mail"]
+
+
+def test_a_refused_restart_names_a_step_from_which_it_works(either, play):
+    def booking(step):
+        return step.do("book", note, "booked", undo=undo)
+
+    @either
+    def trip(self, event, step):
+        yield step.gather("both", {"a": booking, "b": booking})
+        yield step.do("pay", fail)
+
+    run = play(trip)
+    with pytest.raises(InvalidTransition, match='"both" has been undone'):
+        run.restart("both/a/book")
+    run.restart("both")
+
+
+@pytest.mark.parametrize("change", ["acb", "ba"])
+def test_changing_a_loop_moves_each_record_about_once(either, play, monkeypatch, change):
+    def deploy(names):
+        @either
+        def looping(self, event, step):
+            for name in names * 20:
+                yield step.do(name, int)
+            yield step.wait_for_event("go", "go")
+
+        return looping
+
+    moved, move = [], History._move
+    monkeypatch.setattr(History, "_move", lambda *args: moved.append(move(*args)))
+    run = play(deploy("ab"))
+    deploy(change)
+    run.deliver_event("go")
+    run.wait()
+    assert [one.name for one in run.steps.order_by("position")] == [*change * 20, "go"]
+    assert len(moved) <= 60
+
+
+def test_a_fork_from_another_step_cannot_have_the_same_id(either, play):
+    run = play(shipping(either, ["charge", "ship"]))
+    run.fork("ship", workflow_id="again")
+    with pytest.raises(WorkflowConflict, match="another from_step"):
+        run.fork("charge", workflow_id="again")
+
+
+def test_a_later_use_of_a_name_is_refused_with_the_reason(either, play):
+    with pytest.raises(ValueError, match='first use, "bill"'):
+        play(shipping(either, ["bill", "bill"])).fork("bill #2")

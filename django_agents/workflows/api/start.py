@@ -27,6 +27,8 @@ from django_agents.workflows.models import RunTag, WorkflowRun
 if TYPE_CHECKING:
     from django_agents.workflows.workflow import Workflow
 
+LEAST_TIMESTAMP = 1e9  # As a duration, that is 31 years.
+
 
 def start(
     run: WorkflowRun, workflow_id: str | None, start_after: object, deadline: object
@@ -44,7 +46,13 @@ def start(
 
 
 def _moment(given: Any, what: str, since: datetime) -> datetime | None:
-    limit = check_time(given, what)
+    advice = "It can also be a datetime."
+    try:
+        limit = check_time(given, what)
+    except (InvalidArgument, InvalidType) as error:
+        raise type(error)(f"{error} {advice}") from None
+    if isinstance(given, int | float) and given >= LEAST_TIMESTAMP:
+        raise InvalidArgument(f"{what} looks like a timestamp, but counts seconds. {advice}")
     return after(since, limit) if isinstance(limit, timedelta) else limit
 
 
@@ -107,8 +115,11 @@ def add_unless_there(run: WorkflowRun) -> WorkflowRun:
         "payload": existing.round == 1
         and not values.same(existing.encoded_payload, run.encoded_payload),
         "origin": run.forked_from_id not in (None, existing.forked_from_id),
+        "from_step": run.forked_from_id is not None
+        and existing.forked_from_step != run.forked_from_step,
     }
-    if what := " and ".join(name for name, differs in differences.items() if differs):
+    if names := [name for name, differs in differences.items() if differs]:
+        what = " and ".join(names).replace(" and ", ", ", max(len(names) - 2, 0))
         raise WorkflowConflict(
             f"The workflow_id {quoted(run.workflow_id)} belongs to a run with another {what}. "
             "Choose another id."
