@@ -10,11 +10,11 @@ from django_agents.fibers.store import FIBER_TYPE
 from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, WorkflowRun
 from django_agents.schedules.models import SCHEDULE_TYPES
 from django_agents.tasks.api import TASK_TYPE
-from django_agents.workflows.store import RUN_TYPES
+from django_agents.workflows.store import RUN_TYPE
 
 MODELS: dict[str, type[Model]] = {
     **dict.fromkeys([*SCHEDULE_TYPES, HOOK_TYPE], Schedule),
-    **dict.fromkeys(RUN_TYPES, WorkflowRun),
+    RUN_TYPE: WorkflowRun,
     FIBER_TYPE: Fiber,
     TASK_TYPE: TaskRecord,
 }

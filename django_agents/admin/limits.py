@@ -105,7 +105,7 @@ def _figures(usage: Usage) -> str:
         parts.append(gettext("Concurrency: %(count)s.") % {"count": in_words(figures.concurrency)})
     if any(key.key is not None for key in usage.keys):
         parts.append(gettext("Each key is counted apart."))
-    return " ".join(parts)
+    return " ".join(parts) if any(figures[1:]) else gettext("It has been removed from the code.")
 
 
 def _key(key: KeyUsage) -> dict[str, str]:

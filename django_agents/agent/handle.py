@@ -14,7 +14,7 @@ from django_agents.core import plain_json, registry
 from django_agents.core.address import Address
 from django_agents.core.durations import Duration
 from django_agents.core.errors import InvalidArgument
-from django_agents.core.limits import Limit, check_limit, check_rate
+from django_agents.core.limits import Limit, check_limit, check_rate, declare
 from django_agents.core.methods import async_wrapper
 from django_agents.core.moments import to_utc
 from django_agents.core.names import check_name
@@ -93,7 +93,10 @@ class Agent(AgentHooks):
         if (rate := cls.rate_limit) is not None:
             check_rate(rate, f"{cls.__name__}.rate_limit")
         cls._label = registry.agents.add(label, cls)
-        cls._rate_limit = None if rate is None else Limit(f"{cls._label}.rate_limit", rate)
+        name = f"{cls._label}.rate_limit"
+        cls._rate_limit = None if rate is None else Limit(name, rate)
+        if rate is None:
+            declare(name, None, None)  # An earlier deploy may have had one.
 
     def __init__(self, name: str = "default") -> None:
         if type(self) is Agent:

@@ -116,23 +116,27 @@ class Limit:
         return part
 
     def _declare(self) -> Share:
-        figures = declared.get(self.name)
-        if figures is None:
-            if len(declared) >= MOST_REMEMBERED:
-                declared.pop(next(iter(declared)), None)
-            figures = self._figures
-        elif not figures.agree_with(self._figures):
-            since = max(time.time(), math.nextafter(figures.since, math.inf))
-            figures = self._figures._replace(since=since)
-            _changes[self.name] = _changes.get(self.name, 0) + 1
-            if _changes[self.name] == 3:
-                logger.warning(
-                    "The limit %s keeps changing its figures, and the latest apply to all its "
-                    "keys. Give each set of figures a name of its own.",
-                    printable(quoted(self.name)),
-                )
-        declared[self.name] = figures
-        return Share(self.name, self.key, figures)
+        return Share(self.name, self.key, declare(self.name, *self._figures[1:]))
+
+
+def declare(name: str, rate: Rate | None, concurrency: int | None) -> Figures:
+    """Note what this process's code says of a limit. With no figures, it is lifted."""
+    figures, earlier = Figures(_STARTED_AT, rate, concurrency), declared.get(name)
+    if earlier is None and len(declared) >= MOST_REMEMBERED:
+        declared.pop(next(iter(declared)), None)
+    elif earlier is not None and earlier.agree_with(figures):
+        return earlier
+    elif earlier is not None:
+        figures = figures._replace(since=max(time.time(), math.nextafter(earlier.since, math.inf)))
+        _changes[name] = _changes.get(name, 0) + 1
+        if _changes[name] == 3:
+            logger.warning(
+                "The limit %s keeps changing its figures, and the latest apply to all its keys. "
+                "Give each set of figures a name of its own.",
+                printable(quoted(name)),
+            )
+    declared[name] = figures
+    return figures
 
 
 def check_limit(limit: object, what: str = "limit") -> Share | None:

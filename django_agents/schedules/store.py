@@ -11,6 +11,7 @@ from django_agents.core.moments import after
 from django_agents.core.names import digest
 from django_agents.core.options import end_from
 from django_agents.database.clock import clock
+from django_agents.execution.handler import stored_limits
 from django_agents.execution.hooks import Owner, placement
 from django_agents.queue import alarms, notify
 from django_agents.queue.models import Alarm, KeyLock, Signal, State, stored_type
@@ -182,6 +183,11 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
     # In a lane, it counts by the width that it came with.
     if existing.state in (State.SLEEPING, State.PAUSED):
         changes["lane_width"] = asked.lane_width
+    if existing.bucket is not None and _bucket_of(asked) != _bucket_of(existing):
+        changes["bucket"] = None
+        if existing.state == State.LIMITED:
+            changes["state"] = State.READY
+            notify.wake_after_commit()
     if _awaits_a_tick(existing):
         tick = existing.scheduled_for + offset_of(options) - offset_of(before)
         if has_ended_by(options, tick):
@@ -197,6 +203,10 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
         Alarm.objects.filter(pk=existing.pk).update(**changes, type=type)
         vars(existing).update(changes)
     return existing
+
+
+def _bucket_of(schedule: Schedule) -> list[int]:
+    return [share.bucket for share in stored_limits(schedule)]
 
 
 def _awaits_a_tick(schedule: Schedule) -> bool:

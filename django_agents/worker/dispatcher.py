@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from django.db import Error
 
+from django_agents.core import limits
 from django_agents.core.conf import conf
 from django_agents.core.logs import logger
 from django_agents.database.clock import clock
@@ -162,6 +163,7 @@ class Maintenance:
         self._has_started = False
         self._audit_at = self._maintain_at = self._listen_at = self._wake_at = -math.inf
         self._woken_at = -math.inf
+        self._published: dict[str, limits.Figures] = {}
 
     def audit_soon(self) -> None:
         self._audit_at = -math.inf
@@ -212,7 +214,9 @@ class Maintenance:
         is_starting = not self._has_started
         if is_starting and not dialect_of(connection()).has_one_writer:
             lanes.make_locks()
-        figures.publish_declared()
+        if (declared := limits.declared.copy()) != self._published:
+            figures.publish_declared()
+            self._published = declared
         for handler in all_handlers():
             try:
                 handler.maintain(is_starting=is_starting)

@@ -44,7 +44,7 @@ from django_agents.workflows.unwinding import (
 from django_agents.workflows.workflow import Workflow, WorkflowEvent
 
 
-@handles(*store.RUN_TYPES)
+@handles(store.RUN_TYPE)
 class RunHandler(Handler):
     """Its attempt is one pass through `run`. The steps' attempts are made inside that."""
 

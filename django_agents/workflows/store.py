@@ -25,10 +25,6 @@ from django_agents.workflows.models import (
 )
 
 RUN_TYPE = "run"
-# For a run with a start time or a deadline. The first release would ignore those, so it must not
-# know this type.
-TIMED_RUN_TYPE = "timed_run"
-RUN_TYPES = [RUN_TYPE, TIMED_RUN_TYPE]
 KEY = ["run", *StepKey._fields]
 CHANGING = [
     "status",
@@ -233,4 +229,4 @@ def take_from_limits(claimed: Iterable[Alarm]) -> None:
 def timers_in(lanes: list[int]) -> QuerySet[Alarm, int]:
     # `lte`, so that the index of all that sleep is no candidate.
     timers = Alarm.objects.filter(lane__in=lanes, state__lte=State.SLEEPING)
-    return timers.filter(type__in=RUN_TYPES).values_list("pk", flat=True)
+    return timers.filter(type=RUN_TYPE).values_list("pk", flat=True)

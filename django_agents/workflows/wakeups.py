@@ -6,18 +6,19 @@ from datetime import datetime
 from django_agents.database.models import BULKY, Rows, owned_by
 from django_agents.queue import alarms
 from django_agents.queue.fence import current_claim
-from django_agents.queue.models import Alarm, Signal, State
+from django_agents.queue.models import FORMAT, Alarm, Signal, State
 from django_agents.workflows import store
 from django_agents.workflows.models import WorkflowRun
 from django_agents.workflows.parking import Parking
-from django_agents.workflows.store import RUN_TYPE, RUN_TYPES, TIMED_RUN_TYPE, timers_in
+from django_agents.workflows.store import RUN_TYPE, timers_in
 
 ADMISSION_TYPE = "admission"
 
 
 def wake_up(run: WorkflowRun, at: datetime | None = None) -> Alarm:
     return Alarm.unsaved(
-        type=TIMED_RUN_TYPE if run.starts_at or run.deadline else RUN_TYPE,
+        type=RUN_TYPE,
+        format=FORMAT if run.starts_at or run.deadline else 1,
         subject_id=run.pk,
         callback=run.workflow,
         key=run.workflow_id,
@@ -116,4 +117,4 @@ def unpause(run: WorkflowRun) -> bool:
 
 
 def _alarms_of(runs: Iterable[WorkflowRun]) -> Rows[Alarm]:
-    return Alarm.objects.filter(lane__in=[run.lane for run in runs], type__in=RUN_TYPES)
+    return Alarm.objects.filter(lane__in=[run.lane for run in runs], type=RUN_TYPE)

@@ -153,6 +153,27 @@ def test_new_figures_reach_stored_work(how, launch, script, agents):
     assert [start for start in script.starts if start[0] in "bc"] == [("b", 60), ("c", 120)]
 
 
+def test_removing_a_rate_limit_releases_what_waits(script, agents):
+    def deploy(**attributes):
+        return type("FlowLifted", (Agent,), {"call": FlowWebhooks.call, **attributes})
+
+    deploy(rate_limit="1/hour")().queue_many("call", list("abc"))
+    agents.drain()
+    deploy()().queue("call", "new")
+    agents.drain()
+    assert script.starts == [("a", 0), ("b", 0), ("c", 0), ("new", 0)]
+
+
+def test_a_recurring_schedule_leaves_a_limit_that_it_no_longer_has(launch, script, agents):
+    limit = Limit("api", rate="1/day")
+    launch("callback", "first", limit=limit)
+    FlowDesk().schedule_every(60, "call", "tick", limit=limit)
+    agents.advance(61)
+    FlowDesk().schedule_every(60, "call", "tick")
+    agents.advance(59)
+    assert script.times == [0, 61, 120]
+
+
 def test_figures_that_keep_changing_earn_a_warning(caplog):
     for rate in ["1/s", "2/s"] * 3:
         Limit("by plan", rate)
