@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 
 from django_agents.core import methods, values
 from django_agents.core.errors import AgentsError, FiberStopped, InvalidTransition
@@ -47,6 +48,7 @@ def spawn(
         "key": None if key is None else check_name(key, "key"),
         "queue": agent.queue_name if queue_name is None else check_name(queue_name, "queue_name"),
         "priority": agent.priority,
+        "owner": agent._address.lane,
         "encoded_payload": values.encode(payload, "payload"),
         "encoded_retry": json.dumps(None if retry is None else check_retry(retry).to_json()),
         "encoded_limit": limit and limit.encode(),
@@ -156,15 +158,16 @@ def _holder_of_key(fiber: Fiber, *, finished_too: bool = False) -> Fiber | None:
     if fiber.key is None or fiber.address is None:
         return None
     KeyLock.objects.lock("fiber", *fiber.address, fiber.key)
-    alike = Fiber.objects.of(fiber.address).filter(key=fiber.key)
+    # By no other indexed column, or a planner might read all the fibers of the instance.
+    alike = Fiber.objects.filter(Q(owner=fiber.address.lane) | Q(owner=None), key=fiber.key)
     # One that is about to expire would swallow the call, and never run.
-    live = alike.unfinished().exclude(expires_at__lte=clock.now())
-    # Sorted here: for an ORDER BY, a planner may walk the primary key of the whole table.
-    ids = list(live.values_list("pk", flat=True))
-    if finished_too and not ids:
-        ids = list(alike.values_list("pk", flat=True))
-    holder: Fiber | None = Fiber.objects.filter(pk=max(ids)).first() if ids else None
-    return holder
+    live = alike.filter(finished_at=None).exclude(expires_at__lte=clock.now())
+    for rows in [live, alike] if finished_too else [live]:
+        found = rows.values_list("pk", "agent_label", "agent_name")
+        if ids := [pk for pk, *address in found if tuple(address) == fiber.address]:
+            holder: Fiber | None = Fiber.objects.filter(pk=max(ids)).first()
+            return holder
+    return None
 
 
 STASH = "stash"

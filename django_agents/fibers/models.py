@@ -56,6 +56,8 @@ class Fiber(Job):
     status = models.CharField(_("status"), max_length=12, choices=Status, default="queued")
     callback = ExactTextField(_("method"), max_length=200)
     key = ExactTextField(_("key"), max_length=200, null=True)
+    # The lane of its agent, whose name is too long to share an index with the key on MySQL.
+    owner = models.BigIntegerField(null=True)  # The first release leaves it NULL.
     encoded_retry = models.TextField(default="null")
     encoded_limit = models.TextField(null=True)
     expires_at = models.DateTimeField(_("expires"), null=True)  # NULL once it has begun.
@@ -75,7 +77,7 @@ class Fiber(Job):
             models.Index(
                 name="agents_fiber_of_agent", fields=["agent_label", "agent_name", "status"]
             ),
-            models.Index(name="agents_fiber_by_key", fields=["key", "status"]),
+            models.Index(name="agents_fiber_by_key", fields=["key", "owner", "finished_at"]),
             models.Index(name="agents_fiber_by_status", fields=["status", "id"]),
             models.Index(name="agents_fiber_by_start", fields=["created_at", "id"]),
             models.Index(name="agents_fiber_by_end", fields=["status", "finished_at"]),

@@ -136,6 +136,16 @@ class Migration(migrations.Migration):
             name="unique_key",
             field=models.CharField(max_length=32, null=True),
         ),
+        AddColumn(
+            model_name="fiber",
+            name="owner",
+            field=models.BigIntegerField(null=True),
+        ),
+        migrations.RemoveIndex(model_name="fiber", name="agents_fiber_by_key"),
+        migrations.AddIndex(
+            model_name="fiber",
+            index=models.Index(fields=["key", "owner", "finished_at"], name="agents_fiber_by_key"),
+        ),
         AddChoice(
             model_name="fiber",
             name="status",

@@ -5,7 +5,8 @@ import pytest
 from django.utils import timezone
 
 from django_agents import Limit, Retry, current
-from django_agents.models import Alarm
+from django_agents.models import Alarm, Fiber
+from tests.agent.probes import KitProbe
 from tests.support import race
 
 
@@ -44,6 +45,13 @@ def test_replace_cancels_the_unfinished_fiber(agents, probe):
 def test_racing_replacements_leave_one_fiber(transactional_db, probe):
     race(*[partial(probe.spawn_fiber, probe.work, key="k", if_exists="replace")] * 3)
     assert [fiber.status for fiber in probe.get_fibers()] == ["queued", "cancelled", "cancelled"]
+
+
+def test_a_fiber_that_the_first_release_stored_holds_the_key_of_its_own_instance(db, probe):
+    old = probe.spawn_fiber(probe.work, key="k")
+    Fiber.objects.update(owner=None)
+    assert probe.spawn_fiber(probe.work, key="k") == old
+    assert KitProbe("other").spawn_fiber("work", key="k") != old
 
 
 def test_if_exists_needs_a_key(db, probe):
