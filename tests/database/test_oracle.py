@@ -90,7 +90,7 @@ def play_everything(agents):
         shop.schedule(1, shop.speak, text, key=text)
     shop.queue_many(shop.speak, TEXTS)
     shop.spawn_fiber(shop.crawl, TEXTS)
-    shop.schedule(60, shop.speak, "too late", expires="2020-01-01")
+    shop.spawn_fiber(shop.crawl, expires="2020-01-01")
     result = jobs.echo.enqueue(1)
     run = shop.run_workflow(OracleOrder)
 
