@@ -90,7 +90,6 @@ def play_everything(agents):
         shop.schedule(1, shop.speak, text, key=text)
     shop.queue_many(shop.speak, TEXTS)
     shop.spawn_fiber(shop.crawl, TEXTS)
-    shop.spawn_fiber(shop.crawl, expires="2020-01-01")
     result = jobs.echo.enqueue(1)
     run = shop.run_workflow(OracleOrder)
 
@@ -127,6 +126,9 @@ def play_everything(agents):
     assert Watch.objects.exists()
 
     play_limits(agents, shop)
+    expiring = shop.schedule(60, shop.speak, "too late", expires="2020-01-01")
+    agents.drain()
+    expiring.delete()
 
     shop.queue_many(shop.speak, ["first", "second"])
     for alarm in Alarm.objects.order_by("-pk"):
