@@ -126,6 +126,9 @@ def play_everything(agents):
     assert Watch.objects.exists()
 
     play_limits(agents, shop)
+    expiring = shop.schedule(60, shop.speak, "too late", expires="2020-01-01")
+    agents.drain()
+    expiring.delete()
 
     shop.queue_many(shop.speak, ["first", "second"])
     for alarm in Alarm.objects.order_by("-pk"):
