@@ -315,7 +315,7 @@ def test_a_step_that_ends_past_the_deadline_is_undone(workflow, play, agents):
 
 def test_the_first_release_does_not_know_the_alarm_of_a_run_with_a_deadline(workflow, desk):
     desk.run_workflow(workflow(lambda self, event, step: None), deadline=60)
-    assert Alarm.objects.get().type != "run"
+    assert Alarm.objects.get().format > 1
 
 
 @pytest.mark.parametrize(
