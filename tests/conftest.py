@@ -15,6 +15,7 @@ from tests.support.workers import Workers
 
 DATABASE_MARKERS = {"sqlite", "postgresql", "mysql"}
 DATABASE_FIXTURES = {"db", "transactional_db", "django_db_setup", "processes"}
+SQL_FOLDERS = {"compatibility", "corruption", "database", "flow", "queue", "retention"}
 PROCESSES = pytest.StashKey[Processes]()
 
 
@@ -29,6 +30,8 @@ def pytest_collection_modifyitems(config, items):
         databases = DATABASE_MARKERS & markers
         if databases or "django_db" in markers or needs_database(item):
             item.add_marker("database")
+        if item.path.parent.name in SQL_FOLDERS:
+            item.add_marker("sql")
         applies = not databases or settings.TEST_DATABASE in databases
         (selected if applies else deselected).append(item)
     config.hook.pytest_deselected(items=deselected)

@@ -148,7 +148,6 @@ def test_the_permission_to_view_limits_shows_no_work(agents, staff):
     assert viewer.post(pages[1]).status_code == 403
 
 
-@pytest.mark.portable
 @pytest.mark.parametrize("sample", [health.SAMPLE, 1])
 def test_waiting_for_a_limit_is_not_being_late(agents, monkeypatch, sample):
     def after(minutes):

@@ -12,8 +12,6 @@ from tests.admin.pages import FRAGMENT, OVERVIEW, ask, buttons, fresh, select, t
 from tests.admin.scenery import populate
 from tests.admin.work import AdminEcho
 
-pytestmark = pytest.mark.portable
-
 MODELS = ["workflowrun", "schedule", "fiber", "agentinstance", "worker", "approval"]
 VIEW_ALL = [f"view_{name}" for name in MODELS]
 CHANGE_ALL = [f"change_{name}" for name in MODELS[:4]]

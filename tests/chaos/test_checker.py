@@ -198,7 +198,6 @@ BAD_ROWS = {
 }
 
 
-@pytest.mark.portable
 def test_each_rule_finds_each_of_its_bad_rows_and_nothing_in_good_books(a_good_day):
     assert checker.violations(checker.Books()) == []
     unseen = []

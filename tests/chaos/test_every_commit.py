@@ -102,7 +102,7 @@ OUTCOMES = {
 }
 # No engine can do with fewer commits than one for each of these.
 DURABLE = dict.fromkeys(OUTCOMES, "steps") | {"schedule": "outside", "fiber": "effects"}
-EXHAUSTIVE = {"tasks", "branches", "rounds"}
+EXHAUSTIVE = {"workflow", "fiber", "tasks", "branches", "rounds"}
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ from tests.support.processes import REPOSITORY
     # test_production.py tries the assistant on PostgreSQL.
     ["not test_assistant", pytest.param("test_assistant", marks=pytest.mark.sqlite)],
 )
-@pytest.mark.portable
 def test_the_shop_passes_its_own_tests(selection, processes):
     arguments = ["--ds", "tests.example.shop.settings", "tests/example/shop", "-k", selection]
     env = {"PYTHONPATH": str(REPOSITORY / "example_project")}

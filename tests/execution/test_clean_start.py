@@ -147,7 +147,6 @@ def test_work_that_only_uses_the_orm_keeps_its_connection_and_its_cache_client(w
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 def test_a_sentry_event_carries_what_its_own_attempt_and_the_project_set(
     workers, exports, settings
 ):

@@ -181,7 +181,6 @@ def test_middleware_is_told_what_runs_and_sees_failures_but_not_waits(agents, sc
 
 
 @pytest.mark.parametrize("kind", ["callback", "hook", "workflow", "step", "fiber", "task"])
-@pytest.mark.portable
 def test_work_that_middleware_cannot_enter_is_put_off_and_loses_nothing(
     kind, agents, script, caplog
 ):

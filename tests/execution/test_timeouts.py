@@ -8,7 +8,7 @@ from tests.support.waiting import wait_until
 from tests.tasks.jobs import TASKS
 from tests.testapp.models import Note
 
-pytestmark = [pytest.mark.slow, pytest.mark.portable]
+pytestmark = pytest.mark.slow
 
 
 def test_middleware_sees_the_timeout_however_the_code_then_ends(workers, settings):

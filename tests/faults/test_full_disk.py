@@ -132,6 +132,7 @@ def refusing_large_rows():
             execute(f"DROP TRIGGER full_{column} {where}")
 
 
+@pytest.mark.exhaustive
 def test_work_uses_no_attempt_however_long_there_is_room_for_small_writes_only(own_workers, gates):
     """Heartbeats and claims go on here, so the work meets the same error again and again."""
     nearly_full = at_the_page_limit if connection.vendor == "sqlite" else refusing_large_rows

@@ -47,6 +47,7 @@ def test_on_sigterm_fibers_stop_at_their_next_stash_and_go_on_with_no_attempt_us
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_sigterm_at_item_400_of_1000_leaves_the_rest_to_a_running_worker(workers, gates):
     FiberCrawler().spawn_fiber("crawl_a_thousand")
     leaving = workers.start(modules=MODULES)

@@ -26,6 +26,7 @@ def test_it_stays_fresh_while_the_database_holds_up_the_heartbeat(workers, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_one_frozen_child_makes_it_grow_old(workers, tmp_path):
     path = tmp_path / "alive"
     parent = workers.start("--processes=2", f"--heartbeat-file={path}", wait=False)

@@ -91,6 +91,7 @@ def test_a_crash_counts_in_a_run_that_has_frozen_its_worker_before(workers):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_the_parent_vouches_for_a_child_that_is_busy_with_the_gil(workers, gates):
     parent = workers.start("--processes=2", **OPTIONS, settings={"WORKER_TIMEOUT": 3}, wait=False)
     parent.wait_for_output("started", times=2)
@@ -139,6 +140,7 @@ def test_a_process_is_replaced_after_so_many_jobs(workers, agent):
 
 @slow
 @pytest.mark.parametrize("agent", [Shared, Isolated])
+@pytest.mark.exhaustive
 def test_a_process_that_has_grown_is_replaced_and_finishes_its_work(workers, gates, agent):
     agent().queue("hold", "slow")
     worker = workers.start("--max-memory=150M", "--grace=0", **OPTIONS)

@@ -125,6 +125,7 @@ def test_a_frozen_worker_that_comes_back_can_write_nothing(workers, gates):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_work_that_blocks_for_many_timeouts_runs_once(workers, gates):
     for _ in range(2):
         workers.start(modules=MODULES, settings={"WORKER_TIMEOUT": 1})

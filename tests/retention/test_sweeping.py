@@ -218,6 +218,7 @@ def test_a_batch_from_a_large_table_is_read_through_its_index(transactional_db):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_row_counts_level_off_under_a_cron_that_starts_runs(agents):
     def rows():
         models = apps.get_app_config("django_agents").get_models()

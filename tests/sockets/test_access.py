@@ -5,8 +5,6 @@ from django_agents import rpc
 from django_agents.sockets.origins import is_foreign
 from tests.live.agents import LiveClosed, LiveRoom, LiveStaff
 
-pytestmark = pytest.mark.portable
-
 
 def cookie_of(client, user):
     client.force_login(user)

@@ -8,8 +8,6 @@ from django_agents.sockets import incoming
 from tests.live.agents import LiveRoom
 from tests.live.clients import of_type
 
-pytestmark = pytest.mark.portable
-
 room = LiveRoom()
 DEEP = "[" * 150 + "]" * 150
 

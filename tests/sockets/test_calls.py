@@ -6,8 +6,6 @@ from tests.live.agents import LiveHooks, LiveRoom
 from tests.support.waiting import PATIENCE, wait_until
 from tests.testapp.models import Note
 
-pytestmark = pytest.mark.portable
-
 room = LiveRoom()
 
 

@@ -7,8 +7,6 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.portable
-
 REPORT = """
 import json, os, sys
 print(json.dumps({

@@ -156,6 +156,7 @@ def test_no_child_outlives_its_worker(workers, gates, ending):
 
 @slow
 @pytest.mark.parametrize("agent", [Shared, Isolated])
+@pytest.mark.exhaustive
 def test_multiprocessing_works(workers, agent):
     agent().queue("terminate_a_process")
     workers.run_once(**OPTIONS)
@@ -179,6 +180,7 @@ def test_work_that_holds_the_gil_past_the_worker_timeout_ends_once_and_is_not_bl
 
 @slow
 @pytest.mark.parametrize("bad", [0, pytest.param(100, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
 def test_the_item_that_crashes_a_map_is_found_at_the_cost_of_two_workers(workers, bad):
     run = hostile.OneBadItem.start(bad)
     parent = workers.start("--processes=1", **OPTIONS)
@@ -193,6 +195,7 @@ def test_the_item_that_crashes_a_map_is_found_at_the_cost_of_two_workers(workers
 
 
 @slow
+@pytest.mark.exhaustive
 def test_work_that_takes_the_whole_container_down_fails_and_its_neighbours_do_not(workers, gates):
     guilty = Shared().queue("kill_the_container")
     Shared().queue_many("hold", ["innocent"] * 2)
@@ -216,6 +219,7 @@ def test_work_that_takes_the_whole_container_down_fails_and_its_neighbours_do_no
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_callback_fails_once_even_if_its_on_error_dies_too(workers, gates):
     schedule = hostile.Doomed().queue("gil", 600)
     workers.start(**OPTIONS)

@@ -155,6 +155,7 @@ def test_the_code_between_steps_has_a_timeout_unless_it_is_kept_alive(workers, g
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
+@pytest.mark.exhaustive
 def test_a_thousand_events_that_race_the_parking_arrive_once_each(workers):
     runs, rounds = 100, 10
     workers.start(modules=MODULES)

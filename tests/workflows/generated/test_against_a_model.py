@@ -250,7 +250,7 @@ CASES = {
 }
 
 
-@pytest.mark.portable
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_does_what_the_model_does_whether_warm_or_cold(
