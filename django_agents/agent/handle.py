@@ -15,6 +15,7 @@ from django_agents.core.address import Address
 from django_agents.core.durations import Duration
 from django_agents.core.errors import InvalidArgument
 from django_agents.core.limits import Limit, check_limit, check_rate, declare
+from django_agents.core.logs import logger
 from django_agents.core.methods import async_wrapper
 from django_agents.core.moments import to_utc
 from django_agents.core.names import check_name
@@ -90,7 +91,11 @@ class Agent(AgentHooks):
         check_timeout(cls.hung_timeout, f"{cls.__name__}.hung_timeout")
         stored_state.encode(cls.initial_state, f"{cls.__name__}.initial_state")
         cls._declarations = declarations_of(cls)
-        if (rate := cls.rate_limit) is not None:
+        # A class that is older than this option may have a `rate_limit` of its own.
+        given: object = cls.rate_limit
+        if isinstance(given, int | float):
+            logger.warning('%s.rate_limit is ignored, as it is no text like "5/s"', cls.__name__)
+        if (rate := given if isinstance(given, str) else None) is not None:
             check_rate(rate, f"{cls.__name__}.rate_limit")
         cls._label = registry.agents.add(label, cls)
         name = f"{cls._label}.rate_limit"

@@ -1,6 +1,7 @@
 """Checks for the options that agents, schedules, workflows and fibers share."""
 
 import enum
+import re
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta, tzinfo
 from itertools import islice
@@ -56,6 +57,11 @@ def check_end(
 ) -> timedelta | datetime | None:
     """When something ends: after a duration, or at a time. A date means its midnight."""
     if isinstance(value, str):
+        if re.fullmatch(r"\s*20\d\d(\d{4})?\s*", value):
+            raise InvalidArgument(
+                f'{what} {shown(value)} could be seconds or a date. Write it like "90s" or '
+                '"2030-12-31".'
+            )
         value = parse_moment(value) or value
     if isinstance(value, date):
         return to_utc(
@@ -63,6 +69,8 @@ def check_end(
         )
     try:
         return None if value is None else check_period(value, what)
+    except InvalidArgument as error:
+        raise type(error)(f'{error} It can also be a date, such as "2030-12-31".') from None
     except InvalidType:
         raise InvalidType(
             f'{what} must be a duration such as "10 minutes" or a datetime, not {shown(value)}.'

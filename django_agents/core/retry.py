@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 from email.utils import parsedate_tz
 from inspect import iscoroutinefunction
 from random import SystemRandom
@@ -27,6 +27,8 @@ MAX_ATTEMPTS = 1_000_000_000
 MOST_DELAYS = 1_000
 
 _TEN_MINUTES = timedelta(minutes=10)
+# Some servers send a Unix time, and nobody means to wait for over thirty years.
+_EPOCH, _LEAST_TIMESTAMP = datetime.fromtimestamp(0, UTC), timedelta(seconds=10**9)
 _DEFAULT_WAITS = timedelta(seconds=1), _TEN_MINUTES, "exponential"
 # Doubling one microsecond this often passes every allowed max_delay.
 _MOST_DOUBLINGS = 64
@@ -42,15 +44,23 @@ _THREE = _Default(3)
 
 
 class _Postponement(AgentsError):
-    def __init__(self, when: Duration | datetime | None) -> None:
-        super().__init__(when)
-        self._when = _read_when(when)
+    _when: timedelta | datetime | None = None
+
+    def _set(self, when: Duration | datetime | None) -> None:
+        try:
+            self._when = _read_when(when)
+        except InvalidArgument as error:
+            raise UnreadableWait(f"{error} It can also be a datetime.") from None
 
     def __str__(self) -> str:
         if isinstance(self._when, datetime):
             return f"Asked to wait until {self._when:%F %T} UTC."
         length = "" if self._when is None else f" {took(self._when.total_seconds())}"
         return f"Asked to wait{length}."
+
+
+class UnreadableWait(InvalidArgument):
+    """It may be a server's odd header, so the policy retries it whatever its `on` says."""
 
 
 class RetryAfter(_Postponement):
@@ -60,9 +70,17 @@ class RetryAfter(_Postponement):
     header, leaves the wait to the retry policy.
     """
 
+    def __init__(self, when: Duration | datetime | None = None) -> None:
+        super().__init__(when)
+        self._set(when)
+
 
 class Snooze(_Postponement):
     """As `RetryAfter`, but nothing has failed, and no attempt is used."""
+
+    def __init__(self, when: Duration | datetime | None = None) -> None:
+        super().__init__(when)
+        self._set(when)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -126,7 +144,7 @@ class Retry:
         return after(now, self.delay_after(attempt))
 
     def _covers(self, error: BaseException) -> bool:
-        if self.on is None:
+        if self.on is None or isinstance(error, UnreadableWait):
             return True
         try:
             if isinstance(error, self.on) if isinstance(self.on, tuple) else self.on(error):
@@ -208,7 +226,10 @@ def _read_when(when: Duration | datetime | None) -> timedelta | datetime | None:
         when = parse_moment(when) or when
     if when is None:
         return None
-    return to_utc(when) if isinstance(when, datetime) else to_timedelta(when, "when")
+    if isinstance(when, datetime):
+        return to_utc(when)
+    wait = to_timedelta(when, "when")
+    return after(_EPOCH, wait) if wait >= _LEAST_TIMESTAMP else wait
 
 
 def _check_delays(delays: object) -> tuple[timedelta, ...]:

@@ -31,7 +31,7 @@ Ending: TypeAlias = Outcome | WithHook
 
 
 def stored_limits(alarm: Alarm) -> list[Share]:
-    return [] if alarm.encoded_limit is None else [Share.decode(alarm.encoded_limit)]
+    return [Share.decode(alarm.encoded_limit)] if alarm.encoded_limit else []
 
 
 class Handler(ABC):

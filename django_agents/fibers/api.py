@@ -160,8 +160,9 @@ def _holder_of_key(fiber: Fiber, *, finished_too: bool = False) -> Fiber | None:
     KeyLock.objects.lock("fiber", *fiber.address, fiber.key)
     # By no other indexed column, or a planner might read all the fibers of the instance.
     alike = Fiber.objects.filter(Q(owner=fiber.address.lane) | Q(owner=None), key=fiber.key)
-    # One that is about to expire would swallow the call, and never run.
-    live = alike.filter(finished_at=None).exclude(expires_at__lte=clock.now())
+    # One that expires would swallow the call, and never run.
+    alike = alike.exclude(expires_at__lte=clock.now())
+    live = alike.filter(finished_at=None)
     for rows in [live, alike] if finished_too else [live]:
         found = rows.values_list("pk", "agent_label", "agent_name")
         if ids := [pk for pk, *address in found if tuple(address) == fiber.address]:

@@ -103,7 +103,7 @@ class Alarm(AgentsWork):
     # Its claim.
     worker_id = models.BigIntegerField(null=True)
     token = models.BigIntegerField(null=True)
-    claimed_at = models.DateTimeField(null=True)
+    claimed_at = models.DateTimeField(null=True)  # Or when a limit woke it.
     signal = models.SmallIntegerField(choices=Signal, default=Signal.NONE)
 
     # What has gone wrong. Progress resets the counts of crashes and disconnects.

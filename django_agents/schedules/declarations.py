@@ -115,7 +115,7 @@ def synchronise(*, is_starting: bool) -> None:
     since = clock.now() - (timedelta() if is_starting else conf.worker_timeout)
     live = set(chain(*Worker.objects.alive(since).values_list("declares", flat=True)))
     schedules = Schedule.objects.filter(pk__in=[row.schedule_id or 0 for row in stored.values()])
-    existing = schedules.only("state", "lane_width").in_bulk()
+    existing = schedules.only("state", "lane_width", "format").in_bulk()
     by_method = defaultdict(list)
     for one in wanted.values():
         row = stored.get(one.id) or Declaration()
@@ -134,8 +134,11 @@ def _needs_putting(
         return wanted.has_ticks_left
     if row.version == wanted.version:  # A new width has had to wait for it to leave its lane.
         return current.state == State.SLEEPING and current.lane_width != wanted.owner.concurrency
-    is_old_code = wanted.version in row.superseded and f"{row.id}:{row.version}" in live
-    return not is_old_code
+    if f"{row.id}:{row.version}" not in live:
+        return True
+    # The first release would not see it in a newer format, and would make it anew.
+    is_too_new = wanted.declared.options.format > current.format
+    return wanted.version not in row.superseded and not is_too_new
 
 
 def _put_all(of_one_method: list[Wanted], live: set[str]) -> None:

@@ -114,9 +114,13 @@ def _lock_twin(schedule: Schedule) -> Schedule | None:
     alike = Schedule.objects.filter(lookup=schedule.lookup)
     if schedule.key is not None:
         alike = alike.filter(key=None)
-    for pk in sorted(alike.values_list("pk", flat=True)):
+    ids = sorted(alike.values_list("pk", "key"))
+    for pk, _ in ids:
         for twin in _lock([pk]):
             if twin.lookup == schedule.lookup and None in (twin.key, schedule.key):
+                # A race, or the first release, which cannot see newer rows, may have added more.
+                if twin.key is None and (more := [n for n, key in ids if key is None and n > pk]):
+                    alarms.withdraw(Alarm.objects.filter(pk__in=more), Signal.CANCEL)
                 return twin
     return None
 

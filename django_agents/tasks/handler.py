@@ -160,7 +160,7 @@ class TaskHandler(Handler):
         return calls.entry_of(result.task)(*context, *result.args, **result.kwargs)
 
     def _fail_unannounced(self, failed: Failed) -> Outcome:
-        again = {"state": State.READY, "expires_at": None, **alarms.NO_TROUBLE}
+        again = {"state": State.READY, "encoded_limit": "", "expires_at": None, **alarms.NO_TROUBLE}
         return GivenUp(self.claim, again, failed=failed, log=_log_unannounced)
 
     def _announce(self, failed: Failed | None, context: Context) -> Ending:

@@ -13,6 +13,7 @@ from django_agents.database.clock import clock
 from django_agents.models import Alarm, Bucket, PermitRecord, Schedule
 from django_agents.queue.limits.permits import Permit
 from django_agents.queue.models import State
+from django_agents.queue.rescue import MOST_CRASHES
 from django_agents.schedules import api
 from tests.flow.conftest import KINDS, FlowDesk, scripts
 from tests.support.statements import recording
@@ -202,6 +203,110 @@ def test_work_of_a_later_format_is_put_off(launch, script, agents):
     assert (script.labels, "newer" in Alarm.objects.get().put_off_because) == ([], True)
 
 
+def test_work_that_is_claimed_as_the_limit_opens_does_not_overtake(script, agents):
+    FlowWebhooks().queue_many("call", list("abc"))
+    agents.drain()
+    FlowWebhooks().queue("call", "d")
+    claim = agents._worker.claim_next()
+    agents.travel_to(clock.now() + timedelta(seconds=1))
+    agents._worker.ready.promote()
+    agents._worker.run(claim)
+    agents.advance(5)
+    assert script.labels == list("abcd")
+
+
+def test_threads_that_ask_out_of_order_leave_the_room_to_the_earliest(launch, script, agents):
+    for label in "ab":
+        launch("task", label, limit=Limit("api", rate="1/hour"))
+    claims = [agents._worker.claim_next() for _ in "ab"]
+    for claim in reversed(claims):
+        agents._worker.run(claim)
+    assert script.labels == ["a"]
+
+
+def test_woken_work_that_finds_no_thread_holds_the_room_only_briefly(launch, script, agents):
+    for kind in ("task", "fiber", "callback"):
+        launch(kind, kind, limit=Limit("api", rate="1/hour"))
+    agents.drain()
+    for pause, left in [(3600, 1), (0.1, 1), (1, 0)]:
+        agents.travel_to(clock.now() + timedelta(seconds=pause))
+        agents._worker.ready.promote()
+        assert waiting() == left
+
+
+def test_a_backlog_that_is_stuck_in_its_lane_is_soon_passed(script, agents):
+    limit, worker = Limit("api", rate="1/hour"), agents._worker
+    FlowDesk("busy").queue_many("call", range(200), limit=limit)
+    FlowDesk("other").queue("call", "other", limit=limit)
+    agents.drain()
+    FlowDesk("busy").queue("call", "long")
+    assert worker.claim_next().alarm.encoded_payload == '"long"'
+    agents.travel_to(clock.now() + timedelta(hours=1))
+    for _ in range(40):
+        agents.travel_to(clock.now() + timedelta(milliseconds=50))
+        if claim := worker.claim_next():
+            worker.run(claim)
+    assert script.labels == [0, "other"]
+
+
+def test_work_under_two_limits_is_not_starved_by_two_backlogs(script, agents):
+    cls = type("FlowSlow", (Agent,), {"call": FlowWebhooks.call, "rate_limit": "1/minute"})
+    limit = Limit("api", rate="1/minute")
+    cls().queue("call", "own")
+    agents.advance(30)
+    FlowDesk().queue("call", "shared", limit=limit)
+    cls().queue("call", "both", limit=limit)
+    cls().queue_many("call", ["own"] * 5)
+    FlowDesk().queue_many("call", ["shared"] * 5, limit=limit)
+    agents.advance("1 hour")
+    assert (script.starts[2], len(script.starts)) == (("both", 90), 13)
+    assert not PermitRecord.objects.exists()
+
+
+def test_a_debounce_that_is_replaced_while_it_asks_for_its_permit_runs_once(script, agents):
+    limit = Limit("api", rate="1/minute")
+    FlowDesk().queue("call", "first", limit=limit)
+    agents.drain()
+    FlowDesk().queue("call", "stale", key="doc", limit=limit)
+    claim = agents._worker.claim_next()
+    FlowDesk().queue("call", "fresh", key="doc", limit=limit)
+    agents._worker.run(claim)
+    agents.advance("1 hour")
+    assert script.labels == ["first", "fresh"]
+
+
+def test_a_task_that_is_given_up_on_needs_no_permit_to_say_so(launch, script, agents):
+    for label in "ab":
+        launch("task", label, limit=Limit("api", rate="1/day"))
+    Alarm.objects.filter(pk=Alarm.objects.latest("pk").pk).update(crash_count=MOST_CRASHES)
+    agents.drain(raise_errors=False)
+    assert (script.labels, Alarm.objects.count()) == (["a"], 0)
+
+
+@pytest.mark.parametrize("own", [100, lambda self: 100, property(lambda self: 100)])
+def test_an_agent_can_keep_a_rate_limit_of_its_own(own, caplog):
+    assert type("FlowOlder", (Agent,), {"rate_limit": own})._rate_limit is None
+    assert ("is ignored" in caplog.text) == (own == 100)
+
+
+def test_an_expired_fiber_keeps_no_key(script, agents):
+    FlowDesk().spawn_fiber("crawl", "late", key="hook", if_exists="keep", expires=1)
+    agents.travel_to(clock.now() + timedelta(seconds=2))
+    agents.drain()
+    FlowDesk().spawn_fiber("crawl", "again", key="hook", if_exists="keep")
+    agents.drain()
+    assert script.labels == ["again"]
+
+
+def test_asking_again_drops_a_twin_that_the_first_release_has_added(script):
+    first = FlowDesk().schedule_every(60, "call", "tick", jitter=10)
+    twin = Alarm.objects.get()
+    twin.pk, twin.format = None, 1
+    Alarm.objects.insert(twin)
+    FlowDesk().schedule_every(60, "call", "tick", jitter=10)
+    assert list(FlowDesk().get_schedules()) == [first]
+
+
 # Runs
 
 
@@ -338,6 +443,8 @@ def test_the_forms_of_a_rate(text, rate):
         (lambda: Limit("api", concurrency=0), "concurrency"),
         (lambda: Limit("api", "1/s").per(None), "key"),
         (lambda: FlowDesk().queue("call", 1, limit="5/s"), "must be a Limit"),
+        (lambda: FlowDesk().schedule_every(60, "call", 1, until="2030"), "seconds or a date"),
+        (lambda: FlowDesk().schedule_every(60, "call", 1, until="31/12/30"), "also be a date"),
         (lambda: type("FlowBad", (Agent,), {"rate_limit": "fast"}), "FlowBad.rate_limit"),
     ],
 )

@@ -108,12 +108,21 @@ def test_a_step_that_expects_any_error_can_still_snooze(launch, script, agents):
         "Sunday, 01-Mar-26 12:02:00 GMT",
         "Sun Mar  1 12:02:00 2026",
         "2026-03-01T12:02:00Z",
+        str(int(NOW.timestamp()) + 120),
         None,
     ],
 )
 def test_the_forms_of_when(when):
     policy = Retry(delays=[120 if when is None else 1])
     assert policy.next_attempt_at(RetryAfter(when), 1, NOW) == NOW + timedelta(minutes=2)
+
+
+@pytest.mark.parametrize("header", ["2, 2", "-1", "soon", "9" * 14])
+def test_an_odd_header_leaves_the_wait_to_the_policy(header):
+    with pytest.raises(ValueError, match="when") as raised:
+        RetryAfter(header)
+    at = Retry(on=OSError, delays=[5]).next_attempt_at(raised.value, 1, NOW)
+    assert at == NOW + timedelta(seconds=5)
 
 
 def test_a_time_that_has_passed_means_now():

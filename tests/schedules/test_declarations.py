@@ -59,6 +59,18 @@ def test_declarations_run_on_the_default_instance_with_their_options(kit):
     assert {(one.key, one.priority) for one in cls().get_schedules()} == {("k", 0), (None, 7)}
 
 
+def test_an_option_that_older_workers_lack_waits_until_they_have_gone(kit):
+    release(every("1 hour"))
+    kit.drain()
+    another_worker_runs_this_code()
+    release(every("1 hour", jitter=60))
+    kit.drain()
+    before = Schedule.objects.get()
+    kit.advance("2 minutes")
+    kit.drain()
+    assert (before.format, Schedule.objects.get(pk=before.pk).format) == (1, 2)
+
+
 def test_a_restart_every_day_does_not_reset_a_weekly_clock(kit):
     for _ in range(8):
         release(every("7 days"))

@@ -19,11 +19,13 @@ from django_agents.queue.models import Alarm, State
 
 Place: TypeAlias = tuple[int, datetime, float]  # As `Alarm.place`.
 
+DUE = (State.LIMITED, State.READY, State.BLOCKED, State.CLAIMED)
 DUE_AT_ONCE = 25
 WAKE_AT_ONCE = 500
 # Woken work may never ask for its permit, and a dead worker returns none. So a bucket looks again.
 SOONEST_RECHECK, LATEST_RECHECK = timedelta(milliseconds=50), timedelta(seconds=10)
 RECHECK_OF_PERMITS = timedelta(seconds=1)
+TIME_TO_ASK = timedelta(milliseconds=500)
 KEPT_IDLE = timedelta(minutes=1)
 # A body begins a little after the time that is noted for it, which the window must outlast.
 MARGIN_OF_PERIOD, LONGEST_MARGIN_SECONDS = 0.02, 0.25
@@ -49,10 +51,13 @@ class LockedBucket:
         return sum(not permit.has_started for permit in self.permits.values())
 
     def admits(self, queue: str, place: Place) -> bool:
-        return self.free > 0 and place <= self.heads.get(queue, place)
+        """Threads ask in any order, so room is left for earlier work that is about to."""
+        if self.free <= 0 or place > self.heads.get(queue, place):
+            return False
+        return self.free > WAKE_AT_ONCE or self.free > self._coming(queue, place)
 
-    def give(self, ticket: int, alarm: Alarm) -> None:
-        holder = {"alarm_id": alarm.pk, "token": alarm.token}
+    def give(self, ticket: int, alarm_id: int, token: int | None) -> None:
+        holder = {"alarm_id": alarm_id, "token": token or 0}
         self.permits[ticket] = PermitRecord.unsaved(bucket=self.row.pk, ticket=ticket, **holder)
         PermitRecord.objects.insert_all([self.permits[ticket]])
         self.row.active_at = self.now
@@ -92,15 +97,28 @@ class LockedBucket:
             margin = min(self.rate.seconds * MARGIN_OF_PERIOD, LONGEST_MARGIN_SECONDS)
             self.window.add(at if clock.stands_still else at + timedelta(seconds=margin))
 
+    def _moved_at(self, states: list[State], queue: str, place: Place) -> list[datetime | None]:
+        rows = store.ahead(self.row.pk, states, queue, *place[:2], limit=WAKE_AT_ONCE)
+        return [at for at, *its_place in rows if tuple(its_place) < place]
+
+    def _coming(self, queue: str, place: Place) -> int:
+        """Work that finds no thread holds the room only briefly, unless there is a lot of it."""
+        moved_at = self._moved_at([State.READY, State.CLAIMED], queue, place)
+        if len(moved_at) == WAKE_AT_ONCE:
+            return WAKE_AT_ONCE
+        return sum(at is not None and self.now - at < TIME_TO_ASK for at in moved_at)
+
     def _wake(self, queue: str, head: Place, room: int) -> None:
-        coming = store.on_their_way(self.row.pk, queue, *head[:2], limit=room)
-        if (room := room - sum(place < head for place in coming)) <= 0:
+        if (room := room - self._coming(queue, head)) <= 0:
             return
+        # Those that are stuck in a busy lane use no room, and more like them are likely to follow.
+        blocked = self._moved_at([State.BLOCKED], queue, head)
+        room += sum(at is not None and self.now - at >= TIME_TO_ASK for at in blocked)
         # Read first and locked after, so that an alarm that is being cancelled is not overtaken.
         ids = store.waiting(self.row.pk, queue, limit=room)
         states = dict(store.lock_states(ids))
         if woken := list(takewhile(lambda pk: states.get(pk) == State.LIMITED, ids)):
-            statements.update(Alarm, woken, {"state": State.READY})
+            statements.update(Alarm, woken, {"state": State.READY, "claimed_at": self.now})
             self.row.active_at = self.now
 
     def _next_look(self, free: int) -> datetime:
@@ -112,9 +130,11 @@ class LockedBucket:
             return now if self.has_newcomer else now + quiet
         is_spent = window is not None and window.free <= self._promised
         opens_at = window.opens_at(self._promised) if window and is_spent else None
-        if opens_at is None or self._promised:
-            return min(opens_at or now + RECHECK_OF_PERMITS, now + RECHECK_OF_PERMITS)
-        return opens_at
+        if opens_at is not None and not self._promised:
+            return opens_at
+        is_held = any(permit.token for permit in self.permits.values())
+        recheck = now + (RECHECK_OF_PERMITS if is_held else KEPT_IDLE)
+        return min(opens_at or recheck, recheck)
 
 
 def lock(shares: Collection[Share]) -> dict[int, LockedBucket]:
@@ -147,7 +167,10 @@ def _load(rows: list[Bucket], shares: Iterable[Share] = ()) -> dict[int, LockedB
     buckets = {row.pk: LockedBucket(row, in_force.get(row.name), now) for row in rows}
     for permit in permits.get():
         buckets[permit.bucket].permits[permit.ticket] = permit
-        if not vars(permit)["is_valid"]:  # It may have started, and not have lived to say so.
+        if not permit.token:
+            if vars(permit)["holders_state"] not in DUE:
+                buckets[permit.bucket].note(permit.ticket, None, has_ended=True)
+        elif vars(permit)["holders_token"] != permit.token:  # It may have started, unheard.
             buckets[permit.bucket].note(permit.ticket, now, has_ended=True)
     cursors = [(pk, "") for pk in buckets]
     while cursors:

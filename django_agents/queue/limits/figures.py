@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 
 from django_agents.core import limits
 from django_agents.core.limits import Figures, Share
+from django_agents.core.logs import logger
+from django_agents.core.names import printable, quoted
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.querysets import chunks
@@ -42,6 +44,8 @@ def _store(name: str, figures: Figures, earlier: Figures | None) -> None:
     row = LimitRecord.unsaved(name=name, encoded_figures=json.dumps(figures))
     LimitRecord.objects.upsert([row], unique=["name"], update=["encoded_figures"])
     if earlier is not None and not figures.agree_with(earlier):
+        now = f"rate {figures.rate}, concurrency {figures.concurrency}"
+        logger.warning("The limit %s has new figures: %s", printable(quoted(name)), now)
         for ids in Bucket.objects.filter(name=name).id_pages():
             free = Bucket.objects.filter(pk__in=ids).locked(skip=True).values_list("pk", flat=True)
             statements.update(Bucket, list(free), {"wakes_at": clock.now()})

@@ -58,7 +58,7 @@ class PermitRecord(Table):
     bucket = models.BigIntegerField()
     ticket = models.BigIntegerField()  # Shared by the permits of one attempt.
     alarm_id = models.BigIntegerField()
-    token = models.BigIntegerField()
+    token = models.BigIntegerField()  # 0 keeps the room of work that waits for a second limit.
     has_started = models.BooleanField(default=False)
 
     class Meta(Table.Meta):

@@ -96,19 +96,38 @@ class Acquire(BucketWrite):
         # Steps tie only under a clock that stands still, and then do not wait for each other.
         place = alarm.place if stand_in is None else (stand_in.sort_priority, stand_in.due_at, 0)
         for share, bucket in zip(self.shares, own, strict=True):
-            if not bucket.admits(alarm.queue, place):
+            has_room_kept = stand_in is None and alarm.pk in bucket.permits
+            if not has_room_kept and (
+                not bucket.admits(alarm.queue, place) or _would_overtake(alarm, bucket)
+            ):
                 self.refused_by = share
+                # Or it could go back and forth between two backlogs for ever.
+                if bucket is not own[0] and own[0].heads and alarm.pk not in own[0].permits:
+                    own[0].give(alarm.pk, alarm.pk, None)
                 if stand_in is not None and self.signal == Signal.NONE:
                     _leave(stand_in, bucket)
                 return
         for bucket in own:
-            bucket.give(self.ticket, alarm)
+            bucket.note(alarm.pk, None, has_ended=True)
+            bucket.give(self.ticket, alarm.pk, alarm.token)
             if stand_in is None and bucket.free <= 0 and not bucket.heads:
                 _park_behind(alarm, bucket)
         if stand_in is not None:
             withdraw([stand_in.lookup or ""])
         elif alarm.bucket is not None:
             statements.update(Alarm, [alarm.pk], {"bucket": None})
+
+
+def _would_overtake(alarm: Alarm, bucket: LockedBucket) -> bool:
+    """Earlier work of its lane may have been woken since it was claimed."""
+    if alarm.lane_width != 1 or alarm.bucket is None or _merges(alarm.type):
+        return False
+    rows = store.ahead_in_lane(alarm.lane, *alarm.place[:2], limit=buckets.WAKE_AT_ONCE)
+    return any(row[:2] == (bucket.row.pk, alarm.queue) and row[2:] < alarm.place for row in rows)
+
+
+def _merges(type: str) -> bool:
+    return type in alarms.rules and alarms.rules[type].merges
 
 
 def _leave(stand_in: Alarm, bucket: LockedBucket) -> None:
@@ -127,7 +146,7 @@ def _park_behind(alarm: Alarm, bucket: LockedBucket) -> None:
     behind = [
         place[-1]
         for kind, *place in store.lock_due_behind(*where, limit=PARK_AT_ONCE)
-        if tuple(place) > alarm.place and not (kind in alarms.rules and alarms.rules[kind].merges)
+        if tuple(place) > alarm.place and not _merges(kind)
     ]
     statements.update(Alarm, behind, {"state": State.LIMITED})
     bucket.has_newcomer |= bool(behind)
@@ -173,6 +192,10 @@ class AwaitLimit(BucketWrite, Outcome):
 
     def apply_to(self, own: list[LockedBucket]) -> None:
         alarm, bucket = self.claim.alarm, own[0]
+        is_new = alarm.key is not None and not alarm.failures and alarm.lookup is None
+        if is_new and Alarm.objects.filter(pk=alarm.pk, key=None).exists():
+            self.changes = None  # Its key was used again while it asked, and it has not begun.
+            return
         was_first = bucket.has_newcomer or alarm.place < bucket.heads.get(alarm.queue, alarm.place)
         bucket.has_newcomer = True
         if not was_first:

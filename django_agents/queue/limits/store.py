@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from django_agents.database.compiled.queries import Prepared
 from django_agents.queue.limits.models import Bucket, LimitRecord, PermitRecord
@@ -34,8 +34,11 @@ def next_due() -> QuerySet[Bucket, datetime]:
 
 @Prepared
 def permits(buckets: list[int]) -> QuerySet[PermitRecord]:
-    claim = Alarm.objects.filter(pk=OuterRef("alarm_id"), token=OuterRef("token"))
-    return PermitRecord.objects.filter(bucket__in=buckets).annotate(is_valid=Exists(claim))
+    holder = Alarm.objects.filter(pk=OuterRef("alarm_id"))
+    return PermitRecord.objects.filter(bucket__in=buckets).annotate(
+        holders_token=Subquery(holder.values("token")),
+        holders_state=Subquery(holder.values("state")),
+    )
 
 
 @Prepared
@@ -52,11 +55,18 @@ def waiting(bucket: int, queue: str) -> QuerySet[Alarm, int]:
 
 
 @Prepared
-def on_their_way(bucket: int, queue: str, sort_priority: int, due_at: datetime) -> Tuples:
-    """Those up to this place that are about to ask for a permit."""
-    rows = Alarm.objects.filter(bucket=bucket, state__in=[State.READY, State.CLAIMED], queue=queue)
-    return rows.filter(sort_priority__lte=sort_priority, due_at__lte=due_at).values_list(
-        *READY_ORDER
+def ahead(bucket: int, states: list[int], queue: str, priority: int, due_at: datetime) -> Tuples:
+    """Those up to this place that have yet to ask for a permit, and when each was last moved."""
+    rows = Alarm.objects.filter(bucket=bucket, state__in=states, queue=queue)
+    earlier = rows.filter(sort_priority__lte=priority, due_at__lte=due_at)
+    return earlier.values_list("claimed_at", *READY_ORDER)
+
+
+@Prepared
+def ahead_in_lane(lane: int, priority: int, due_at: datetime) -> Tuples:
+    rows = Alarm.objects.filter(lane=lane, state__in=[State.READY, State.BLOCKED])
+    return rows.filter(sort_priority=priority, due_at__lte=due_at).values_list(
+        "bucket", "queue", *READY_ORDER
     )
 
 
