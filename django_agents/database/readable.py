@@ -116,7 +116,13 @@ class AddChoice(migrations.AlterField):
         if editor.connection.vendor == "sqlite":
             editor._remake_table(model)
             return
-        constraint = Readable(name=f"agents_{self.model_name}_readable")
+        # Not over the columns that have their own: dropping one of those would take it along.
+        prefix = f"agents_{self.model_name}"
+        with editor.connection.cursor() as cursor:
+            known = editor.connection.introspection.get_constraints(cursor, model._meta.db_table)
+        names = [field.name for field in model._meta.local_concrete_fields]
+        shared = [name for name in names if f"{prefix}_{name}_readable" not in known]
+        constraint = Readable(name=f"{prefix}_readable", fields=shared)
         editor.execute(constraint.remove_sql(model, editor))
         _add_without_a_scan(constraint, model, editor)
 

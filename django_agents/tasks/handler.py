@@ -160,7 +160,8 @@ class TaskHandler(Handler):
         return calls.entry_of(result.task)(*context, *result.args, **result.kwargs)
 
     def _fail_unannounced(self, failed: Failed) -> Outcome:
-        again = {"state": State.READY, "encoded_limit": "", "expires_at": None, **alarms.NO_TROUBLE}
+        unhindered = {"encoded_limit": "", "bucket": None, "expires_at": None}
+        again = {"state": State.READY, **unhindered, **alarms.NO_TROUBLE}
         return GivenUp(self.claim, again, failed=failed, log=_log_unannounced)
 
     def _announce(self, failed: Failed | None, context: Context) -> Ending:

@@ -277,8 +277,9 @@ def test_a_debounce_that_is_replaced_while_it_asks_for_its_permit_runs_once(scri
 
 def test_a_task_that_is_given_up_on_needs_no_permit_to_say_so(launch, script, agents):
     for label in "ab":
+        agents.drain()
         launch("task", label, limit=Limit("api", rate="1/day"))
-    Alarm.objects.filter(pk=Alarm.objects.latest("pk").pk).update(crash_count=MOST_CRASHES)
+    Alarm.objects.update(crash_count=MOST_CRASHES)
     agents.drain(raise_errors=False)
     assert (script.labels, Alarm.objects.count()) == (["a"], 0)
 
@@ -448,6 +449,6 @@ def test_the_forms_of_a_rate(text, rate):
         (lambda: type("FlowBad", (Agent,), {"rate_limit": "fast"}), "FlowBad.rate_limit"),
     ],
 )
-def test_bad_input_names_its_cause(make, cause):
+def test_bad_input_names_its_cause(db, make, cause):
     with pytest.raises(AgentsError, match=cause):
         make()
