@@ -57,6 +57,7 @@ def test_what_waits_holds_no_thread_and_gets_the_slot_of_a_dead_worker(workers, 
     FlowCrowd().queue("tick", "free")
     wait_until(lambda: Note.objects.texts("tick") == ["free"])
     wait_until_limited(3)
+    wait_until(lambda: Alarm.objects.count() == 4)
 
     doomed.kill()
     gates.open("slot")
