@@ -24,6 +24,7 @@ from django_agents.worker.service import Service
 MOST_BREAKS = 5
 # A firewall may drop an idle connection in silence, and the next use would hang.
 IDLE_SECONDS = 30
+HEAD_START_SECONDS = 0.002
 
 
 class Owner(Protocol):
@@ -81,6 +82,10 @@ class Committer(CommitService):
     def serve(self) -> None:
         if not self.rest(IDLE_SECONDS):
             self.connections.close()
+        with self._lock:
+            can_wait = [write.is_optimistic for write in self._waiting.values()] == [True]
+        if can_wait:  # Its code is about to begin a step, and needs the interpreter more.
+            self.rest(HEAD_START_SECONDS)
         with self._lock:
             waiting, self._waiting = list(self._waiting.values()), {}
         for chunk in chunks(waiting):
