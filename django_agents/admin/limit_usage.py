@@ -49,7 +49,7 @@ class Usage:
 
     def _of_batch(self, rows: Sequence[tuple[int, str | None, str]]) -> list[KeyUsage]:
         ids = [pk for pk, _key, _starts in rows]
-        running = Counter(one.bucket for one in store.permits(ids) if vars(one)["is_valid"])
+        running = Counter(one.bucket for one in store.permits(ids) if one.is_held)
         waiting, stopped_at = _count_waiting(ids)
         return [
             KeyUsage(

@@ -170,7 +170,7 @@ def _load(rows: list[Bucket], shares: Iterable[Share] = ()) -> dict[int, LockedB
         if not permit.token:
             if vars(permit)["holders_state"] not in DUE:
                 buckets[permit.bucket].note(permit.ticket, None, has_ended=True)
-        elif vars(permit)["holders_token"] != permit.token:  # It may have started, unheard.
+        elif not permit.is_held:  # It may have started, unheard.
             buckets[permit.bucket].note(permit.ticket, now, has_ended=True)
     cursors = [(pk, "") for pk in buckets]
     while cursors:

@@ -63,3 +63,8 @@ class PermitRecord(Table):
 
     class Meta(Table.Meta):
         indexes = [models.Index(name="agents_permit_of_bucket", fields=["bucket"])]
+
+    @property
+    def is_held(self) -> bool:
+        """Of a row from `store.permits`."""
+        return bool(self.token == vars(self)["holders_token"])
