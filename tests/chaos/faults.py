@@ -123,7 +123,9 @@ def freeze_fiber(scene):
         own = _claimed(pids).filter(type=FIBER_TYPE)
         fibers = Fiber.objects.filter(pk__in=own.values("subject_id"), status="running")
         with suppress(Error):
-            unfinished = [f.pk for f in fibers if (f.snapshot or 0) + 2 <= f.payload["pages"]]
+            unfinished = [
+                f.pk for f in fibers if (f.snapshot or 0) + 2 <= f.payload.get("pages", 0)
+            ]
             if not unfinished or stops_everyone(scene):
                 return False
             return outlast(own.filter(subject_id=unfinished[0]).exists)
