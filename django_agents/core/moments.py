@@ -24,6 +24,11 @@ _TIME = re.compile(
 )
 
 
+EPOCH = datetime.fromtimestamp(0, UTC)
+# So many seconds are a Unix time: as a duration, they are 31 years.
+LEAST_TIMESTAMP = 10**9
+
+
 def to_zone(tz: str | tzinfo | None) -> ZoneInfo:
     """The zone that `tz` names, in any letter case. None is the `TIME_ZONE` setting."""
     if tz is None:

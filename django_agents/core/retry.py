@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 from email.utils import parsedate_tz
 from inspect import iscoroutinefunction
 from random import SystemRandom
@@ -17,7 +17,7 @@ from django_agents.core.errors import (
     UnreadableValue,
 )
 from django_agents.core.logs import logger
-from django_agents.core.moments import LATEST, after, parse_moment, to_utc
+from django_agents.core.moments import EPOCH, LATEST, LEAST_TIMESTAMP, after, parse_moment, to_utc
 from django_agents.core.names import quoted, shown, suggest, type_name
 
 Backoff: TypeAlias = Literal["exponential", "linear", "constant"]
@@ -27,8 +27,6 @@ MAX_ATTEMPTS = 1_000_000_000
 MOST_DELAYS = 1_000
 
 _TEN_MINUTES = timedelta(minutes=10)
-# Some servers send a Unix time, and nobody means to wait for over thirty years.
-_EPOCH, _LEAST_TIMESTAMP = datetime.fromtimestamp(0, UTC), timedelta(seconds=10**9)
 _DEFAULT_WAITS = timedelta(seconds=1), _TEN_MINUTES, "exponential"
 # Doubling one microsecond this often passes every allowed max_delay.
 _MOST_DOUBLINGS = 64
@@ -229,7 +227,7 @@ def _read_when(when: Duration | datetime | None) -> timedelta | datetime | None:
     if isinstance(when, datetime):
         return to_utc(when)
     wait = to_timedelta(when, "when")
-    return after(_EPOCH, wait) if wait >= _LEAST_TIMESTAMP else wait
+    return after(EPOCH, wait) if wait.total_seconds() >= LEAST_TIMESTAMP else wait
 
 
 def _check_delays(delays: object) -> tuple[timedelta, ...]:

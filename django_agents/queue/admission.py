@@ -42,7 +42,7 @@ class Entry:
         """Leave out the first pick that may not be claimed ahead, and those behind it."""
         for index, alarm in enumerate(self.picks if self.first.lane_width == 1 else ()):
             rule = rules.get(alarm.type)
-            is_async = alarm.runs_on == RunsOn.LOOP and not (rule and rule.merges)
+            is_async = alarm.runs_on == RunsOn.LOOP and not alarms.merges(alarm.type)
             if index and (is_async or (rule and not rule.may_follow(alarm))):
                 del self.picks[index:]
                 return
@@ -90,7 +90,7 @@ def admit(
 
 
 def _merges(members: list[Alarm]) -> bool:
-    return bool(members) and members[0].type in rules and rules[members[0].type].merges
+    return bool(members) and alarms.merges(members[0].type)
 
 
 def _pick_from_backlogs(entries: list[Entry], serves: Callable[[Alarm], bool]) -> None:
@@ -99,7 +99,7 @@ def _pick_from_backlogs(entries: list[Entry], serves: Callable[[Alarm], bool]) -
         backlogs = defaultdict(list)
         for lane, kind, *place in store.backlog.for_each([(e.first.lane,) for e in some], most):
             backlogs[lane].append(tuple(place))
-            if len(backlogs[lane]) == most and kind in rules and rules[kind].merges:
+            if len(backlogs[lane]) == most and alarms.merges(kind):
                 backlogs[lane] = [row[2:] for row in store.backlog(lane, limit=MOST_MERGED)]
         # Read first and locked after, so that an alarm that is being cancelled is not overtaken.
         ids = [pk for places in backlogs.values() for _, _, pk in places]

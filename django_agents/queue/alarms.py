@@ -39,6 +39,10 @@ class Rules(Protocol):
 rules: dict[str, Rules] = {}
 
 
+def merges(type: str) -> bool:
+    return type in rules and rules[type].merges
+
+
 def due(at: datetime | None = None) -> dict[str, Any]:
     """The columns of an alarm that is due at `at`, or now."""
     now = clock.now()

@@ -12,7 +12,7 @@ from django_agents.database.compiled.queries import Prepared
 from django_agents.database.transactions import worker_transaction
 from django_agents.queue.alarms import rules
 from django_agents.queue.models import FORMAT, Alarm, State
-from django_agents.queue.ready import new_id
+from django_agents.queue.ready import new_claim
 from django_agents.queue.writes import Write
 
 AT_ONCE = 250
@@ -39,12 +39,7 @@ def claim_overdue(worker_id: int) -> list[Alarm]:
     """Of any queue, and past lanes and limits: none of their code will run."""
     if not (ids := [pk for pk, _ in _expiring(clock.now(), limit=AT_ONCE)]):
         return []
-    claim = {
-        "state": State.CLAIMED,
-        "worker_id": worker_id,
-        "token": new_id(),
-        "claimed_at": clock.now(),
-    }
+    claim = new_claim(worker_id)
     with worker_transaction():
         alarms = [alarm for alarm in _lock(ids) if _may_expire(alarm)]
         statements.update(Alarm, [alarm.pk for alarm in alarms], claim)

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from django_agents.queue.alarms import rules
+from django_agents.queue.alarms import merges
 from django_agents.queue.models import Alarm
 
 LOWEST, HIGHEST = -1, 2**63 - 1
@@ -49,5 +49,5 @@ class Rotation:
 
     def _is_flooding(self, alarm: Alarm) -> bool:
         """A lane of one blocks its own backlog, but each run has a lane to itself."""
-        is_bound = alarm.lane_width == 1 and not (alarm.type in rules and rules[alarm.type].merges)
+        is_bound = alarm.lane_width == 1 and not merges(alarm.type)
         return alarm.owner is not None and alarm.owner in self._served and not is_bound

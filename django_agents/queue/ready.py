@@ -103,7 +103,7 @@ class ReadyQueue:
                 short = [alarm for alarm in first if not alarm.long_lived]
                 long_lived = [alarm for alarm in first if alarm.long_lived]
                 more_short = more_long_lived = True
-            claim = _new_claim(worker_id)
+            claim = new_claim(worker_id)
             if expects_one and not long_lived and _is_one_in_a_lane(short):
                 chains, lone = [short], update_if_alone(short[0], claim)
             else:
@@ -187,7 +187,7 @@ def _is_one_in_a_lane(front: list[Alarm]) -> bool:
     return len(front) == 1 and front[0].type != WAKE_UP and front[0].lane_width is not None
 
 
-def _new_claim(worker_id: int) -> dict[str, Any]:
+def new_claim(worker_id: int) -> dict[str, Any]:
     return {
         "state": State.CLAIMED,
         "worker_id": worker_id,

@@ -55,11 +55,8 @@ class LimitWait(Wait):
 
     @classmethod
     def arrivals(cls, run: WorkflowRun, waits: Sequence[Self]) -> dict[Self, Moment]:
-        by_lookup = {_lookup(one.record): one for one in waits}
-        for lookups in chunks(list(by_lookup)):
-            for lookup in permits.still_waiting(lookups):
-                del by_lookup[lookup]
-        return {one: (one.record.started_at, 0) for one in by_lookup.values()}
+        held = {record.key for record in still_waiting(one.record for one in waits)}
+        return {one: (one.record.started_at, 0) for one in waits if one.record.key not in held}
 
     def poll(self, run: WorkflowRun) -> StepRecord:
         self._is_over = True  # It is polled only once it has arrived.

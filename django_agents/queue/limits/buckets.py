@@ -143,9 +143,10 @@ def lock(shares: Collection[Share]) -> dict[int, LockedBucket]:
     while len(rows := store.lock_buckets(sorted(wanted))) < len(wanted):
         times = dict.fromkeys(["wakes_at", "active_at"], clock.now())
         missing = sorted(wanted.keys() - {row.pk for row in rows})
-        new = [Bucket.unsaved(id=pk, name=wanted[pk].name, key=wanted[pk].key) for pk in missing]
-        for row in new:
-            vars(row).update(times)
+        new = [
+            Bucket.unsaved(id=pk, name=wanted[pk].name, key=wanted[pk].key, **times)
+            for pk in missing
+        ]
         Bucket.objects.upsert(new, unique=["id"], update=["name"])
     return _load(rows, shares)
 

@@ -120,14 +120,10 @@ class Acquire(BucketWrite):
 
 def _would_overtake(alarm: Alarm, bucket: LockedBucket) -> bool:
     """Earlier work of its lane may have been woken since it was claimed."""
-    if alarm.lane_width != 1 or alarm.bucket is None or _merges(alarm.type):
+    if alarm.lane_width != 1 or alarm.bucket is None or alarms.merges(alarm.type):
         return False
     rows = store.ahead_in_lane(alarm.lane, *alarm.place[:2], limit=buckets.WAKE_AT_ONCE)
     return any(row[:2] == (bucket.row.pk, alarm.queue) and row[2:] < alarm.place for row in rows)
-
-
-def _merges(type: str) -> bool:
-    return type in alarms.rules and alarms.rules[type].merges
 
 
 def _leave(stand_in: Alarm, bucket: LockedBucket) -> None:
@@ -146,7 +142,7 @@ def _park_behind(alarm: Alarm, bucket: LockedBucket) -> None:
     behind = [
         place[-1]
         for kind, *place in store.lock_due_behind(*where, limit=PARK_AT_ONCE)
-        if tuple(place) > alarm.place and not _merges(kind)
+        if tuple(place) > alarm.place and not alarms.merges(kind)
     ]
     statements.update(Alarm, behind, {"state": State.LIMITED})
     bucket.has_newcomer |= bool(behind)

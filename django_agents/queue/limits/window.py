@@ -1,13 +1,14 @@
 """The recent starts under a rate, in a bounded space."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from django_agents.core.limits import Rate
+from django_agents.core.moments import EPOCH
 
 # Starts within one such part of the period are kept as a count, at the time of the latest.
 PARTS = 100
-_EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta.resolution
+_TICK = timedelta.resolution
 
 
 class Window:
@@ -17,7 +18,7 @@ class Window:
         self._most = rate.starts
         self._period = timedelta(seconds=rate.seconds) // _TICK
         self._parts: dict[int, tuple[int, int]] = {}
-        since = (now - _EPOCH) // _TICK - self._period
+        since = (now - EPOCH) // _TICK - self._period
         try:
             for at, count in json.loads(encoded):
                 if at > since:
@@ -27,7 +28,7 @@ class Window:
             self._add(since + self._period, self._most)
 
     def add(self, at: datetime) -> None:
-        self._add((at - _EPOCH) // _TICK, 1)
+        self._add((at - EPOCH) // _TICK, 1)
 
     @property
     def used(self) -> int:
@@ -57,4 +58,4 @@ class Window:
         self._parts[part] = max(latest, at), earlier + count
 
     def _end_of(self, at: int) -> datetime:
-        return _EPOCH + _TICK * (at + self._period)
+        return EPOCH + _TICK * (at + self._period)

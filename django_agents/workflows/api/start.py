@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from django_agents.core import plain_json, values
 from django_agents.core.address import Address
 from django_agents.core.errors import InvalidArgument, InvalidType, WorkflowConflict
-from django_agents.core.moments import EARLIEST, after
+from django_agents.core.moments import EARLIEST, LEAST_TIMESTAMP, after
 from django_agents.core.names import check_name, quoted, type_name
 from django_agents.core.options import check_priority, check_time
 from django_agents.database.clock import clock
@@ -26,8 +26,6 @@ from django_agents.workflows.models import RunTag, WorkflowRun
 
 if TYPE_CHECKING:
     from django_agents.workflows.workflow import Workflow
-
-LEAST_TIMESTAMP = 1e9  # As a duration, that is 31 years.
 
 
 def start(
