@@ -93,8 +93,9 @@ def test_a_full_loop_takes_no_more_and_leaves_the_threads_to_plain_work(workers,
     Awaiting().queue("hold_thread", "plain")
     gates.wait_for("plain")
 
+    # A run is claimed before its step is known to be async, and is then released.
+    wait_until(lambda: Alarm.objects.filter(state=State.READY).count() == 27)
     assert len(gates.arrivals("async")) == 3
-    assert Alarm.objects.filter(state=State.READY).count() >= 25  # A run may be on its way back.
     gates.open_all()
     wait_until_all_is_done()
     assert len(gates.arrivals("async")) == 30
