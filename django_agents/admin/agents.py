@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, lists, stored
+from django_agents.admin import filters
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.controls import Control
 from django_agents.admin.links import address_in, related, token_of
@@ -19,6 +19,7 @@ from django_agents.core.errors import InvalidArgument
 from django_agents.core.failures import Failure
 from django_agents.execution import state
 from django_agents.models import AgentInstance, Fiber, Schedule, WorkflowRun
+from django_agents.pages import display, search, stored
 from django_agents.queue.fence import write
 
 LONGEST_LISTED_STATE = 100
@@ -83,8 +84,8 @@ class AgentAdmin(PageAdmin):
         return request.user.has_perms([f"django_agents.delete_{name}" for name in names])
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
-        recent = lists.newest_contain(rows, term, ["label", "name"], by="used_at")
-        return lists.of_agent(term, "label", "name") | recent
+        recent = search.newest_contain(rows, term, ["label", "name"], by="used_at")
+        return search.of_agent(term, "label", "name") | recent
 
     def for_list(self, rows: QuerySet[Any]) -> Any:
         return stored.with_excerpts(rows, ["encoded_state"], LONGEST_LISTED_STATE)

@@ -2,12 +2,12 @@
 
 from django.db.models import Model
 
-from django_agents.admin import display
 from django_agents.admin.links import Links
 from django_agents.execution.handler import describe
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.fibers.store import FIBER_TYPE
 from django_agents.models import Alarm, Fiber, Schedule, TaskRecord, WorkflowRun
+from django_agents.pages import display
 from django_agents.schedules.models import SCHEDULE_TYPES
 from django_agents.tasks.api import TASK_TYPE
 from django_agents.workflows.store import RUN_TYPE

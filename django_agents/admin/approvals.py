@@ -11,13 +11,14 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, inbox, lists
+from django_agents.admin import inbox
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.controls import Control, ControlForm
 from django_agents.admin.filters import DateFilter, WorkflowFilter
-from django_agents.admin.stored import readable
 from django_agents.core.errors import AgentsError, ApprovalNotPending, InvalidDecision
 from django_agents.models import Approval, ApprovalEntry, Approver, WorkflowRun
+from django_agents.pages import display, search
+from django_agents.pages.stored import readable
 from django_agents.workflows.approvals import eligibility
 from django_agents.workflows.approvals import store as approval_store
 from django_agents.workflows.approvals.api import why_not_pending
@@ -235,10 +236,10 @@ class ApprovalAdmin(PageAdmin):
         fields = ["title", "workflow", "workflow_id", "step_name"]
         run = WorkflowRun.objects.filter(workflow_id=term).values_list("pk", flat=True)
         return (
-            lists.has_id(term)
+            search.has_id(term)
             | Q(run_id__in=list(run))
-            | lists.newest_contain(rows, term, fields)
-            | Q(lists.contains(term, fields), status="pending")
+            | search.newest_contain(rows, term, fields)
+            | Q(search.contains(term, fields), status="pending")
         )
 
     def respond(self, request: HttpRequest, row: Any, object_id: str) -> HttpResponse:

@@ -15,11 +15,11 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from django_agents.admin import display, stored
 from django_agents.admin.controls import Control, ControlViews
 from django_agents.admin.links import Links
 from django_agents.admin.lists import BoundedList, BoundedPaginator
 from django_agents.models import Worker
+from django_agents.pages import display, stored
 
 
 def template(name: str) -> str:

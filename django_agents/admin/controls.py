@@ -13,8 +13,8 @@ from django.forms import Form
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.utils.translation import gettext as _
 
-from django_agents.admin import display
 from django_agents.core.errors import AgentsError
+from django_agents.pages import display
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise

@@ -8,12 +8,13 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, lists, stored
+from django_agents.admin import filters
 from django_agents.admin.controls import Control
 from django_agents.admin.jobs import DELETE, JobAdmin, expired
 from django_agents.core.errors import InvalidTransition
 from django_agents.fibers import api as fibers
 from django_agents.models import Fiber
+from django_agents.pages import display, search, stored
 
 
 def _cancel(fiber: Fiber) -> None:
@@ -47,8 +48,8 @@ class FiberAdmin(JobAdmin):
     search_help_text = _("An id, a key or an agent. A method finds only recent fibers.")
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
-        recent = lists.newest_contain(rows, term, ["callback", "key", "agent_name"])
-        return lists.has_id(term) | Q(key=term) | lists.of_agent(term) | recent
+        recent = search.newest_contain(rows, term, ["callback", "key", "agent_name"])
+        return search.has_id(term) | Q(key=term) | search.of_agent(term) | recent
 
     def prepare_rows(self, rows: list[Any]) -> None:
         super().prepare_rows(rows)

@@ -11,11 +11,11 @@ from django.http import HttpRequest
 from django.utils import formats, timezone
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display
 from django_agents.admin.links import address_in
 from django_agents.core import registry
 from django_agents.database.clock import clock
 from django_agents.database.models import owned_by
+from django_agents.pages import display
 from django_agents.workflows import workflow_classes
 
 Choices = list[tuple[str, Any]]

@@ -8,11 +8,11 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 
-from django_agents.admin import display, lists
 from django_agents.admin.filters import Choices, Filter
 from django_agents.core import values
 from django_agents.database.clock import clock
 from django_agents.models import Approval, ApprovalEntry, WorkflowRun
+from django_agents.pages import display, search
 from django_agents.workflows.approvals.models import ApprovalRows
 
 MOST_URGENT_FIRST = (F("expires_at").asc(nulls_last=True), "pk")
@@ -110,8 +110,8 @@ class RunFilter(Filter):
     parameter_name = "run"
 
     def name_of(self, value: str) -> str | None:
-        return None if (pk := lists.id_in(value)) is None else f"#{pk}"
+        return None if (pk := search.id_in(value)) is None else f"#{pk}"
 
     def narrow(self, rows: Any, value: str) -> Any:
-        run = WorkflowRun.objects.filter(pk=lists.id_in(value) or 0).only("pk").first()
+        run = WorkflowRun.objects.filter(pk=search.id_in(value) or 0).only("pk").first()
         return rows.none() if run is None else pending_under(run, rows)

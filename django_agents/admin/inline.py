@@ -8,9 +8,10 @@ from django.db.models import Prefetch
 from django.forms import BaseModelFormSet, modelformset_factory
 from django.http import HttpRequest
 
-from django_agents.admin import display, inbox
+from django_agents.admin import inbox
 from django_agents.admin.links import Links
 from django_agents.models import Approval, ApprovalEntry
+from django_agents.pages import display
 
 MOST_SHOWN = 50
 

@@ -10,12 +10,13 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import cleanup, display, status_detail, stored
+from django_agents.admin import cleanup, status_detail
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.controls import Control
 from django_agents.core.errors import InvalidTransition
 from django_agents.database.clock import clock
 from django_agents.database.models import BULKY, Job
+from django_agents.pages import display, stored
 
 LONGEST_LISTED_PROGRESS = 2_000
 

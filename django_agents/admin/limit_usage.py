@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from django.db.models import Count, QuerySet
 
-from django_agents.admin import display, lists
+from django_agents.admin import lists
 from django_agents.database.clock import clock
 from django_agents.database.querysets import chunks
 from django_agents.models import Alarm, Bucket, LimitRecord
+from django_agents.pages import display
 from django_agents.queue.limits import store
 from django_agents.queue.limits.window import Window
 from django_agents.queue.models import READY_ORDER, State

@@ -10,11 +10,12 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import alarm_links, display, lists
+from django_agents.admin import alarm_links
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.limit_usage import KeyUsage, Usage, first_waiting, in_words
 from django_agents.admin.links import MOST_SHOWN, Line, Links, Related
 from django_agents.core.durations import describe
+from django_agents.pages import display, search
 
 MOST_KEYS_IN_THE_LIST = 500
 MOST_KEYS = 10_000
@@ -29,7 +30,7 @@ class LimitAdmin(PageAdmin):
     search_help_text = _("A part of a name.")
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
-        return Q(name=term) | lists.newest_contain(rows, term, ["name"])
+        return Q(name=term) | search.newest_contain(rows, term, ["name"])
 
     def prepare_rows(self, rows: list[Any]) -> None:
         for row in rows:

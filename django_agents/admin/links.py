@@ -13,9 +13,9 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 
-from django_agents.admin import display
 from django_agents.core.address import Address
 from django_agents.models import AgentInstance
+from django_agents.pages import display
 
 MOST_SHOWN = 10
 

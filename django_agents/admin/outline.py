@@ -7,8 +7,8 @@ from typing import Any
 
 from django.db.models import BooleanField, Case, Q, QuerySet, When
 
-from django_agents.admin import display
 from django_agents.models import StepRecord
+from django_agents.pages import display
 from django_agents.workflows.models import WHOLE, BranchKey
 from django_agents.workflows.records import GROUPS
 

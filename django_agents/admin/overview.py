@@ -15,9 +15,8 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_agents import health
-from django_agents.admin import cleanup, display, inbox, lists
+from django_agents.admin import cleanup, inbox, lists
 from django_agents.admin.base import PageAdmin, template, wants_fragment
-from django_agents.admin.display import HOUR
 from django_agents.admin.links import Links, Related, related
 from django_agents.database.clock import clock
 from django_agents.execution.models import AgentInstance
@@ -30,6 +29,8 @@ from django_agents.models import (
     Worker,
     WorkflowRun,
 )
+from django_agents.pages import display
+from django_agents.pages.display import HOUR
 from django_agents.queue.models import State
 
 WORK = (WorkflowRun, Schedule, Fiber, TaskRecord)

@@ -9,12 +9,12 @@ from django.http import QueryDict
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display
 from django_agents.admin.controls import ControlForm, Made
 from django_agents.admin.outline import Outline
 from django_agents.core.errors import InvalidTransition
 from django_agents.core.names import MAX_NAME_LENGTH
 from django_agents.models import StepRecord, WorkflowRun
+from django_agents.pages import display
 from django_agents.workflows.api import reruns
 from django_agents.workflows.models import WHOLE
 

@@ -8,12 +8,13 @@ from django import forms
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, rerun_controls
+from django_agents.admin import rerun_controls
 from django_agents.admin.controls import Control, ControlForm
 from django_agents.admin.jobs import DELETE
 from django_agents.core.errors import InvalidTransition
 from django_agents.core.names import MAX_NAME_LENGTH
 from django_agents.models import StepRecord, WorkflowRun
+from django_agents.pages import display
 from django_agents.workflows.store import ALLOWED
 
 MOST_AWAITED = 10

@@ -13,12 +13,13 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import cleanup, display, filters, inbox, lists, overview, stored
+from django_agents.admin import cleanup, filters, inbox, overview
 from django_agents.admin.jobs import JobAdmin
 from django_agents.admin.links import MOST_SHOWN, Line, Links, Related, related
 from django_agents.admin.run_controls import CONTROLS, FORK, RESTART
 from django_agents.admin.timeline import Timeline
 from django_agents.models import Approval, RunEvent, WorkflowRun
+from django_agents.pages import display, search, stored
 from django_agents.workflows import workflow_classes
 
 
@@ -29,10 +30,10 @@ class ParentFilter(filters.Filter):
     parameter_name = "parent"
 
     def name_of(self, value: str) -> str | None:
-        return None if lists.id_in(value) is None else f"#{value}"
+        return None if search.id_in(value) is None else f"#{value}"
 
     def narrow(self, rows: Any, value: str) -> Any:
-        return rows.filter(parent_id=lists.id_in(value))
+        return rows.filter(parent_id=search.id_in(value))
 
 
 class RoundFilter(filters.Filter):
@@ -43,14 +44,14 @@ class RoundFilter(filters.Filter):
     meanings = {"earlier": (_("Earlier rounds"), None)}
 
     def name_of(self, value: str) -> str | None:
-        if (pk := lists.id_in(value)) is None:
+        if (pk := search.id_in(value)) is None:
             return None
         return gettext("Earlier rounds of #%(id)d") % {"id": pk}
 
     def narrow(self, rows: Any, value: str) -> Any:
         if value in self.meanings:
             return rows.filter(continued_as__isnull=False)
-        return rows.filter(continued_as_id=lists.id_in(value))
+        return rows.filter(continued_as_id=search.id_in(value))
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
         if self.value():
@@ -95,9 +96,9 @@ class RunAdmin(JobAdmin):
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         return (
             Q(workflow_id=term)
-            | Q(workflow__in=lists.labels_like(term, workflow_classes))
-            | lists.of_agent(term)
-            | lists.newest_contain(rows, term, ["workflow_id", "workflow", "agent_name"])
+            | Q(workflow__in=search.labels_like(term, workflow_classes))
+            | search.of_agent(term)
+            | search.newest_contain(rows, term, ["workflow_id", "workflow", "agent_name"])
         )
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:

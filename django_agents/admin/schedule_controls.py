@@ -9,13 +9,13 @@ from django.utils import timezone, translation
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display
 from django_agents.admin.controls import Control, ControlForm
 from django_agents.core.durations import describe, looks_like_duration
 from django_agents.core.errors import AgentsError, InvalidTransition
 from django_agents.core.moments import to_zone
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.models import Schedule
+from django_agents.pages import display
 from django_agents.schedules import api as schedules
 from django_agents.schedules.timing import (
     CronTiming,

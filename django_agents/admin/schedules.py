@@ -10,7 +10,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, jobs, lists, status_detail, stored
+from django_agents.admin import filters, jobs, status_detail
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import anchor
 from django_agents.admin.schedule_controls import SCHEDULE_CONTROLS, is_declared, recurrence
@@ -18,6 +18,7 @@ from django_agents.core.durations import describe
 from django_agents.database.clock import clock
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.models import Schedule, TaskRecord
+from django_agents.pages import display, search, stored
 from django_agents.queue.models import IS_CLAIMED, State
 from django_agents.schedules.models import ONE_TIME_TYPES
 from django_agents.schedules.timing import has_ended_by, offset_of, until_of
@@ -104,8 +105,8 @@ class ScheduleAdmin(PageAdmin):
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         """This table holds no history, so all of it is read."""
-        parts = lists.contains(term, ["callback", "key", "agent_label", "agent_name"])
-        return lists.has_id(term) | lists.of_agent(term) | parts
+        parts = search.contains(term, ["callback", "key", "agent_label", "agent_name"])
+        return search.has_id(term) | search.of_agent(term) | parts
 
     def prepare_rows(self, rows: list[Any]) -> None:
         status_detail.annotate(rows)

@@ -7,9 +7,9 @@ from typing import Any
 from django.db.models import Min
 from django.utils.translation import gettext as _
 
-from django_agents.admin import display
 from django_agents.database.clock import clock
 from django_agents.models import Alarm, Bucket, Fiber, Schedule, TaskRecord, Worker, WorkflowRun
+from django_agents.pages import display
 from django_agents.queue.models import Signal, State
 
 Job = WorkflowRun | Fiber | TaskRecord

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_agents.admin import display
 from django_agents.admin.outline import Branch
 from django_agents.models import StepRecord, WorkflowRun
+from django_agents.pages import display
 from django_agents.workflows import limiting
 from django_agents.workflows.records import GROUPS, WAITS
 

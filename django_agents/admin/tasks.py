@@ -11,10 +11,11 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import display, filters, jobs, lists, stored
+from django_agents.admin import filters, jobs
 from django_agents.admin.controls import Control
 from django_agents.database.clock import clock
 from django_agents.models import Schedule, TaskRecord
+from django_agents.pages import display, search, stored
 from django_agents.tasks import api as tasks
 from django_agents.tasks.models import BULKY
 
@@ -63,7 +64,7 @@ class TaskAdmin(jobs.WorkAdmin):
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         number = term.partition("-")[0]
-        return lists.has_id(number) | Q(path=term) | lists.newest_contain(rows, term, ["path"])
+        return search.has_id(number) | Q(path=term) | search.newest_contain(rows, term, ["path"])
 
     def for_list(self, rows: QuerySet[Any]) -> Any:
         rows = super().for_list(rows)

@@ -10,10 +10,11 @@ from django.db.models import Max
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext as _
 
-from django_agents.admin import display, step_words, stored
+from django_agents.admin import step_words
 from django_agents.admin.outline import Branch, Outline
 from django_agents.database.clock import clock
 from django_agents.models import StepRecord, WorkflowRun
+from django_agents.pages import display, stored
 from django_agents.workflows.models import WHOLE
 from django_agents.workflows.records import GROUPS, WAITS
 

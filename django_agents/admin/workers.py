@@ -8,10 +8,11 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import alarm_links, display, lists
+from django_agents.admin import alarm_links
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import Line, Links, Related
 from django_agents.models import Alarm, Worker
+from django_agents.pages import display, search
 from django_agents.queue.models import IS_CLAIMED
 
 MOST_CLAIMS_SHOWN = 100
@@ -28,7 +29,7 @@ class WorkerAdmin(PageAdmin):
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         host, _colon, pid = term.rpartition(":")
-        return Q(host__icontains=term) | Q(host__icontains=host, pid=lists.id_in(pid) or -1)
+        return Q(host__icontains=term) | Q(host__icontains=host, pid=search.id_in(pid) or -1)
 
     def prepare_rows(self, rows: list[Any]) -> None:
         counts = dict(CLAIMS.values_list("worker_id").annotate(Count("pk")))

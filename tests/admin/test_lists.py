@@ -6,8 +6,8 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_agents.admin import lists
 from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
+from django_agents.pages import search
 from tests.admin.pages import FRAGMENT, listed, select, told, url, words
 from tests.admin.scenery import pages_of, populate
 from tests.admin.work import AdminEcho, AdminLabel, AdminShop
@@ -96,7 +96,7 @@ def test_a_date_filter_sorts_by_the_index_that_finds_its_rows(operator):
 
 
 def test_a_whole_id_is_found_however_old_and_a_part_only_among_the_newest(operator, monkeypatch):
-    monkeypatch.setattr(lists, "MOST_SCANNED", 3)
+    monkeypatch.setattr(search, "MOST_SCANNED", 3)
     add_finished_runs(5)
     assert len(listed(operator.get(RUNS, {"q": "old-"}))) == 3
     assert len(listed(operator.get(RUNS, {"q": "old-0"}))) == 1

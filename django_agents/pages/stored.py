@@ -15,9 +15,9 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_agents.admin import display
 from django_agents.core import plain_json, values
 from django_agents.core.durations import describe
+from django_agents.pages import display
 
 T = TypeVar("T")
 
