@@ -16,6 +16,7 @@ nav:
       - parallel.md
       - long-runs.md
       - approvals.md
+      - inbox.md
       - fibers.md
       - tasks.md
       - flow.md

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from django_agents.core.errors import (
     AgentsError,
     ApprovalCancelled,
+    ApprovalChanged,
     ApprovalNotPending,
     ClaimLost,
     FiberStopped,
@@ -35,7 +36,13 @@ if TYPE_CHECKING:
     from django_agents.live.connection import Connection
     from django_agents.schedules.decorators import cron, every
     from django_agents.testing.mixin import AgentsTestMixin
-    from django_agents.workflows.approvals.terms import SYSTEM, Approvers, Decision, Escalation
+    from django_agents.workflows.approvals.terms import (
+        SYSTEM,
+        Approvers,
+        Decision,
+        Escalation,
+        FieldValue,
+    )
     from django_agents.workflows.async_step import AsyncStep
     from django_agents.workflows.step import Step
     from django_agents.workflows.waits import Event
@@ -49,7 +56,7 @@ _LAZY = {
     "live.connection": ["Connection"],
     "schedules.decorators": ["cron", "every"],
     "testing.mixin": ["AgentsTestMixin"],
-    "workflows.approvals.terms": ["SYSTEM", "Approvers", "Decision", "Escalation"],
+    "workflows.approvals.terms": ["SYSTEM", "Approvers", "Decision", "Escalation", "FieldValue"],
     "workflows.async_step": ["AsyncStep"],
     "workflows.step": ["Step"],
     "workflows.waits": ["Event"],
@@ -66,6 +73,7 @@ __all__ = [
     "AgentsError",
     "AgentsTestMixin",
     "ApprovalCancelled",
+    "ApprovalChanged",
     "ApprovalNotPending",
     "Approvers",
     "AsyncStep",
@@ -75,6 +83,7 @@ __all__ = [
     "Escalation",
     "Event",
     "FiberStopped",
+    "FieldValue",
     "InvalidTransition",
     "Limit",
     "LimitExceeded",

@@ -1,216 +1,161 @@
-"""The admin pages of approvals: the list, the decision page, and their controls."""
+"""The admin pages of approvals."""
 
 from typing import Any
 
-from django import forms
-from django.contrib import admin, messages
-from django.contrib.auth import get_user_model
-from django.core.exceptions import PermissionDenied
-from django.db.models import Count, Q, QuerySet
+from django.contrib import admin
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern, path
+from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.admin import inbox
-from django_agents.admin.base import PageAdmin
-from django_agents.admin.controls import Control, ControlForm
+from django_agents.admin.approval_selection import MOST_SELECTED, Selection
+from django_agents.admin.base import PageAdmin, wants_fragment
 from django_agents.admin.filters import DateFilter, WorkflowFilter
-from django_agents.core.errors import AgentsError, ApprovalNotPending, InvalidDecision
-from django_agents.models import Approval, ApprovalEntry, Approver, WorkflowRun
-from django_agents.pages import display, search
-from django_agents.pages.stored import readable
-from django_agents.workflows.approvals import eligibility
-from django_agents.workflows.approvals import store as approval_store
-from django_agents.workflows.approvals.api import why_not_pending
-from django_agents.workflows.approvals.forms import form_class_of, proposed
-
-MOST_ENTRIES = 200
+from django_agents.core.errors import InvalidArgument
+from django_agents.models import Approval, WorkflowRun
+from django_agents.pages import display, drafts, search
+from django_agents.pages.approvals import summary
+from django_agents.pages.approvals.decision import DecisionPage
+from django_agents.pages.approvals.export import ExportForm
+from django_agents.workflows.approvals import eligibility, routes
 
 
-class ReasonForm(ControlForm):
-    prefix = "decision"  # The workflow's own form may have a "reason" too.
-    reason = forms.CharField(
-        label=_("Reason (optional)"),
-        required=False,
-        max_length=approval_store.MAX_REASON_LENGTH,
-        widget=forms.Textarea({"rows": 2}),
-    )
+class AdminPage(DecisionPage):
+    def __init__(self, pages: "ApprovalAdmin", request: HttpRequest, approval: Approval) -> None:
+        super().__init__(request, approval)
+        self.pages, self.links = pages, pages.links(request)
 
-    def arguments(self) -> dict[str, Any]:
-        return {"by": self.user, "reason": self.cleaned_data["reason"]}
+    def render(self, name: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
+        response = self.pages.frame(self.request, name, context)
+        response.status_code = status
+        return response
 
-    def summary(self) -> str:
-        return str(self.cleaned_data["reason"])
+    def url(self, pk: int, file: str = "") -> str:
+        return self.links.url(Approval, *(("file", pk, file) if file else ("change", pk)))
 
+    def link_to(self, subject: Any) -> str:
+        return self.links.to_subject(subject)
 
-def approve(approval: Approval, *, by: Any, reason: str, metadata: Any = None) -> None:
-    if inbox.is_open(approval) and inbox.votes_by(by, approval.pk).exists():
-        raise ApprovalNotPending(gettext("You have already approved this."))
-    approval.approve(by=by, reason=reason, metadata=metadata)
-
-
-def _short_of_quorum(approval: Approval) -> str:
-    return gettext("Your vote counts, and it needs more.") if approval.status == "pending" else ""
-
-
-APPROVE = Control(
-    "approve",
-    _("Approve"),
-    _("Approved"),
-    approve,
-    inbox.is_open,
-    _("A request that has a form is approved with the values that it proposes."),
-    form=ReasonForm,
-    permission="decide",
-    remark=_short_of_quorum,
-)
-REJECT = Control(
-    "reject",
-    _("Reject"),
-    _("Rejected"),
-    Approval.reject,
-    inbox.is_open,
-    _("One rejection settles a request, and cannot be taken back."),
-    form=ReasonForm,
-    permission="decide",
-    is_destructive=True,
-)
-
-
-class DecisionPage:
-    def __init__(self, pages: PageAdmin, request: HttpRequest, approval: Approval) -> None:
-        self.pages, self.request, self.approval = pages, request, approval
-        self.may_decide = eligibility.may_decide(approval, request.user)
-        self.reason_form = ReasonForm(request.POST or None, approval, request.user)
-        self.form: forms.BaseForm | None = None
-        self.form_trouble = ""
-        self.is_asked = self.may_decide and inbox.is_open(approval)
-        try:
-            if self.is_asked and (form_class := form_class_of(approval)) is not None:
-                data = request.POST if "_approve" in request.POST else None
-                self.form = form_class(data=data, initial=proposed(approval))
-        except AgentsError as error:
-            self.form_trouble = display.text(error)
-
-    def respond(self) -> HttpResponse:
-        if self.request.method == "POST":
-            if not self.may_decide:
-                raise PermissionDenied
-            if self.reason_form.is_valid() and (response := self._decide()) is not None:
-                return response
-        return self.pages.render(self.request, "decision", self._context())
-
-    def _decide(self) -> HttpResponse | None:
-        request, approval = self.request, self.approval
-        arguments = self.reason_form.arguments()
-        if ("_approve" in request.POST) == ("_reject" in request.POST):
-            return None
-        control = APPROVE if "_approve" in request.POST else REJECT
-        if control is APPROVE and approval.form_name:
-            arguments["metadata"] = request.POST
-        try:
-            control.apply(approval, **arguments)
-        except InvalidDecision:
-            return None  # The bound form shows the same errors, each beside its field.
-        except ApprovalNotPending as error:
-            too_late = gettext("Your decision was not recorded. %(why)s")
-            messages.warning(request, too_late % {"why": display.text(error, 1000)})
-            return HttpResponseRedirect(request.path)
-        except AgentsError as error:
-            self.reason_form.add_error(None, display.text(error, 1000))
-            return None
-        self.pages.log_change(request, approval, str(control.done))
-        words = f"{control.done}: {display.text(approval)}"
-        if approval.status == "pending":
-            words = gettext("Your approval of “%(title)s” is recorded. It needs more.")
-            words %= {"title": display.text(approval)}
-        messages.success(request, words)
-        return HttpResponseRedirect(self._next_url() or self.pages.url(request))
-
-    def _next_url(self) -> str:
-        others = inbox.waiting_for(self.request.user).exclude(pk=self.approval.pk)
-        pk = others.values_list("pk", flat=True).first()
-        return "" if pk is None else self.pages.url(self.request, "change", pk)
-
-    def _context(self) -> dict[str, Any]:
-        approval, user = self.approval, self.request.user
-        entries = ApprovalEntry.objects.filter(approval_id=approval.pk)
-        return {
-            "title": display.text(approval, 1000),
-            "badge": inbox.badge(approval),
-            "time_left": inbox.time_left(approval),
-            "too_late": display.text(why_not_pending(approval) or "", 1000),
-            "is_asked": self.is_asked,
-            "has_voted": inbox.votes_by(user, approval.pk).exists(),
-            "votes": entries.filter(action="approved").count(),
-            "quorum": approval.quorum,
-            "subject": self._subject(),
-            "details": readable(approval.encoded_details),
-            "form": self.form,
-            "form_trouble": self.form_trouble,
-            "reason_form": self.reason_form,
-            "entries": [_line(entry) for entry in entries.order_by("-id")[:MOST_ENTRIES]][::-1],
-            "facts": self._facts(),
-            "next_url": self._next_url(),
-        }
-
-    def _subject(self) -> str:
-        if not self.approval.subject_model:
-            return ""
-        if (subject := self.approval.subject) is None:
-            return gettext("Something that has since been deleted")
-        return self.pages.links(self.request).to_subject(subject)
-
-    def _facts(self) -> list[tuple[object, object]]:
-        approval, links = self.approval, self.pages.links(self.request)
+    def more_facts(self) -> list[tuple[object, object]]:
+        approval = self.approval
+        if approval.run_id is None or not self.links.may_view(WorkflowRun):
+            return []
         run = f"{approval.workflow} {approval.workflow_id}"
-        has_run = approval.run_id is not None and links.may_view(WorkflowRun)
-        return display.facts(
-            (gettext("Requested"), display.moment(approval.created_at)),
-            (gettext("Deadline"), display.moment(approval.expires_at)),
-            (gettext("Settled"), display.moment(approval.decided_at)),
-            (gettext("Approvers"), _approvers(approval)),
-            (gettext("Run"), links.to(WorkflowRun, approval.run_id, run) if has_run else ""),
-        )
+        return [(gettext("Run"), self.links.to(WorkflowRun, approval.run_id, run))]
+
+    def log(self, words: str) -> None:
+        self.pages.log_change(self.request, self.approval, words)
+
+    def check_reaches(self, user: Any) -> None:
+        if not routes.page_for(user, self.approval.pk) and not getattr(user, "is_staff", True):
+            words = gettext("%(name)s cannot sign in to the admin, where requests are decided.")
+            raise InvalidArgument(words % {"name": user.get_username()})
 
 
-def _line(entry: ApprovalEntry) -> dict[str, Any]:
-    is_decision = entry.action in ("approved", "rejected")
-    return {
-        "badge": display.badge(entry.action, entry.get_action_display()),
-        "who": display.text(entry.user_name) or (gettext("the system") if is_decision else ""),
-        "when": display.on_the_clock(entry.created_at),
-        "reason": display.lines(entry.reason),
-        "metadata": readable(entry.encoded_metadata),
-    }
+def _action(verb: str, label: Any) -> Any:
+    @admin.action(description=label, permissions=["decide"])
+    def action(pages: Any, request: HttpRequest, listed: QuerySet[Any]) -> HttpResponse:
+        ticked = request.POST.getlist(ACTION_CHECKBOX_NAME)
+        ids = [pk for pk in map(search.id_in, ticked) if pk is not None]
+        if request.POST.get("select_across") == "1":
+            ids = list(listed.values_list("pk", flat=True)[: MOST_SELECTED + 1])
+        return Selection(pages, request, verb).begin(ids)
 
-
-def _approvers(approval: Approval) -> str:
-    rules = list(Approver.objects.filter(approval_id=approval.pk).values_list("kind", "value"))
-    named = [value for kind, value in rules if kind == Approver.Kind.USER]
-    users = get_user_model()._default_manager.filter(pk__in=named)
-    names = [user.get_username() for user in users[:20]]
-    for kind, value in dict.fromkeys(rules):
-        if kind == Approver.Kind.GROUP:
-            names.append(gettext("the group %(name)s") % {"name": value})
-        elif kind == Approver.Kind.PERMISSION:
-            names.append(gettext("anyone with the permission %(name)s") % {"name": value})
-    return display.text(", ".join(names), 500)
+    action.__name__ = verb
+    return action
 
 
 class ApprovalAdmin(PageAdmin):
-    controls = [APPROVE, REJECT]
-    bulky = inbox.BULKY
     list_display = ["asked", "standing", "requested"]
     list_filter = [inbox.InboxFilter, WorkflowFilter, DateFilter, inbox.RunFilter]
+    list_per_page = inbox.PER_PAGE
     search_fields = ["title"]
-    search_help_text = _("A word of the title, a workflow or a run's id.")
+    search_help_text = _("Words of the title, a workflow, a number or a run's whole id.")
+
+    def __init__(self, model: Any, admin_site: admin.AdminSite) -> None:
+        super().__init__(model, admin_site)
+        decisions = [_action("approve", _("Approve")), _action("reject", _("Reject"))]
+        self.actions = [*(self.actions or ()), *decisions]
+
+    def get_urls(self) -> list[URLPattern]:
+        def route(pattern: str, view: Any, name: str, **arguments: Any) -> URLPattern:
+            guarded = drafts.kept_across_login(self.admin_site.admin_view(view))
+            return path(pattern, guarded, arguments, f"django_agents_approval_{name}")
+
+        urls = [
+            route("export/", self.export_view, "export"),
+            route("<int:object_id>/files/<slug:token>/", self.page_view, "file"),
+            route("<path:object_id>/change/", self.page_view, "change"),
+        ]
+        for verb in ("approve", "reject"):
+            urls += [
+                route(f"selection/{verb}/", self.selection_view, f"{verb}_selection", verb=verb),
+                route(f"<int:pk>/{verb}/", self.selection_view, verb, verb=verb),
+            ]
+        return [*urls, *super().get_urls()]
+
+    def page_view(self, request: HttpRequest, object_id: Any, token: str = "") -> Any:
+        if (row := self.get_object(request, str(object_id))) is None:
+            return self.gone(request)
+        page = AdminPage(self, request, row)
+        return page.serve(token) if token else page.respond()
+
+    def selection_view(self, request: HttpRequest, verb: str, pk: int | None = None) -> Any:
+        if pk is not None and not self.get_queryset(request).filter(pk=pk).exists():
+            return self.page_view(request, pk)  # It says why.
+        if not inbox.is_approver(request):
+            return self._without_requests(request)
+        return Selection(self, request, verb).respond(pk)
+
+    def export_view(self, request: HttpRequest) -> Any:
+        form = ExportForm(request.GET, request.user)
+        if form.is_valid():
+            return form.download()
+        return self.frame(request, "export", {"title": gettext("Export the record"), "form": form})
+
+    def frame(self, request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
+        """Around a template that the site's pages use too."""
+        frame = {
+            "body": f"django_agents/approvals/{name}.html",
+            "inbox_url": self.url(request),
+            "approver": display.text(request.user.get_username()),
+        }
+        return self.render(request, "approval", frame | context)
+
+    def _without_requests(self, request: HttpRequest) -> HttpResponse:
+        context = {
+            "title": gettext("Nothing is waiting for your decision."),
+            "why": gettext("A request appears here when you are one of its approvers."),
+            "was_sent": request.method == "POST",
+            "inbox_url": "",
+        }
+        response = self.frame(request, "refused", context)
+        response.status_code = 403 if context["was_sent"] or wants_fragment(request) else 200
+        return response
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.has_module_permission(request):
+            return self._without_requests(request)
+        if not inbox.is_approver(request) and not request.GET and request.method == "GET":
+            return HttpResponseRedirect(self.links(request).url(Approval, status="all"))
+        return super().changelist_view(request, extra_context)
+
+    def get_paginator(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        paginator = super().get_paginator(request, *args, **kwargs)
+        paginator.most = inbox.counted_to(request) or paginator.most
+        return paginator
 
     def has_module_permission(self, request: HttpRequest) -> bool:
-        return self.has_view_permission(request)
+        return inbox.sees_any(request)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return inbox.sees_all(request) or self.has_decide_permission(request, obj)
+        if obj is None:
+            return self.has_module_permission(request)
+        return eligibility.may_see(obj, request.user)
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -233,22 +178,21 @@ class ApprovalAdmin(PageAdmin):
         return Approval.objects.filter(pk=self.pk_in(object_id)).first()
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
-        fields = ["title", "workflow", "workflow_id", "step_name"]
         run = WorkflowRun.objects.filter(workflow_id=term).values_list("pk", flat=True)
-        return (
-            search.has_id(term)
-            | Q(run_id__in=list(run))
-            | search.newest_contain(rows, term, fields)
-            | Q(search.contains(term, fields), status="pending")
-        )
+        # No index finds a part of a text, so what is settled is read only among the newest.
+        is_read = search.among_the_newest(rows) | Q(status="pending")
+        return search.has_id(term) | Q(run_id__in=list(run)) | (is_read & summary.matching(term))
 
-    def respond(self, request: HttpRequest, row: Any, object_id: str) -> HttpResponse:
-        return DecisionPage(self, request, row).respond()
+    def for_list(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return summary.for_list(rows)
 
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
-        if request.GET.get("status"):
-            return [(gettext("Waiting for me"), self.url(request))]
-        return [(gettext("All approvals"), self.links(request).url(Approval, status="all"))]
+        export = (gettext("Export"), self.url(request, "export"))
+        if not request.GET.get("status"):
+            everything = self.links(request).url(Approval, status="all")
+            return [(gettext("All approvals"), everything), export]
+        own = [(gettext("Waiting for me"), self.url(request))] * inbox.is_approver(request)
+        return [*own, export]
 
     def notices(self, request: HttpRequest) -> dict[str, Any]:
         # Someone who only decides cannot start a worker.
@@ -260,27 +204,28 @@ class ApprovalAdmin(PageAdmin):
         return notices | {"title": gettext("Waiting for your decision"), "empty_text": empty}
 
     def prepare_rows(self, rows: list[Any]) -> None:
-        votes = ApprovalEntry.objects.filter(approval__in=rows, action="approved")
-        counts = dict(votes.order_by().values_list("approval_id").annotate(Count("pk")))
-        for row in rows:
-            row.votes = counts.get(row.pk, 0)
+        summary.count_votes(rows)
 
     def badge(self, row: Any) -> str:
-        return inbox.badge(row)
+        return summary.badge(row)
 
     def in_brief(self, row: Any) -> str:
-        return inbox.time_left(row) or display.relative(row.decided_at)
+        when, changes = (
+            summary.time_left(row) or display.relative(row.decided_at),
+            summary.changes(row),
+        )
+        return format_html("{} · {}", changes, when) if changes else when
 
     @admin.display(description=_("request"))
     def asked(self, row: Approval) -> str:
-        return display.with_note(display.text(row, 160), display.text(row.workflow))
+        notes = [f"#{row.pk}", display.text(row.workflow), summary.changes(row)]
+        return display.with_note(display.text(row, 160), " · ".join(filter(None, notes)))
 
     @admin.display(description=_("status"))
     def standing(self, row: Any) -> str:
-        if not inbox.is_open(row):
+        if not summary.is_open(row):
             return display.with_note(self.badge(row), display.relative(row.decided_at))
-        votes = gettext("%(votes)d of %(quorum)d approvals") % vars(row) if row.quorum > 1 else ""
-        return display.with_note(inbox.time_left(row), votes)
+        return display.with_note(summary.time_left(row), summary.votes_so_far(row))
 
     @admin.display(description=_("requested"))
     def requested(self, row: Approval) -> str:

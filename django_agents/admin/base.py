@@ -20,6 +20,7 @@ from django_agents.admin.links import Links
 from django_agents.admin.lists import BoundedList, BoundedPaginator
 from django_agents.models import Worker
 from django_agents.pages import display, stored
+from django_agents.pages.responses import AnyTextResponse
 
 
 def template(name: str) -> str:
@@ -29,14 +30,6 @@ def template(name: str) -> str:
 def wants_fragment(request: HttpRequest) -> bool:
     """Whether an open page is asking for its changing part, through its own view and checks."""
     return request.method == "GET" and "X-Agents-Fragment" in request.headers
-
-
-class AnyTextResponse(TemplateResponse):
-    """A workflow's own form may print a lone surrogate, which UTF-8 cannot carry."""
-
-    @property
-    def rendered_content(self) -> str:
-        return super().rendered_content.encode(errors="backslashreplace").decode()
 
 
 class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]

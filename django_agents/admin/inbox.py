@@ -1,84 +1,61 @@
-"""Which approvals a user sees, and which of them wait for that user."""
+"""Which approvals a user sees in the admin, and the filters of their list."""
 
-from datetime import timedelta
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.contrib.admin.views.main import PAGE_VAR
+from django.db.models import F, Q
 from django.http import HttpRequest
-from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 
 from django_agents.admin.filters import Choices, Filter
-from django_agents.core import values
 from django_agents.database.clock import clock
-from django_agents.models import Approval, ApprovalEntry, WorkflowRun
-from django_agents.pages import display, search
-from django_agents.workflows.approvals.models import ApprovalRows
+from django_agents.models import Approval, WorkflowRun
+from django_agents.pages import search
+from django_agents.workflows.approvals import eligibility, inbox
+from django_agents.workflows.approvals.models import ApprovalRows, has_errored_run
 
 MOST_URGENT_FIRST = (F("expires_at").asc(nulls_last=True), "pk")
-URGENT = timedelta(hours=4)
-BULKY = ("encoded_details", "encoded_initial", "encoded_metadata")
+PER_PAGE = 50
+# Later pages are found by sorting all that is pending.
+MOST_PAGES = 100
 
 
 def sees_all(request: HttpRequest) -> bool:
-    return request.user.has_perm("django_agents.view_approval")
+    return eligibility.sees_all(request.user)
 
 
 def is_approver(request: HttpRequest) -> bool:
-    """Of any approval. Every admin page checks this several times, for its menu."""
+    """Every admin page checks this several times, for its menu."""
     notes = vars(request)
     if "_is_approver" not in notes:
-        notes["_is_approver"] = (
-            request.user.has_perm("django_agents.decide_approval")
-            or Approval.objects.for_user(request.user).exists()
-        )
+        notes["_is_approver"] = inbox.is_approver(request.user)
     return bool(notes["_is_approver"])
 
 
+def sees_any(request: HttpRequest) -> bool:
+    return sees_all(request) or is_approver(request) or inbox.has_requested(request.user)
+
+
 def visible(request: HttpRequest) -> ApprovalRows:
-    return Approval.objects.all() if sees_all(request) else Approval.objects.for_user(request.user)
+    return Approval.objects.filter(eligibility.is_visible_to(request.user))
 
 
-def votes_by(user: Any, approval: Any) -> QuerySet[ApprovalEntry]:
-    key = values.encode(user.pk)
-    return ApprovalEntry.objects.filter(approval=approval, action="approved", encoded_user_pk=key)
+def most_urgent(ids: list[int]) -> ApprovalRows:
+    return Approval.objects.filter(pk__in=ids).order_by(*MOST_URGENT_FIRST)
 
 
-def waiting_for(user: Any, rows: ApprovalRows | None = None) -> ApprovalRows:
-    has_voted = Exists(votes_by(user, OuterRef("pk")))
-    rows = Approval.objects.all() if rows is None else rows
-    return rows.pending().for_user(user).filter(~has_voted).order_by(*MOST_URGENT_FIRST)
+def counted_to(request: HttpRequest) -> int | None:
+    """How far an unfiltered list of what is pending is read: one page past the present one."""
+    page = search.id_in(request.GET.get(PAGE_VAR, "1")) or 1
+    is_whole = not any(request.GET.get(name) for name in request.GET.keys() - {PAGE_VAR, "status"})
+    is_pending = request.GET.get("status") in (None, "", "pending")
+    is_bounded = is_whole and is_pending and page <= MOST_PAGES and request.method != "POST"
+    return (page + 1) * PER_PAGE if is_bounded else None
 
 
 def pending_under(run: WorkflowRun, rows: ApprovalRows) -> ApprovalRows:
     """Those of `rows` that the run or one of its descendants waits for."""
     return rows.filter(pk__in=run.pending_approvals.order_by().values("pk"))
-
-
-def badge(approval: Approval) -> str:
-    """Shows a timeout at once, before a worker has updated the status."""
-    if approval.status == "pending" and not is_open(approval):
-        return display.badge("expired", Approval.Status.EXPIRED.label)
-    return display.status_badge(approval)
-
-
-def is_open(approval: Approval) -> bool:
-    in_time = approval.expires_at is None or approval.expires_at > clock.now()
-    return approval.status == "pending" and in_time
-
-
-def time_left(approval: Approval) -> str:
-    if not is_open(approval):
-        return ""
-    if approval.expires_at is None:
-        return gettext("No deadline")
-    left = approval.expires_at - clock.now()
-    return format_html(
-        '<time class="{}" title="{}">{}</time>',
-        "ag-urgent" if left < URGENT else "",
-        display.on_the_clock(approval.expires_at),
-        gettext("%(span)s left") % {"span": display.roughly(left)},
-    )
 
 
 class InboxFilter(Filter):
@@ -88,19 +65,28 @@ class InboxFilter(Filter):
     parameter_name = "status"
 
     def options(self, model: Any) -> Choices:
-        return [*Approval.Status.choices, ("all", gettext("All"))]
+        return [*Approval.Status.choices, ("held", gettext("On hold")), ("all", gettext("All"))]
 
     def choices(self, changelist: Any) -> Any:
-        inbox, *others = super().choices(changelist)
-        return [inbox | {"display": gettext("Waiting for me")}, *others]
+        own, *others = super().choices(changelist)
+        return [own | {"display": gettext("Waiting for me")}, *others]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        status = self.value()
-        if not status:
-            return waiting_for(request.user, queryset)
-        if status == "pending":
-            return queryset.pending().order_by(*MOST_URGENT_FIRST)
-        return queryset if status == "all" else queryset.filter(status=status)
+        status, most = self.value(), counted_to(request)
+        if most is not None and not status:
+            return most_urgent(inbox.waiting_for(request.user, most + 1))
+        if most is not None and sees_all(request):
+            return most_urgent(inbox.pending(most + 1))
+        if status in (None, "", "pending"):
+            rows = queryset if status else queryset.for_user(request.user)
+            return rows.pending().order_by(*MOST_URGENT_FIRST)
+        is_overdue = Q(status="pending", expires_at__lte=clock.now())
+        which = {
+            "all": Q(),
+            "expired": Q(status="expired") | is_overdue,
+            "held": Q(has_errored_run(), ~is_overdue, status="pending"),
+        }
+        return queryset.filter(which.get(status, Q(status=status)))
 
 
 class RunFilter(Filter):

@@ -12,6 +12,8 @@ from django_agents.admin import inbox
 from django_agents.admin.links import Links
 from django_agents.models import Approval, ApprovalEntry
 from django_agents.pages import display
+from django_agents.pages.approvals import summary
+from django_agents.workflows.approvals.models import DECISIONS
 
 MOST_SHOWN = 50
 
@@ -37,23 +39,24 @@ class NoForms(BaseModelFormSet):  # type: ignore[type-arg]
         return []
 
     def rows(self) -> list[dict[str, Any]]:
-        decisions = ApprovalEntry.objects.filter(action__in=["approved", "rejected"])
-        approvals = (
-            inbox.visible(self.links.request)
-            .for_object(self.instance)
-            .defer(*inbox.BULKY)
-            .prefetch_related(Prefetch("entries", decisions.defer("encoded_metadata")))
-        )
+        decisions = ApprovalEntry.objects.filter(action__in=DECISIONS, is_superseded=False)
+        entries = Prefetch("entries", decisions.defer("encoded_metadata", "encoded_facts"))
+        approvals = summary.for_list(inbox.visible(self.links.request).for_object(self.instance))
         return [
             {
                 "link": self.links.to_row(approval),
-                "badge": inbox.badge(approval),
-                "time_left": inbox.time_left(approval),
-                "requested": display.relative(approval.created_at),
-                "by": display.text(", ".join(e.user_name for e in approval.entries.all())),
-                "reason": display.text(approval.reason),
+                "badge": summary.badge(approval),
+                "changes": summary.changes(approval),
+                "time_left": summary.time_left(approval),
+                "when": display.relative(
+                    approval.expires_at if approval.is_overdue else approval.decided_at
+                ),
+                "by": summary.names(
+                    e for e in approval.entries.all() if e.action == approval.status
+                ),
+                "reason": display.lines(approval.reason),
             }
-            for approval in approvals.order_by("-pk")[:MOST_SHOWN]
+            for approval in approvals.prefetch_related(entries).order_by("-pk")[:MOST_SHOWN]
         ]
 
 
@@ -74,7 +77,7 @@ class ApprovalInline(InlineModelAdmin):  # type: ignore[type-arg]
         return formset
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return obj is not None and (inbox.sees_all(request) or inbox.is_approver(request))
+        return obj is not None and inbox.sees_any(request)
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

@@ -17,7 +17,7 @@ from django.utils.translation import gettext as _
 from django_agents import health
 from django_agents.admin import cleanup, inbox, lists
 from django_agents.admin.base import PageAdmin, template, wants_fragment
-from django_agents.admin.links import Links, Related, related
+from django_agents.admin.links import MOST_SHOWN, Links, Related, related
 from django_agents.database.clock import clock
 from django_agents.execution.models import AgentInstance
 from django_agents.models import (
@@ -32,6 +32,7 @@ from django_agents.models import (
 from django_agents.pages import display
 from django_agents.pages.display import HOUR
 from django_agents.queue.models import State
+from django_agents.workflows.approvals import inbox as approvals
 
 WORK = (WorkflowRun, Schedule, Fiber, TaskRecord)
 OPERATED = (*WORK, AgentInstance, Worker, LimitRecord)
@@ -121,9 +122,9 @@ def _queue(queue: health.QueueHealth) -> dict[str, Any]:
 
 def _approvals(links: Links) -> Related:
     if inbox.sees_all(links.request):
-        pending = Approval.objects.pending().order_by(*inbox.MOST_URGENT_FIRST)
+        pending = inbox.most_urgent(approvals.pending(MOST_SHOWN))
         return related(links, _("Waiting for people"), pending, status="pending")
-    mine = inbox.waiting_for(links.request.user)
+    mine = inbox.most_urgent(approvals.waiting_for(links.request.user, MOST_SHOWN))
     return related(links, _("Waiting for your decision"), mine, status="")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from django_agents.core.methods import placeholder
 from django_agents.fibers.models import Fiber
 from django_agents.live.connection import Connection
-from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.approvals.models import Approval, ApprovalEntry
 from django_agents.workflows.models import WorkflowRun
 
 
@@ -47,6 +47,10 @@ class AgentHooks:
     @placeholder
     def on_approval_escalated(self, approval: Approval) -> Any:
         """An escalation or a reminder has come due."""
+
+    @placeholder
+    def on_approval_updated(self, approval: Approval, entry: ApprovalEntry) -> Any:
+        """Someone has delegated, commented, or changed values that others had voted for."""
 
     @placeholder
     def on_fiber_recovered(self, fiber: Fiber) -> Any:

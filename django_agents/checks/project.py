@@ -9,11 +9,11 @@ from urllib.parse import parse_qsl, urlsplit
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
-from django.urls import NoReverseMatch, reverse
 
 from django_agents.core.conf import DEFAULTS, conf
 from django_agents.core.errors import AgentsError
 from django_agents.core.names import quoted, suggest
+from django_agents.workflows.approvals import routes
 
 Messages = list[checks.CheckMessage]
 
@@ -57,25 +57,15 @@ def check_requirements(**_: Any) -> Messages:
 def check_approval_emails(**_: Any) -> Messages:
     found: Messages = []
     with suppress(AgentsError):  # `check_settings` reports it.
-        if conf.approval_emails and not _has_decision_page():
-            message = "APPROVAL_EMAILS is on, but the admin page that they link to is not served."
-            hint = 'Add "django.contrib.admin" to INSTALLED_APPS and admin.site.urls to the URLs.'
+        if conf.approval_emails and not (routes.on_the_site(1) or routes.in_the_admin(1)):
+            message = "APPROVAL_EMAILS is on, but no page for them to link to is served."
+            hint = 'Add path("", include("django_agents.urls")) or admin.site.urls to the URLs.'
             found.append(checks.Error(message, hint, id="django_agents.E006"))
         if conf.approval_emails and not conf.site_url:
             message = "APPROVAL_EMAILS is on, but without SITE_URL their links lead nowhere."
             hint = 'Add "SITE_URL": "https://example.com" to DJANGO_AGENTS.'
             found.append(checks.Error(message, hint, id="django_agents.E005"))
     return found
-
-
-def _has_decision_page() -> bool:
-    if not apps.is_installed("django.contrib.admin") or not getattr(settings, "ROOT_URLCONF", ""):
-        return False
-    try:
-        reverse("admin:django_agents_approval_change", args=[1])
-    except NoReverseMatch:
-        return False
-    return True
 
 
 def check_channel_layers(**_: Any) -> Messages:

@@ -109,7 +109,11 @@ class ApprovalCancelled(AgentsError):
 
 
 class ApprovalNotPending(AgentsError):
-    """The approval is already settled, or has not been asked for yet."""
+    """The approval is already settled, is on hold, or has not been asked for yet."""
+
+
+class ApprovalChanged(AgentsError):
+    """A voter has changed the approval's values since the `version` that was given."""
 
 
 class NotAnApprover(AgentsError, PermissionDenied):

@@ -19,7 +19,7 @@ T = TypeVar("T")
 TONES = {
     "good": ("complete", "approved", "done", "alive"),
     "bad": ("errored", "failed", "rejected", "hung", "lost"),
-    "busy": ("running",),
+    "busy": ("running", "decided"),
     "held": ("waiting", "pending", "retrying", "escalated", "reminded"),
 }
 TONE_OF = {status: tone for tone, statuses in TONES.items() for status in statuses}

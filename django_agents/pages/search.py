@@ -33,9 +33,13 @@ def contains(term: str, fields: Sequence[str]) -> Q:
 
 def newest_contain(rows: QuerySet[Any], term: str, fields: Sequence[str], by: str = "pk") -> Q:
     """No index finds a part of a text, so only the newest rows are read for it."""
+    return contains(term, fields) & among_the_newest(rows, by)
+
+
+def among_the_newest(rows: QuerySet[Any], by: str = "pk") -> Q:
     newest = rows.model.objects.order_by(f"-{by}").values_list(by, flat=True)
     oldest = next(iter(newest[MOST_SCANNED - 1 : MOST_SCANNED]), None)
-    return contains(term, fields) & (Q() if oldest is None else Q(**{f"{by}__gte": oldest}))
+    return Q(**{f"{by}__isnull": False} if oldest is None else {f"{by}__gte": oldest})
 
 
 def labels_like(term: str, classes: "registry.Registry[Any]") -> list[str]:

@@ -19,7 +19,7 @@ from django_agents.queue.fence import write
 from django_agents.queue.models import Alarm, KeyLock, Worker
 from django_agents.tasks.models import TaskRecord
 from django_agents.workflows.api import deletion
-from django_agents.workflows.approvals import api as approvals
+from django_agents.workflows.approvals import deletion as approvals
 from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.models import UNFINISHED, RunEvent, StepRecord, WorkflowRun
 

@@ -10,8 +10,20 @@ from django.urls import get_script_prefix
 from django_agents.core.errors import InvalidType
 from django_agents.core.names import kebab, type_name
 from django_agents.models import Fiber, WorkflowRun
+from django_agents.workflows.approvals import inbox
 
 register = template.Library()
+
+MOST_COUNTED = 99
+
+
+@register.simple_tag(takes_context=True)
+def approval_count(context: template.Context, user: Any = None) -> int | str:
+    """How many requests wait for the signed-in user, or for `user`. Past 99 it is "99+"."""
+    if user is None:
+        user = getattr(getattr(context, "request", None), "user", None) or context.get("user")
+    count = len(inbox.waiting_for(user, MOST_COUNTED + 1))
+    return count if count <= MOST_COUNTED else f"{MOST_COUNTED}+"
 
 
 @register.inclusion_tag("django_agents/progress.html")

@@ -157,7 +157,7 @@ class WorkflowRun(Job):
 
     @property
     def pending_approval(self) -> "Approval | None":
-        return self.approvals.filter(status="pending").first()
+        return self.approvals.filter(status="pending").exclude(run__status="errored").first()
 
     @property
     def pending_approvals(self) -> "ApprovalRows":

@@ -293,13 +293,26 @@ class Step:
         timeout: Until = None,
         escalate: Sequence[Escalation] = (),
         cancel_on: str | Sequence[str] | None = None,
+        outcomes: Mapping[str, Any] | None = None,
+        requested_by: Any = None,
     ) -> Decision:
         """Ask people, and wait for their decision.
 
         Raises `WorkflowRejectedError`, `WorkflowTimeoutError` or `ApprovalCancelled`.
         """
         request = Request(
-            title, details, subject, approvers, quorum, form, initial, timeout, escalate, cancel_on
+            title,
+            details,
+            subject,
+            approvers,
+            quorum,
+            form,
+            initial,
+            timeout,
+            escalate,
+            cancel_on,
+            outcomes,
+            requested_by,
         )
         wait = partial(approvals.wait_for_decision, request=request)
         return self._take(name, "wait_for_approval", wait)

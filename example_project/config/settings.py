@@ -105,6 +105,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "servestatic",
+    "contracts",  # Before django_agents, since it replaces one of its templates.
     "django_agents",
     "shop",
     "assistant",

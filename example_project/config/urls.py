@@ -1,7 +1,7 @@
 from assistant.views import chat
 from django.contrib import admin
 from django.contrib.auth.views import LoginView, LogoutView
-from django.urls import path
+from django.urls import include, path
 from django.views.generic import RedirectView
 from shop import views
 
@@ -15,5 +15,7 @@ urlpatterns = [
     path("login/", LoginView.as_view(template_name="shop/login.html"), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("favicon.ico", RedirectView.as_view(url="/static/shop/logo.svg")),
+    path("contracts/", include("contracts.urls")),
+    path("", include("django_agents.urls")),
     path("admin/", admin.site.urls),
 ]

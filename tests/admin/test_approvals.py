@@ -67,15 +67,13 @@ def test_details_are_laid_out_without_json(manager, mine):
     assert "Customer since May 1, 2020 Is vip Yes Lines Item Price Lamp 9.90 Bulb —" in page
 
 
-def test_approving_records_who_and_why_and_leads_to_the_next(agents, manager, mine):
-    first, second = mine(), mine()
-    response = manager.client.post(url(first), {"_approve": "", "decision-reason": "Fair"})
-    assert response.url == url(second)
-    assert result_of(agents, first) == {"metadata": None, "reason": "Fair"}
-    assert "Approved manager" in words(manager.client.get(url(first)))
+def test_approving_records_who_and_why_also_in_the_admins_log(agents, manager, mine):
+    approval = mine()
+    for _ in range(2):
+        response = manager.client.post(url(approval), {"_approve": "", "decision-reason": "Fair"})
+        assert response.url == url(approval)
+    assert result_of(agents, approval) == {"metadata": None, "reason": "Fair"}
     assert LogEntry.objects.get().user == manager
-    assert manager.client.post(url(second), {"_reject": ""}).url == INBOX
-    assert fresh(second).status == "rejected"
 
 
 def test_the_form_is_validated_and_keeps_what_was_typed(agents, manager, mine):
@@ -112,15 +110,15 @@ def test_whoever_comes_too_late_is_told_who_decided(staff, manager, mine):
     approval = mine(users=[manager.pk, clerk.pk])
     approval.approve(by=clerk)
     page = words(manager.client.post(url(approval), {"_reject": ""}, follow=True))
-    assert 'Your decision was not recorded. "Refund 12.50" was already approved by clerk.' in page
+    assert "What you sent was not recorded. Approved by clerk." in page
 
 
 def test_a_vote_counts_once_and_leaves_only_the_voters_inbox(staff, manager, mine):
     clerk = staff("clerk")
     approval = mine(users=[manager.pk, clerk.pk], quorum=2)
     manager.client.post(url(approval), {"_approve": ""})
-    again = manager.client.post(url(approval), {"_approve": ""})
-    assert "already approved" in told(again)[-1]
+    again = manager.client.post(url(approval), {"_approve": ""}, follow=True)
+    assert "Your approval is recorded. 1 more is needed." in words(again)
     assert listed(manager.client.get(INBOX)) == []
     assert "1 of 2 approvals" in words(clerk.client.get(INBOX))
     assert LogEntry.objects.count() == 1
@@ -135,7 +133,7 @@ def test_a_selection_is_confirmed_and_each_refusal_is_reported(manager, mine, co
     assert fresh(open_one).status == "pending"
     done = confirm(manager.client, asking, **{"decision-reason": "In bulk"})
     assert told(done) == [
-        '"Stale" was cancelled. The run was terminated.',
+        "Stale: This request was cancelled. The run was terminated.",
         f"{status.capitalize()}: 1 of 2.",
     ]
     assert (fresh(open_one).status, fresh(open_one).reason) == (status, "In bulk")
@@ -144,13 +142,13 @@ def test_a_selection_is_confirmed_and_each_refusal_is_reported(manager, mine, co
 def test_a_selection_says_which_still_need_more_votes(staff, manager, mine):
     approval = mine("Large", users=[manager.pk, staff("clerk").pk], quorum=2)
     done = confirm(manager.client, select(manager.client, "approve", [approval]))
-    assert told(done)[0] == "Large: Your vote counts, and it needs more."
+    assert told(done) == ["Approved: 1 of 1.", "Still waiting for other approvers: 1."]
 
 
 def test_a_selection_uses_each_forms_proposed_values_or_says_why_not(manager, mine):
     fine, too_much = mine(initial={"amount": 5}), mine("Big", initial={"amount": 500})
     done = confirm(manager.client, select(manager.client, "approve", [fine, too_much]))
-    assert told(done)[0] == "Big: Ensure this value is less than or equal to 100."
+    assert told(done)[0] == "Big: Amount: Ensure this value is less than or equal to 100."
     assert fresh(fine).metadata["amount"] == 5
 
 

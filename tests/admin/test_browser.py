@@ -52,10 +52,12 @@ def test_an_approver_on_a_phone_goes_from_login_to_an_empty_inbox(tab, agents, m
     page.get_by_label("Amount").press("Enter")  # Had this decided, there would be no form left.
     page.get_by_label("Amount").fill("40")
     tab.press("Approve")
+    tab.shows("Your decision is recorded.")
+    page.get_by_role("link", name="Next request").click()
     tab.shows("Desk", within="#content h1")
     page.get_by_label("Reason").fill("Out of warranty")
     tab.press("Reject")
-    tab.shows("Chair", within="#content h1")
+    tab.shows("Rejected by manager.")
     assert fresh(first).metadata["amount"] == 40
     assert (fresh(second).status, fresh(second).reason) == ("rejected", "Out of warranty")
 

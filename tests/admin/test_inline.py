@@ -26,7 +26,7 @@ def test_it_lists_the_approvals_of_its_object_alone(agents, operator, manager, o
     second = ask(agents, "Second refund", order=order.pk, timeout="3 days")
     ask(agents, "Unrelated", order=Order.objects.create().pk)
     response = operator.get(page_of(order))
-    assert "Second refund 3 days left Rejected First refund just now · manager No" in words(
+    assert "Second refund 3 days left Rejected First refund manager · just now No" in words(
         response
     )
     assert "Unrelated" not in words(response)

@@ -73,7 +73,8 @@ def counts_of_runs(client, page, **options):
     with CaptureQueriesContext(connection) as queries:
         shown = words(client.get(page, **options))
     statements = [query["sql"] for query in queries]
-    return shown, [sql for sql in statements if "COUNT(" in sql and "_workflowrun" in sql]
+    of_runs = [sql for sql in statements if "_workflowrun" in sql and "_approval" not in sql]
+    return shown, [sql for sql in of_runs if "COUNT(" in sql]
 
 
 def test_a_busy_day_is_counted_after_the_page_has_loaded(operator, busy_day):

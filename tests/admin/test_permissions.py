@@ -45,8 +45,10 @@ def everything_stored():
 
 def statuses_of_viewing(client, row):
     pages = [url(type(row)), url(row), url(row, "history")]
-    responses = [client.get(page) for page in pages]
-    responses += [client.get(page, headers=FRAGMENT) for page in pages[:2]]
+    # The list of approvals explains itself to anyone, and leads an auditor on.
+    responses = [client.get(page) for page in pages[isinstance(row, Approval) :]]
+    lists = [pages[0] + "?status=all" * isinstance(row, Approval)]
+    responses += [client.get(page, headers=FRAGMENT) for page in [*lists, pages[1]]]
     return {response.status_code for response in responses}
 
 
@@ -127,7 +129,7 @@ def test_buttons_follow_the_permissions(staff, scene):
     deleter = staff("deleter", *VIEW_ALL, *DELETE_ALL)
     shown = [buttons(user.client.get(url(scene.errored))) for user in (viewer, changer, deleter)]
     assert shown == [[], ["retry", "restart", "fork"], ["delete"]]
-    assert "not one of its approvers" in words(viewer.client.get(url(scene.approval)))
+    assert "not one of this request's approvers" in words(viewer.client.get(url(scene.approval)))
 
 
 def test_each_control_takes_exactly_its_own_permission(staff, scene):

@@ -13,7 +13,7 @@ from django.contrib import admin
 from django.contrib.auth import get_permission_codename
 
 import django_agents
-from django_agents import routing
+from django_agents import routing, urls
 from django_agents.core.conf import DEFAULTS
 from django_agents.live import frames
 from django_agents.management import commands
@@ -139,6 +139,7 @@ def _commands():
 
 def _routes():
     yield from (f"websocket {route.pattern}" for route in routing.websocket_urlpatterns)
+    yield from (f"http {one.pattern} django_agents:{one.name}" for one in urls.urlpatterns)
     for model in sorted(_models(), key=lambda model: model._meta.model_name):
         if admin.site.is_registered(model):
             yield f"admin django_agents/{model._meta.model_name}/"

@@ -36,6 +36,9 @@ class WorkflowDesk(Agent):
     def on_approval_escalated(self, approval):
         hear("escalated", approval.title)
 
+    def on_approval_updated(self, approval, entry):
+        hear("updated", str(entry))
+
 
 def hear(hook, argument):
     Note.objects.write("heard", f"{hook} {argument!a}")

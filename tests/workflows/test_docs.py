@@ -135,3 +135,20 @@ def test_the_fork_bills_again_and_leaves_the_subscription_waiting(example, agent
     page["second"].deliver_event("cancelled")
     assert (page["second"].wait(), len(notes())) == ("Cancelled in year 1", 2)
     assert reloaded(page["run"]).status == "waiting"
+
+
+def test_the_sign_off_goes_through_a_round_of_changes(example, agents):
+    lawyer, clerk = (User.objects.create(username=role) for role in ("lawyer", "clerk"))
+    for team, member in (("Legal", lawyer), ("Finance", clerk)):
+        Group.objects.create(name=team).user_set.add(member)
+    run = example("approvals.md", "tell_author sign", 1)["SignOff"].start("First draft")
+    agents.drain()
+    legal, finance = (run.pending_approvals.for_user(user).get() for user in (lawyer, clerk))
+    legal.decide("changes", by=lawyer, reason="Clause 4")
+    run.deliver_event("revised", "Second draft")
+    agents.drain()
+    assert reloaded(finance).status == "cancelled"
+    for user in (lawyer, clerk):
+        run.pending_approvals.for_user(user).get().approve(by=user)
+    agents.drain()
+    assert notes() == ["tell_author Clause 4", "sign Second draft"]

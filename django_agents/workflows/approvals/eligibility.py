@@ -1,18 +1,25 @@
-"""Who may decide an approval."""
+"""Who may decide an approval, and who may see it."""
 
+import enum
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from django_agents.core.logs import logger
 from django_agents.core.names import quoted
 from django_agents.database.routing import fresh
-from django_agents.workflows.approvals.models import Approval, Approver
+from django_agents.workflows.approvals import store
+from django_agents.workflows.approvals.models import Approval, ApprovalEntry, Approver, inbox_order
 from django_agents.workflows.approvals.terms import Approvers, user_key
 
 DEFAULT_PERMISSION = "django_agents.decide_approval"
+VIEW_PERMISSION = "django_agents.view_approval"
+DELEGATED = "delegated"
 Kind = Approver.Kind
 Rule = tuple[str, str]
 
@@ -32,42 +39,133 @@ def first_rules(approvers: Approvers | None) -> list[Rule]:
     return [(Kind.PERMISSION.value, DEFAULT_PERMISSION), *rules_of(approvers or Approvers())]
 
 
-def add_rules(approval: Approval, rules: list[Rule]) -> None:
-    rows = [Approver(approval_id=approval.pk, kind=kind, value=value) for kind, value in rules]
-    Approver.objects.bulk_create(rows, batch_size=200)
+def add_rules(approval: Approval, rules: list[Rule], *, has_delegated: bool = False) -> None:
+    order = inbox_order(approval.expires_at)
+    rows = [
+        Approver(
+            approval_id=approval.pk,
+            kind=kind,
+            value=value,
+            has_delegated=has_delegated,
+            inbox_order=None if kind == Kind.EXCLUDED else order,
+        )
+        for kind, value in rules
+    ]
+    Approver.objects.bulk_create(rows, batch_size=150)
 
 
-def is_approver(user: Any) -> Q:
-    """A filter for the approvals of which `user` is an approver."""
-    if not _is_active(user):
-        return Q(pk__in=[])
-    key = user_key(user)
-    rules = Approver.objects.values("approval_id")
-    allowed = ~Q(pk__in=rules.filter(kind=Kind.EXCLUDED, value=key))
-    if getattr(user, "is_superuser", False):
-        return allowed
+def hand_over(approval: Approval, giver: Any, taker: Any) -> None:
+    """One person leaves for the one who comes, so the number of votes never grows."""
+    rules = Approver.objects.filter(approval_id=approval.pk)
+    rules.filter(value=user_key(taker), has_delegated=True).erase()
+    add_rules(approval, [(Kind.USER.value, user_key(taker))])
+    add_rules(approval, [(Kind.EXCLUDED.value, user_key(giver))], has_delegated=True)
+
+
+def with_names(rules: Iterable[Sequence[str]]) -> list[list[str]]:
+    """Those that let someone in, each once, with users' names in place of their keys."""
+    unique = dict.fromkeys((kind, value) for kind, value in rules if kind != Kind.EXCLUDED)
+    keys = [value for kind, value in unique if kind == Kind.USER]
+    users = fresh(get_user_model()._default_manager).in_bulk(keys).values()
+    names = {user_key(user): store.name_of(user) for user in users}
+    return [
+        [kind, names.get(value, f"#{value}") if kind == Kind.USER else value]
+        for kind, value in unique
+    ]
+
+
+def roles_of(user: Any) -> dict[str, list[str]]:
+    """The values by which each kind of rule can name `user`."""
+    if not is_active(user):
+        return {}
     permissions = user.get_all_permissions() if hasattr(user, "get_all_permissions") else ()
-    matches = (
-        Q(kind=Kind.USER, value=key)
-        | Q(kind=Kind.GROUP, value__in=_groups_of(user))
-        | Q(kind=Kind.PERMISSION, value__in=list(permissions))
-    )
-    return allowed & Q(pk__in=rules.filter(matches))
+    return {
+        Kind.USER: [user_key(user)],
+        Kind.GROUP: _groups_of(user),
+        Kind.PERMISSION: list(permissions),
+    }
 
 
-def may_decide(approval: Approval, user: Any) -> bool:
-    if not _is_active(user):
-        return False
+def is_superuser(user: Any) -> bool:
+    return is_active(user) and getattr(user, "is_superuser", False)
+
+
+def rules_naming(user: Any) -> QuerySet[Approver]:
+    matches = [Q(kind=kind, value__in=values) for kind, values in roles_of(user).items()]
+    rules: QuerySet[Approver] = Approver.objects.filter(reduce(or_, matches, Q(pk__in=[])))
+    return rules
+
+
+def excludes(user: Any, **which: Any) -> Exists:
+    rules = Approver.objects.filter(approval_id=OuterRef("pk"), kind=Kind.EXCLUDED, **which)
+    return Exists(rules.filter(value=user_key(user)))
+
+
+def has_voted(user: Any) -> Exists:
+    votes = ApprovalEntry.objects.filter(approval_id=OuterRef("pk"), action="approved")
+    return Exists(votes.filter(encoded_user_pk=store.encoded_pk(user), is_superseded=False))
+
+
+def is_approver(user: Any, **exclusions: Any) -> Q:
+    """A filter for the approvals of which `user` is an approver."""
+    if not is_active(user):
+        return Q(pk__in=[])
+    named = Q() if is_superuser(user) else Q(pk__in=rules_naming(user).values("approval_id"))
+    return named & ~Q(excludes(user, **exclusions))
+
+
+def sees_all(user: Any) -> bool:
+    return is_active(user) and hasattr(user, "has_perm") and user.has_perm(VIEW_PERMISSION)
+
+
+def is_visible_to(user: Any) -> Q:
+    """A filter that agrees with `may_see`."""
+    if sees_all(user):
+        return Q()
+    own = Q(requester_pk=user_key(user)) if is_active(user) else Q(pk__in=[])
+    return is_approver(user, has_delegated=False) | own
+
+
+class Role(enum.Enum):
+    """What a user is to one approval."""
+
+    APPROVER = enum.auto()
+    DELEGATOR = enum.auto()
+    REQUESTER = enum.auto()
+    EXCLUDED = enum.auto()
+    NONE = enum.auto()
+
+    @property
+    def takes_part(self) -> bool:
+        return self not in (Role.EXCLUDED, Role.NONE)
+
+
+def role_of(approval: Approval, user: Any) -> Role:
+    if not is_active(user):
+        return Role.NONE
     key = user_key(user)
+    if key == approval.requester_pk:
+        return Role.REQUESTER
     rules = _rules_by_kind(approval)
     if key in rules[Kind.EXCLUDED]:
-        return False
-    return (
-        getattr(user, "is_superuser", False)
+        return Role.EXCLUDED
+    is_named = (
+        is_superuser(user)
         or key in rules[Kind.USER]
         or not rules[Kind.GROUP].isdisjoint(_groups_of(user))
         or (hasattr(user, "has_perm") and any(map(user.has_perm, rules[Kind.PERMISSION])))
     )
+    if not is_named:
+        return Role.NONE
+    return Role.DELEGATOR if key in rules[DELEGATED] else Role.APPROVER
+
+
+def may_decide(approval: Approval, user: Any) -> bool:
+    return role_of(approval, user) is Role.APPROVER
+
+
+def may_see(approval: Approval, user: Any) -> bool:
+    return sees_all(user) or role_of(approval, user).takes_part
 
 
 def named_users(approval: Approval) -> list[Any]:
@@ -84,10 +182,11 @@ def named_users(approval: Approval) -> list[Any]:
                 matches.append(Q(**{f"{path}__{name}": value for name, value in lookups.items()}))
     users = fresh(model._default_manager)
     found = {user.pk: user for match in matches for user in users.filter(match)}
-    return [u for u in found.values() if _is_active(u) and user_key(u) not in rules[Kind.EXCLUDED]]
+    barred = rules[Kind.EXCLUDED] | rules[DELEGATED]
+    return [user for user in found.values() if is_active(user) and user_key(user) not in barred]
 
 
-def _is_active(user: Any) -> bool:
+def is_active(user: Any) -> bool:
     return isinstance(user, get_user_model()) and bool(user.is_active) and user.pk is not None
 
 
@@ -97,10 +196,10 @@ def _groups_of(user: Any) -> list[str]:
 
 
 def _rules_by_kind(approval: Approval) -> dict[str, set[str]]:
-    rules: dict[str, set[str]] = {kind: set() for kind in Kind.values}
+    rules: dict[str, set[str]] = {kind: set() for kind in [*Kind.values, DELEGATED]}
     rows = Approver.objects.filter(approval_id=approval.pk)
-    for kind, value in rows.values_list("kind", "value"):
-        rules[kind].add(value)
+    for kind, value, has_delegated in rows.values_list("kind", "value", "has_delegated"):
+        rules[DELEGATED if has_delegated else kind].add(value)
     return rules
 
 

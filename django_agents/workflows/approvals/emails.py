@@ -1,16 +1,23 @@
 """Tells approvers by e-mail. Each message is an alarm, so a mail server that is down loses none."""
 
+import asyncio
 import json
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
+from asgiref.sync import sync_to_async
 from django.contrib.auth import get_user_model
+from django.core import mail
 from django.core.mail import EmailMessage
+from django.core.mail.backends import smtp
 from django.template.loader import render_to_string
-from django.urls import get_script_prefix, reverse
+from django.urls import get_script_prefix
 
 from django_agents.core.address import lane_for
 from django_agents.core.conf import conf
+from django_agents.core.logs import logger
+from django_agents.core.names import quoted
 from django_agents.core.retry import Retry
 from django_agents.core.work import Work
 from django_agents.database.routing import fresh
@@ -19,39 +26,49 @@ from django_agents.execution.deadline import Deadline
 from django_agents.execution.handler import Handler, handles, work_of
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
-from django_agents.queue.models import Alarm
+from django_agents.queue.models import FORMAT, Alarm, RunsOn
 from django_agents.queue.writes import Outcome
-from django_agents.workflows import workflow_classes
-from django_agents.workflows.approvals import eligibility, store
-from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.approvals import eligibility, routes, store
+from django_agents.workflows.approvals.models import Approval, ApprovalEntry
 from django_agents.workflows.approvals.terms import user_key
 from django_agents.workflows.models import WorkflowRun
 
 EMAIL_TYPE = "approval_email"
 RETRY = Retry(attempts=10, delay="30 seconds", max_delay="1 hour")
 TIMEOUT_SECONDS = 120
+SOCKET_TIMEOUT_SECONDS = 30
+# For each queue. A server that hangs holds this many helper threads, and none that runs work.
+AT_ONCE = 4
 
 
-def send_later(run: WorkflowRun, approval: Approval, occasion: str) -> None:
-    """`occasion` is "requested", "reminded" or "escalated"."""
+def send_later(
+    run: WorkflowRun | None,
+    approval: Approval,
+    occasion: str,
+    recipients: Callable[[], Iterable[Any]],
+    entry: ApprovalEntry | None = None,
+) -> None:
     if not conf.approval_emails:
         return
-    voted = {vote.user_pk for vote in store.votes_for(approval)}
+    queue = "default" if run is None else run.queue
+    options = {"occasion": occasion, "workflow_id": approval.workflow_id}
+    if entry is not None:
+        options["entry"] = str(entry.pk)
     alarms.add_all(
         [
             Alarm(
                 type=EMAIL_TYPE,
+                format=1 if entry is None else FORMAT,
                 subject_id=approval.pk,
-                lane=lane_for("approval", approval.pk),
-                queue=workflow_classes.get(approval.workflow).queue_name,
-                encoded_options=json.dumps(
-                    {"user": user_key(user), "occasion": occasion, "workflow_id": run.workflow_id}
-                ),
-                encoded_headers=run.encoded_headers,
+                lane=lane_for("mail", queue),
+                lane_width=AT_ONCE,
+                queue=queue,
+                encoded_options=json.dumps({"user": user_key(user), **options}),
+                encoded_headers="" if run is None else run.encoded_headers,
                 **alarms.new(),
             )
-            for user in eligibility.named_users(approval)
-            if _address_of(user) and user.pk not in voted
+            for user in recipients()
+            if _address_of(user)
         ]
     )
 
@@ -60,21 +77,63 @@ def _address_of(user: Any) -> str:
     return getattr(user, user.get_email_field_name(), None) or ""
 
 
-def _send(alarm: Alarm) -> None:
+async def _send(alarm: Alarm) -> None:
+    if (message := await sync_to_async(_compose)(alarm)) is not None:
+        await asyncio.to_thread(_deliver, message)
+
+
+def _deliver(message: EmailMessage) -> None:
+    # Django 6.1 replaces `get_connection`.
+    mailer: Any = mail.mailers.default if hasattr(mail, "mailers") else mail.get_connection()
+    # Without one, a server that never answers would keep the thread for good.
+    if isinstance(mailer, smtp.EmailBackend) and mailer.timeout is None:
+        mailer.timeout = SOCKET_TIMEOUT_SECONDS
+    mailer.send_messages([message])
+
+
+def _compose(alarm: Alarm) -> EmailMessage | None:
+    """None if the message is no longer of use."""
     options = json.loads(alarm.encoded_options)
-    approval = Approval.objects.pending().filter(pk=alarm.subject_id or 0).first()
     user = fresh(get_user_model()._default_manager).filter(pk=options["user"]).first()
-    if approval is None or user is None or not eligibility.may_decide(approval, user):
-        return
-    path = reverse("admin:django_agents_approval_change", args=[approval.pk])
-    # `path` has the script prefix, which `SITE_URL` may end in too.
-    site = urlsplit(conf.site_url)
-    url = site._replace(path=site.path.removesuffix(get_script_prefix()[:-1])).geturl() + path
-    context = {"approval": approval, "user": user, "occasion": options["occasion"], "url": url}
+    approval = Approval.objects.filter(pk=alarm.subject_id or 0).first()
+    if approval is None or user is None:
+        return None
+    if options["occasion"] == "commented":
+        is_of_use = eligibility.may_see(approval, user)
+    else:
+        waiting = Approval.objects.filter(~eligibility.has_voted(user), pk=approval.pk).pending()
+        is_of_use = waiting.exists() and eligibility.may_decide(approval, user)
+    if not is_of_use:
+        return None
+    entry = store.entries_of(approval, pk=options.get("entry", 0)).first()
+    fields = entry.fields if entry and entry.action == "approved" else approval.changes
+    context = {
+        "approval": approval,
+        "user": user,
+        "occasion": options["occasion"],
+        "entry": entry,
+        "changes": [field for field in fields if field.was is not None],
+        "url": _url(approval, user),
+    }
     subject = render_to_string("django_agents/email/approval_subject.txt", context)
     body = render_to_string("django_agents/email/approval_body.txt", context)
     # A header is one line, whatever the title holds.
-    EmailMessage(" ".join(subject.split()), body, to=[_address_of(user)]).send()
+    return EmailMessage(" ".join(subject.split()), body, to=[_address_of(user)])
+
+
+def _url(approval: Approval, user: Any) -> str:
+    """Empty if there is no page that would let the user in."""
+    path = routes.page_for(user, approval.pk)
+    if not path:
+        logger.warning(
+            "The approver %s is not staff, and so has no page to decide on. "
+            'Add path("", include("django_agents.urls")) to the URLs',
+            quoted(store.name_of(user)),
+        )
+        return ""
+    # `path` has the script prefix, which `SITE_URL` may end in too.
+    site = urlsplit(conf.site_url)
+    return site._replace(path=site.path.removesuffix(get_script_prefix()[:-1])).geturl() + path
 
 
 class NotSent(Outcome):
@@ -97,6 +156,10 @@ class EmailHandler(Handler):
     def identify(alarm: Alarm) -> Work:
         workflow_id = json.loads(alarm.encoded_options).get("workflow_id", "")
         return work_of(alarm, "email", "approval", workflow_id=workflow_id)
+
+    @staticmethod
+    def runs_on(alarm: Alarm) -> int:
+        return RunsOn.LOOP
 
     def begin(self) -> Attempt:
         alarm = self.alarm

@@ -3,54 +3,113 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django.core.files import File
 from django.db.models import Model, QuerySet
-from django.forms import BaseForm, ModelChoiceField, MultiWidget
+from django.forms import (
+    BaseForm,
+    BooleanField,
+    FileField,
+    ModelChoiceField,
+    MultiWidget,
+    NullBooleanField,
+    PasswordInput,
+)
 from django.utils.datastructures import MultiValueDict
 
-from django_agents.core.errors import InvalidDecision, InvalidType, UnknownWork
-from django_agents.core.names import suggest, type_name
+from django_agents.core.errors import InvalidArgument, InvalidDecision, InvalidType, UnknownWork
+from django_agents.core.names import quoted, suggest, type_name
 from django_agents.workflows import workflow_classes
-from django_agents.workflows.approvals import store
+from django_agents.workflows.approvals import files
 from django_agents.workflows.approvals.models import Approval
 
 
-def form_class_of(approval: Approval) -> type[BaseForm] | None:
+def form_class_of(approval: Approval) -> type[BaseForm]:
     """Found among the workflow's `forms`: a stored name is never imported."""
-    if not approval.form_name:
-        return None
     for form in workflow_classes.get(approval.workflow).forms:
         if form.__name__ == approval.form_name:
             return form
     raise UnknownWork(f"{approval.workflow}.forms no longer lists {approval.form_name}.")
 
 
-def proposed(approval: Approval) -> dict[str, Any]:
-    """What the next approver is shown: the values of the last vote, or else the initial ones."""
-    given = [vote.metadata for vote in store.votes_for(approval)]
-    latest: dict[str, Any] = next((values for values in reversed(given) if values is not None), {})
-    return {**(approval.initial or {}), **latest}
+def marked_as_own(form: BaseForm) -> list[str]:
+    marked = getattr(form, "own_fields", ())
+    names = [marked] if isinstance(marked, str) else list(marked)
+    for name in names:
+        if name not in form.fields and name not in getattr(form, "base_fields", ()):
+            raise InvalidArgument(
+                f"{type_name(form)}.own_fields names {quoted(name)}, which is not one of its "
+                f"fields.{suggest(name, form.fields)}"
+            )
+    return [name for name in names if name in form.fields]
 
 
-def clean(approval: Approval, metadata: Any) -> Any:
-    """The metadata of a vote, as the form accepts it. None accepts the initial values."""
-    form_class = form_class_of(approval)
-    if form_class is None:
-        return metadata
+def own_fields(form: BaseForm) -> set[str]:
+    """Those that each voter answers alone. A box that must be ticked is one, as is a password."""
+    own = set(marked_as_own(form))
+    for name, field in form.fields.items():
+        is_box = isinstance(field, BooleanField) and not isinstance(field, NullBooleanField)
+        is_personal = (is_box and field.required) or isinstance(field.widget, PasswordInput)
+        if is_personal and not field.disabled:
+            own.add(name)
+    return own
+
+
+def filled(approval: Approval, values: Mapping[str, Any], data: Any = None) -> BaseForm:
+    """The form as it stands with `values`. Its own code still finds the proposal in `initial`."""
+    form = form_class_of(approval)(data=data, initial=approval.initial or {})
+    proposal, form.initial = form.initial, {**form.initial, **values}
+    own = own_fields(form)
+    for field in form:
+        value = None if field.name in own else form.get_initial_for_field(field.field, field.name)
+        is_file = isinstance(field.field, FileField)
+        field.initial = files.attachments(approval, value) if is_file else value
+    form.initial = proposal
+    if data is not None:
+        form.files = _uploads_in(data)
+    return form
+
+
+def validated(approval: Approval, values: Mapping[str, Any], metadata: Any) -> BaseForm:
+    """The form with a vote's metadata. None accepts `values`."""
     if metadata is not None and not isinstance(metadata, Mapping):
         raise InvalidType(
             f"metadata must be a dict of the form's fields, not {type_name(metadata)}."
         )
-    form = form_class(data=metadata or {}, initial=approval.initial or {})
+    form = filled(approval, values, metadata or {})
     if metadata is None:
-        for field in form.fields.values():
-            field.disabled = True  # Django then validates its initial value, whatever its widget.
+        marked = marked_as_own(form)
+        for field in form:
+            if field.name in own_fields(form).difference(marked):
+                field.initial = form.get_initial_for_field(field.field, field.name)
+        for name in form.fields.keys() - marked:
+            form.fields[name].disabled = True  # Django then validates its initial value.
     elif not isinstance(metadata, MultiValueDict):  # That is what a browser sent.
         form.prefix = None
+        for field in form:
+            field.html_name = field.name
         _refuse_misspellings(form, metadata)
+        _refuse_what_is_no_file(form, metadata, values)
         form.data = {**metadata, **_parts_of_compound_values(form, metadata)}
     if not form.is_valid():
         raise InvalidDecision(form.errors.as_data())
-    return _with_primary_keys(form.cleaned_data)
+    return form
+
+
+def _uploads_in(data: Mapping[str, Any]) -> "MultiValueDict[str, Any]":
+    lists = data.lists() if isinstance(data, MultiValueDict) else data.items()
+    found = {name: [one for one in files.several(v) if isinstance(one, File)] for name, v in lists}
+    return MultiValueDict({name: uploads for name, uploads in found.items() if uploads})
+
+
+def _refuse_what_is_no_file(
+    form: BaseForm, metadata: Mapping[str, Any], values: Mapping[str, Any]
+) -> None:
+    """Django would not look at it."""
+    for name, field in form.fields.items():
+        given = metadata.get(name)
+        is_unread = given and given != values.get(name) and name not in form.files
+        if isinstance(field, FileField) and is_unread:
+            raise InvalidDecision({name: f"Give a Django File, not {type_name(given)}."})
 
 
 def _refuse_misspellings(form: BaseForm, metadata: Mapping[Any, Any]) -> None:
@@ -78,20 +137,16 @@ def _parts_of_compound_values(form: BaseForm, metadata: Mapping[str, Any]) -> di
     return parts
 
 
-def storable_initial(form_class: type[BaseForm], initial: Mapping[str, Any]) -> dict[str, Any]:
+def storable_values(fields: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Model instances become what their fields choose them by."""
-    prepared = dict(initial)
-    for name, field in getattr(form_class, "base_fields", {}).items():
-        if name in initial and isinstance(field, ModelChoiceField):
-            prepared[name] = field.prepare_value(initial[name])
-    return _with_primary_keys(prepared)
+    prepared = dict(given)
+    for name, field in fields.items():
+        if name in given and isinstance(field, ModelChoiceField):
+            prepared[name] = field.prepare_value(given[name])
+    return {name: primary_keys(value) for name, value in prepared.items()}
 
 
-def _with_primary_keys(data: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _primary_keys(value) for name, value in data.items()}
-
-
-def _primary_keys(value: Any) -> Any:
+def primary_keys(value: Any) -> Any:
     if isinstance(value, QuerySet | list | tuple):
-        return [_primary_keys(item) for item in value]
+        return [primary_keys(item) for item in value]
     return value.pk if isinstance(value, Model) else value

@@ -1,28 +1,43 @@
 """The tables of approvals, their history and their approvers."""
 
-from typing import TYPE_CHECKING, Any
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import models
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.core import values
+from django_agents.core import plain_json, values
 from django_agents.core.errors import UnreadableValue
 from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
-from django_agents.database.fields import ExactTextField
+from django_agents.database.fields import ExactTextField, NarrowIndex
 from django_agents.database.models import AgentsWork, Table, WorkRows, control, link
 from django_agents.database.routing import fresh
 from django_agents.live import frames
+from django_agents.workflows.approvals.terms import FieldValue
 
 if TYPE_CHECKING:
-    from django_agents.workflows.approvals import api, eligibility
+    from django_agents.workflows.approvals import api, deletion, eligibility, votes
 else:
     api = lazy_module("django_agents.workflows.approvals.api")
+    deletion = lazy_module("django_agents.workflows.approvals.deletion")
     eligibility = lazy_module("django_agents.workflows.approvals.eligibility")
+    votes = lazy_module("django_agents.workflows.approvals.votes")
+
+# Each is a status, and also the action of the entries that led to it.
+DECISIONS = ("approved", "rejected", "decided")
+NO_DEADLINE = 2**62
+
+
+def inbox_order(deadline: datetime | None) -> int:
+    """A deadline as a number, since not every database can keep NULLs last in an index."""
+    if deadline is None:
+        return NO_DEADLINE
+    return (deadline - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
 
 
 def subject_columns(subject: models.Model) -> dict[str, str]:
@@ -34,10 +49,15 @@ def subject_columns(subject: models.Model) -> dict[str, str]:
 class ApprovalRows(WorkRows["Approval"]):
     """A queryset of approvals. Its `delete()` spares those whose run is still kept."""
 
+    _user: Any = None
+    _is_pending = False
+
     def pending(self) -> "ApprovalRows":
-        """Those that can still be decided."""
+        """Those that can still be decided. With `for_user`, those that wait for that user."""
         in_time = Q(expires_at=None) | Q(expires_at__gt=clock.now())
-        return self.filter(in_time, status=Approval.Status.PENDING)
+        rows = self.filter(in_time, ~has_errored_run(), status=Approval.Status.PENDING)
+        rows._is_pending = True
+        return rows._without_own_votes()
 
     def for_object(self, subject: models.Model) -> "ApprovalRows":
         """Those, in any status, that were asked with `subject=subject`."""
@@ -45,10 +65,28 @@ class ApprovalRows(WorkRows["Approval"]):
 
     def for_user(self, user: Any) -> "ApprovalRows":
         """Those, in any status, of which `user` is an approver."""
-        return self.filter(eligibility.is_approver(user))
+        rows = self.filter(eligibility.is_approver(user))
+        rows._user = user
+        return rows._without_own_votes()
+
+    def _without_own_votes(self) -> Self:
+        if self._user is None or not self._is_pending:
+            return self
+        return self.filter(~eligibility.has_voted(self._user))
+
+    def _clone(self) -> Self:
+        clone: Self = super()._clone()  # type: ignore[misc]
+        clone._user, clone._is_pending = self._user, self._is_pending
+        return clone
 
     def _remove(self) -> int:
-        return api.delete_unneeded(self)
+        return deletion.delete_unneeded(self)
+
+
+def has_errored_run() -> Exists:
+    """A run that cannot be replayed keeps its requests, which go on if it is retried."""
+    runs = apps.get_model("django_agents", "WorkflowRun").objects
+    return Exists(runs.filter(pk=OuterRef("run_id"), status="errored"))
 
 
 class Approval(AgentsWork):
@@ -56,11 +94,16 @@ class Approval(AgentsWork):
 
     Attributes:
         id: Put it in your page, so that a stale tab cannot decide a later request.
-        status: pending, approved, rejected, expired or cancelled.
+        status: pending, approved, rejected, expired or cancelled, or decided for an extra outcome.
         run: The `WorkflowRun` that asked, while that is kept.
         title: The line that the approver sees.
         details: The value that the approver sees.
         subject: The object that it is about, or None.
+        values: What its form holds now, without each voter's own fields. None without a form.
+        version: Goes up when a voter changes `values`. Send it back with a decision.
+        changes: The fields that are no longer as proposed, each a `FieldValue`.
+        outcomes: The label of each extra outcome, by its name.
+        outcome: The name of the extra outcome that was chosen, or None.
         entries: Its record: a manager of `ApprovalEntry`, oldest first.
     """
 
@@ -70,6 +113,7 @@ class Approval(AgentsWork):
         REJECTED = "rejected", _("Rejected")
         EXPIRED = "expired", _("Expired")
         CANCELLED = "cancelled", _("Cancelled")
+        DECIDED = "decided", _("Other outcome")
 
     run = link("WorkflowRun", "approvals", null=True)
     workflow_id = ExactTextField(_("workflow id"), max_length=200)
@@ -83,6 +127,10 @@ class Approval(AgentsWork):
     subject_pk = ExactTextField(max_length=255, default="")
     form_name = models.TextField(default="")
     encoded_initial = models.TextField(default="null")
+    encoded_changes = models.TextField(null=True)
+    version = models.IntegerField(default=1, db_default=1)
+    encoded_outcomes = models.TextField(null=True)
+    requester_pk = ExactTextField(max_length=255, null=True)
 
     quorum = models.IntegerField(_("quorum"), default=1)
     names_approvers = models.BooleanField(default=False)
@@ -91,6 +139,7 @@ class Approval(AgentsWork):
     expires_at = models.DateTimeField(_("expires"), null=True)
 
     status = models.CharField(_("status"), max_length=12, choices=Status, default="pending")
+    outcome = models.TextField(null=True)
     reason = models.TextField(_("reason"), default="")
     encoded_metadata = models.TextField(default="null")
     created_at = models.DateTimeField(_("requested"))
@@ -109,6 +158,11 @@ class Approval(AgentsWork):
             models.Index(name="agents_approval_by_start", fields=["created_at", "id"]),
             models.Index(name="agents_approval_by_end", fields=["decided_at"]),
             models.Index(name="agents_approval_by_subject", fields=["subject_pk", "subject_model"]),
+            NarrowIndex(
+                name="agents_approval_by_requester",
+                fields=["requester_pk", "id"],
+                where=Q(requester_pk__isnull=False),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -117,7 +171,7 @@ class Approval(AgentsWork):
     @control
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         """Delete this approval and its record. Its run must have been deleted first."""
-        count = api.delete(self)
+        count = deletion.delete(self)
         return count, {self._meta.label: count}
 
     @property
@@ -136,6 +190,24 @@ class Approval(AgentsWork):
         return values.decode(self.encoded_metadata)
 
     @property
+    def values(self) -> dict[str, Any] | None:
+        return votes.standing_values(self) if self.form_name else None
+
+    @property
+    def changes(self) -> list[FieldValue]:
+        return [FieldValue(**one) for one in plain_json.decode(self.encoded_changes or "[]")]
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        return dict(plain_json.decode(self.encoded_outcomes or "{}"))
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it has expired, though no worker has said so yet."""
+        has_passed = self.expires_at is not None and self.expires_at <= clock.now()
+        return self.status == "pending" and has_passed
+
+    @property
     def subject(self) -> models.Model | None:
         """The object that this is about, if there is one and it still exists."""
         try:
@@ -148,28 +220,66 @@ class Approval(AgentsWork):
         return frames.approval_status(self.pk, self.workflow_id, self.status, self.title)
 
     @control
-    def approve(self, *, by: Any = None, reason: str = "", metadata: Any = None) -> None:
-        """Vote for it. It is approved once it has its quorum."""
-        api.approve(self, by, reason, metadata)
+    def approve(
+        self,
+        *,
+        by: Any = None,
+        reason: str | None = "",
+        metadata: Any = None,
+        version: int | str | None = None,
+    ) -> None:
+        """Vote for it. It is approved once a quorum has voted for the same values."""
+        api.approve(self, by, reason, metadata, version)
 
     @control
-    def reject(self, *, by: Any = None, reason: str = "") -> None:
+    def reject(
+        self, *, by: Any = None, reason: str | None = "", version: int | str | None = None
+    ) -> None:
         """Reject it. One rejection is enough."""
-        api.reject(self, by, reason)
+        api.reject(self, by, reason, version)
+
+    @control
+    def decide(
+        self,
+        outcome: str,
+        *,
+        by: Any = None,
+        reason: str | None = "",
+        version: int | str | None = None,
+    ) -> None:
+        """Settle it at once with one of its extra `outcomes`."""
+        api.decide(self, outcome, by, reason, version)
+
+    @control
+    def delegate(self, *, by: Any, to: Any, reason: str | None = "") -> None:
+        """Hand the vote of `by` to the user `to`, who is told."""
+        api.delegate(self, by, to, reason)
+
+    @control
+    def comment(self, *, by: Any, text: str) -> None:
+        """Add to its thread, as one of its approvers, its requester or `SYSTEM`."""
+        api.comment(self, by, text)
 
     aapprove = async_wrapper(approve)
     areject = async_wrapper(reject)
+    adecide = async_wrapper(decide)
+    adelegate = async_wrapper(delegate)
+    acomment = async_wrapper(comment)
 
 
 class ApprovalEntry(Table):
     """One line of an approval's record. It copies the user's name, and outlives the account.
 
     Attributes:
-        action: requested, approved, rejected, reminded, escalated, expired or cancelled.
+        action: requested, approved, rejected, decided, delegated, commented, reminded,
+            escalated, expired or cancelled.
         user_pk: The key of the user who acted, or None for the program.
         user_name: That user's name at the time.
-        reason: The text that was given with a vote.
+        reason: The text that was given with it, or that of a comment.
         metadata: The value that was given with a vote.
+        fields: The form as it was proposed or decided on: a `FieldValue` for each field.
+        to: Whom a delegation or an escalation added, each in words.
+        is_superseded: Whether it is a vote for values that have since been changed.
         created_at: When it happened.
     """
 
@@ -181,6 +291,9 @@ class ApprovalEntry(Table):
         ESCALATED = "escalated", _("Escalated")
         EXPIRED = "expired", _("Expired")
         CANCELLED = "cancelled", _("Cancelled")
+        DECIDED = "decided", _("Decided")
+        DELEGATED = "delegated", _("Delegated")
+        COMMENTED = "commented", _("Commented")
 
     approval = link("Approval", "entries")
     action = models.CharField(max_length=12, choices=Action)
@@ -188,6 +301,8 @@ class ApprovalEntry(Table):
     user_name = models.TextField(default="")
     reason = models.TextField(default="")
     encoded_metadata = models.TextField(default="null")
+    encoded_facts = models.TextField(null=True)
+    is_superseded = models.BooleanField(default=False, db_default=False)
     created_at = models.DateTimeField()
 
     class Meta(Table.Meta):
@@ -205,6 +320,26 @@ class ApprovalEntry(Table):
     def metadata(self) -> Any:
         return values.decode(self.encoded_metadata)
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        return dict(values.decode(self.encoded_facts or "{}"))
+
+    @property
+    def fields(self) -> list[FieldValue]:
+        return [FieldValue(**one) for one in self.facts.get("fields", ())]
+
+    @property
+    def to(self) -> list[str]:
+        return [rule_in_words(kind, name) for kind, name in self.facts.get("to", ())]
+
+
+def rule_in_words(kind: str, name: str) -> str:
+    words = {
+        "group": _("the group %(name)s"),
+        "permission": _("anyone with the permission %(name)s"),
+    }
+    return words.get(kind, "%(name)s") % {"name": name}
+
 
 class Approver(Table):
     """One rule about who may decide an approval. It is text, as users may live elsewhere."""
@@ -218,9 +353,23 @@ class Approver(Table):
     approval = link("Approval", "approvers")
     kind = models.CharField(max_length=12, choices=Kind)
     value = ExactTextField(max_length=255)
+    # An exclusion of someone who has delegated. They still see it, and can be handed it back.
+    has_delegated = models.BooleanField(default=False, db_default=False)
+    # NULL once it is settled. The default keeps what the first release inserts in the inbox.
+    inbox_order = models.BigIntegerField(null=True, db_default=NO_DEADLINE)
 
     class Meta(Table.Meta):
         indexes = [
             models.Index(name="agents_approver_of_approval", fields=["approval"]),
             models.Index(name="agents_approver_by_value", fields=["kind", "value", "approval"]),
+            NarrowIndex(
+                name="agents_approver_inbox",
+                fields=["kind", "value", "inbox_order", "approval"],
+                where=Q(inbox_order__isnull=False),
+            ),
+            NarrowIndex(
+                name="agents_approver_by_urgency",
+                fields=["inbox_order", "approval"],
+                where=Q(inbox_order__isnull=False),
+            ),
         ]

@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from django.contrib.auth import get_user_model
 from django.db.models import Model
 from django.forms import BaseForm
 
@@ -17,12 +18,22 @@ from django_agents.core.names import type_name
 from django_agents.core.options import check_count
 from django_agents.database.clock import clock
 from django_agents.database.models import owned_by
+from django_agents.database.routing import fresh
 from django_agents.workflows import waits
-from django_agents.workflows.approvals import eligibility, forms
+from django_agents.workflows.approvals import eligibility, forms, votes
 from django_agents.workflows.approvals.models import Approval, subject_columns
-from django_agents.workflows.approvals.terms import Approvers, Escalation, check_approvers
+from django_agents.workflows.approvals.terms import (
+    Approvers,
+    Escalation,
+    check_approvers,
+    check_outcomes,
+    user_key,
+)
 from django_agents.workflows.models import StepRecord
 from django_agents.workflows.replay import Replay
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 MAX_TITLE_LENGTH = 1000
 
@@ -41,6 +52,8 @@ class Request:
     timeout: waits.Until
     escalate: Sequence[Escalation]
     cancel_on: str | Sequence[str] | None
+    outcomes: Mapping[str, "StrOrPromise"] | None
+    requested_by: Any
 
 
 class Draft(NamedTuple):
@@ -48,12 +61,16 @@ class Draft(NamedTuple):
 
     approval: Approval
     rules: list[eligibility.Rule]
+    requester: Any
+    facts: dict[str, Any]  # Of its first entry.
 
 
 def draft_of(replay: Replay, step: StepRecord, request: Request) -> Draft:
     run, now = replay.run, clock.now()
     approvers = check_approvers(request.approvers, "approvers")
     cancel_on = waits.check_types(request.cancel_on, "cancel_on") if request.cancel_on else []
+    outcomes = check_outcomes(request.outcomes)
+    requester_pk = None if request.requested_by is None else user_key(request.requested_by)
     approval = Approval(
         run_id=run.pk,
         workflow_id=run.workflow_id,
@@ -66,13 +83,19 @@ def draft_of(replay: Replay, step: StepRecord, request: Request) -> Draft:
         names_approvers=approvers is not None,
         encoded_escalations=json.dumps(_escalations(request.escalate, step.started_at)),
         encoded_cancel_on=json.dumps(cancel_on),
+        encoded_outcomes=json.dumps(outcomes) if outcomes else None,
+        requester_pk=requester_pk,
         expires_at=waits.end_of(step, request.timeout),
         created_at=now,
         **_subject_columns(request.subject),
         **_form_columns(replay, request),
         **owned_by(run.address),
     )
-    return Draft(approval, eligibility.first_rules(approvers))
+    rules, requester = eligibility.first_rules(approvers), None
+    if requester_pk is not None:
+        rules += eligibility.rules_of(Approvers(exclude=requester_pk))
+        requester = fresh(get_user_model()._default_manager).filter(pk=requester_pk).first()
+    return Draft(approval, rules, requester, votes.facts_as_shown(approval))
 
 
 def _subject_columns(subject: object) -> dict[str, str]:
@@ -97,7 +120,8 @@ def _form_columns(replay: Replay, request: Request) -> dict[str, str]:
         )
     if initial is not None and not isinstance(initial, Mapping):
         raise InvalidType(f"initial must be a dict, not {type_name(initial)}.")
-    encoded = values.encode(forms.storable_initial(form, initial or {}), "initial")
+    fields = getattr(form, "base_fields", {})
+    encoded = values.encode(forms.storable_values(fields, initial or {}), "initial")
     return {"form_name": name, "encoded_initial": encoded}
 
 

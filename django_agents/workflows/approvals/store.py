@@ -12,36 +12,50 @@ from django_agents.database.clock import clock
 from django_agents.database.compiled.queries import Prepared
 from django_agents.database.querysets import chunks
 from django_agents.live.publishing import publish
-from django_agents.workflows.approvals.models import Approval, ApprovalEntry
+from django_agents.workflows.approvals.models import Approval, ApprovalEntry, Approver
 from django_agents.workflows.models import WorkflowRun
 
 MAX_REASON_LENGTH = 10_000
 
 
 def note(
-    approval: Approval, action: str, user: Any = None, reason: str = "", metadata: str = "null"
-) -> None:
-    ApprovalEntry.objects.create(
+    approval: Approval,
+    action: str,
+    user: Any = None,
+    reason: str = "",
+    metadata: str = "null",
+    **facts: Any,
+) -> ApprovalEntry:
+    entry: ApprovalEntry = ApprovalEntry.objects.create(
         approval_id=approval.pk,
         action=action,
-        encoded_user_pk=values.encode(user and user.pk, "The user's primary key"),
-        user_name="" if user is None else storable(str(user.get_username()), 255),
+        encoded_user_pk=encoded_pk(user),
+        user_name="" if user is None else name_of(user),
         reason=reason,
         encoded_metadata=metadata,
+        encoded_facts=values.encode(facts, "The form's values") if facts else None,
         created_at=clock.now(),
     )
+    return entry
 
 
-def settle(approval: Approval, status: str, reason: str = "", metadata: str = "null") -> None:
-    """End a pending approval, whose run is locked."""
-    columns = {
-        "status": status,
-        "reason": reason,
-        "encoded_metadata": metadata,
-        "decided_at": clock.now(),
-    }
+def encoded_pk(user: Any) -> str:
+    return values.encode(user and user.pk, "The user's primary key")
+
+
+def name_of(user: Any) -> str:
+    return storable(str(user.get_username()), 255)
+
+
+def update(approval: Approval, **columns: Any) -> None:
     Approval.objects.filter(pk=approval.pk).update(**columns)
     vars(approval).update(columns)
+
+
+def settle(approval: Approval, status: str, reason: str = "", **columns: Any) -> None:
+    """End a pending approval, whose run is locked."""
+    update(approval, status=status, reason=reason, decided_at=clock.now(), **columns)
+    Approver.objects.filter(approval_id=approval.pk).update(inbox_order=None)
     publish(approval.address, approval.status_frame())
 
 
@@ -92,5 +106,16 @@ def move_steps(run_id: int, positions: Mapping[int, int]) -> None:
         Approval.objects.filter(pk=pk).update(step_position=positions[position or 0])
 
 
+def entries_of(approval: Approval, **which: Any) -> QuerySet[ApprovalEntry]:
+    entries: QuerySet[ApprovalEntry] = ApprovalEntry.objects.filter(approval_id=approval.pk)
+    return entries.filter(**which)
+
+
 def votes_for(approval: Approval) -> list[ApprovalEntry]:
-    return list(ApprovalEntry.objects.filter(approval_id=approval.pk, action="approved"))
+    """Those that count."""
+    return list(entries_of(approval, action="approved", is_superseded=False))
+
+
+def deciders_of(approval: Approval) -> list[ApprovalEntry]:
+    """The entries that settled it."""
+    return list(entries_of(approval, action=approval.status, is_superseded=False))

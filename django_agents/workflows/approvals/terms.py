@@ -1,9 +1,9 @@
-"""The public types of approvals: `Approvers`, `Escalation`, `Decision` and `SYSTEM`."""
+"""The public types of approvals: `Approvers`, `Escalation`, `Decision` and the like."""
 
 import enum
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Final
 
@@ -14,10 +14,12 @@ from django.db.models import Model
 from django_agents.core.conversion import plain_form
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import InvalidArgument, InvalidType
-from django_agents.core.names import check_name, shown, type_name
+from django_agents.core.names import check_name, normalize_text, printable, quoted, shown, type_name
 from django_agents.core.options import listed
 
 MOST_NAMED = 10_000
+MOST_OUTCOMES = 10
+RESERVED_OUTCOMES = ("approve", "approved", "reject", "rejected")
 
 
 class _System(enum.Enum):
@@ -38,14 +40,35 @@ class Decision:
     Attributes:
         metadata: The value given with the approval. With a form, its cleaned data.
         reason: The text given with the approval.
-        by: The primary keys of the users who approved.
+        by: The primary keys of the users who decided so.
         decided_at: When the last of them did.
+        outcome: "approved", or else the one of the wait's `outcomes` that was chosen.
     """
 
     metadata: Any
     reason: str
     by: list[Any]
     decided_at: datetime
+    outcome: str = "approved"
+
+
+@dataclass(frozen=True)
+class FieldValue:
+    """One field of an approval's form, in the words in which it was shown.
+
+    Attributes:
+        name: The field's name in the form.
+        label: Its label.
+        text: Its value. For a choice, that choice's label.
+        was: The text of the value that this one replaced, or None if it did not change.
+        files: The names in the storage of the files that it holds.
+    """
+
+    name: str
+    label: str
+    text: str
+    was: str | None = None
+    files: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, init=False)
@@ -112,6 +135,25 @@ def user_key(user: Any) -> str:
     if pk is None:
         raise InvalidArgument(f"{shown(user)} is neither a saved user nor a user's primary key.")
     return str(pk)
+
+
+def check_outcomes(outcomes: object) -> dict[str, str]:
+    if outcomes is None:
+        return {}
+    if not isinstance(outcomes, Mapping):
+        raise InvalidType(
+            'outcomes must be a dict such as {"changes": "Request changes"}, '
+            f"not {type_name(outcomes)}."
+        )
+    checked: dict[str, str] = {}
+    for key in listed(outcomes, MOST_OUTCOMES, "outcomes", "Put a choice in a form."):
+        name = check_name(key, "An outcome's name")
+        if not name.isprintable() or name != name.strip():
+            raise InvalidArgument(f"The outcome {quoted(name)} needs a name of plain words.")
+        if normalize_text(name) in [*RESERVED_OUTCOMES, *map(normalize_text, checked)]:
+            raise InvalidArgument(f"The outcome {quoted(name)} exists already. Rename it.")
+        checked[name] = printable(check_name(outcomes[key], f"The label of {quoted(name)}"))
+    return checked
 
 
 def _several(given: Any, what: str) -> list[Any]:

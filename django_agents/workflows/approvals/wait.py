@@ -14,13 +14,12 @@ from django_agents.database.clock import clock
 from django_agents.database.querysets import chunks
 from django_agents.execution import hooks
 from django_agents.live.publishing import publish
-from django_agents.queue.models import Alarm
 from django_agents.workflows import records, reports, waits
 from django_agents.workflows import store as run_store
-from django_agents.workflows.approvals import eligibility, emails, store
-from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.approvals import eligibility, notices, store
+from django_agents.workflows.approvals.models import DECISIONS, Approval
 from django_agents.workflows.approvals.request import Draft, Request, draft_of
-from django_agents.workflows.approvals.terms import Decision
+from django_agents.workflows.approvals.terms import Decision, check_outcomes
 from django_agents.workflows.models import StepRecord, WorkflowRun
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.waits import Moment
@@ -49,7 +48,7 @@ class ApprovalWait(waits.Wait):
             approval = copy.copy(draft.approval)
             Approval.objects.insert(approval)
             eligibility.add_rules(approval, draft.rules)
-            store.note(approval, "requested")
+            store.note(approval, "requested", draft.requester, **draft.facts)
         if approval.status == "pending":
             # Only an event that came before the request is still unread.
             cancel_on = json.loads(approval.encoded_cancel_on) if draft else []
@@ -59,7 +58,7 @@ class ApprovalWait(waits.Wait):
                 store.close(approval, "expired")
             elif draft is not None:
                 publish(approval.address, approval.status_frame())
-                _announce(run, approval, "on_approval_requested", "requested")
+                notices.requested(run, approval)
         step = records.waiting(step, None, approval=approval.pk, title=str(approval))
         if approval.status != "pending":
             return _settled(run, step, approval)
@@ -70,7 +69,7 @@ class ApprovalWait(waits.Wait):
 def withdraw(run: WorkflowRun, step: StepRecord, because: str) -> StepRecord:
     """The step's record once the run no longer waits. A decision that was made stands."""
     approval = Approval.objects.locked().get(pk=step.facts["approval"])
-    if approval.status in ("approved", "rejected"):
+    if approval.status in DECISIONS:
         return _settled(run, step, approval)
     if approval.status == "pending":
         store.close(approval, "cancelled", because)
@@ -87,9 +86,15 @@ def wait_for_decision(replay: Replay, step: StepRecord, request: Request) -> Dec
     if step.status == "failed":
         replay.fail(step, _error_of(replay, step))
     facts = step.facts
-    by = [values.decode(pk) for pk in facts["by"]]
+    outcome = facts.get("outcome")
+    if outcome is not None and outcome not in check_outcomes(request.outcomes):
+        replay.refuse(
+            f"The approval {quoted(facts['title'])} ended with the outcome {quoted(outcome)}, "
+            "which the code no longer lists, and would take for an approval."
+        )
+    by = [values.decode(pk) for pk in facts["by" if outcome is None else "decided_by"]]
     decided_at = datetime.fromisoformat(facts["decided_at"])
-    return Decision(replay.result_of(step), facts["reason"], by, decided_at)
+    return Decision(replay.result_of(step), facts["reason"], by, decided_at, outcome or "approved")
 
 
 def _error_of(replay: Replay, step: StepRecord) -> Exception:
@@ -109,42 +114,25 @@ def _escalate(run: WorkflowRun, approval: Approval) -> datetime | None:
     for escalation in stored[: len(stored) - len(later)]:
         action = "escalated" if escalation["rules"] else "reminded"
         eligibility.add_rules(approval, escalation["rules"])
-        store.note(approval, action)
-        _announce(run, approval, "on_approval_escalated", action)
+        store.note(approval, action, to=eligibility.with_names(escalation["rules"]))
+        notices.escalated(run, approval, action)
     if later != stored:
         Approval.objects.filter(pk=approval.pk).update(encoded_escalations=json.dumps(later))
     return datetime.fromisoformat(later[0]["at"]) if later else None
 
 
-def _announce(run: WorkflowRun, approval: Approval, hook: str, occasion: str) -> None:
-    lookup = reports.hook_lookup(run.pk)  # Retention keeps the run for the hook.
-    alarm = hooks.hook_alarm(
-        approval.address,
-        hook,
-        run.encoded_headers,
-        subject_id=approval.pk,
-        lookup=lookup,
-        workflow_id=run.workflow_id,
-    )
-    hooks.call_later([alarm])
-    emails.send_later(run, approval, occasion)
-
-
-@hooks.loads("on_approval_requested", "on_approval_escalated")
-def _load_approval(alarm: Alarm) -> tuple[Approval] | None:
-    approval = Approval.objects.filter(pk=alarm.subject_id or 0).first()
-    return None if approval is None else (approval,)
-
-
 def _settled(run: WorkflowRun, step: StepRecord, approval: Approval) -> StepRecord:
-    if approval.status == "approved":
-        votes = store.votes_for(approval)
+    if approval.status in ("approved", "decided"):
+        entries = store.deciders_of(approval)
+        by = [entry.encoded_user_pk for entry in entries if entry.user_pk is not None]
+        # Without "by", the first release fails on an extra outcome, and cannot read it as a yes.
+        facts = {"outcome": approval.outcome, "decided_by": by} if approval.outcome else {"by": by}
         return records.complete(
             step,
             approval.encoded_metadata,
             reason=approval.reason,
-            by=[vote.encoded_user_pk for vote in votes if vote.user_pk is not None],
             decided_at=(approval.decided_at or clock.now()).isoformat(),
+            **facts,
         )
     if approval.status == "rejected":
         error = WorkflowRejectedError(approval.reason, approval.workflow_id)

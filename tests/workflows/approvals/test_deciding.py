@@ -24,6 +24,7 @@ def test_the_run_hears_who_approved_when_and_why(ask, hire):
         "reason": "Fair",
         "metadata": {1: (2,)},
         "decided_at": timezone.now(),
+        "outcome": "approved",
     }
 
 
@@ -106,7 +107,7 @@ def test_no_event_and_no_template_approves(ask, agents):
     ("options", "message"),
     [
         ({"by": 1}, "by must be a user or SYSTEM"),
-        ({"reason": None}, "reason must be text"),
+        ({"reason": 5}, "reason must be text"),
         ({"reason": "x" * 10_001}, "10,000 characters"),
         ({"metadata": object()}, "metadata"),
     ],

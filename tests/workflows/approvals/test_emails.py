@@ -2,6 +2,7 @@ import copy
 import re
 
 import pytest
+from django import forms
 from django.core.mail.backends.locmem import EmailBackend
 
 from django_agents import Approvers, Escalation
@@ -86,3 +87,44 @@ def test_a_link_has_the_script_prefix_once(ask, clerk, settings, mailoutbox, sit
     settings.DJANGO_AGENTS = {"APPROVAL_EMAILS": True, "SITE_URL": site}
     ask(approvers=FINANCE)
     assert "https://shop/shop/admin/django_agents/approval/" in mailoutbox[0].body
+
+
+def test_a_link_leads_to_the_site_if_it_can_and_never_to_a_login_that_refuses(
+    ask, hire, settings, mailoutbox, caplog
+):
+    hire("lawyer", group="Finance")
+    ask(approvers=FINANCE)
+    assert "https://" not in mailoutbox[0].body
+    assert 'include("django_agents.urls")' in caplog.text
+    settings.ROOT_URLCONF = "tests.pages.urls"
+    approval = ask(approvers=FINANCE)
+    assert f"https://shop.example/approvals/{approval.pk}/\n" in mailoutbox[1].body
+
+
+def test_people_are_told_of_changes_delegations_and_comments(ask, clerk, hire, mailoutbox, agents):
+    class AmountForm(forms.Form):
+        amount = forms.DecimalField()
+
+    manager, deputy, buyer = hire("manager", group="Finance"), hire("deputy"), hire("buyer")
+    terms = {"form": AmountForm, "initial": {"amount": 100}, "requested_by": buyer}
+    approval = ask(approvers=FINANCE, quorum=2, **terms)
+
+    def sent():
+        agents.drain()
+        mails, mailoutbox[:] = sorted((m.to[0], m.subject, m.body) for m in mailoutbox), []
+        return mails
+
+    sent()
+    approval.approve(by=clerk)
+    approval.approve(by=manager, metadata={"amount": 40})
+    ((to, subject, body),) = sent()
+    assert (to, subject) == (clerk.email, "Changed since you approved: Refund")
+    assert "manager has changed" in body
+    assert "Amount: 100 → 40" in body
+
+    approval.delegate(by=clerk, to=deputy, reason="Away\nSorry")
+    ((to, _, body),) = sent()
+    assert (to, "> Away\n> Sorry\n" in body) == (deputy.email, True)
+
+    approval.comment(by=manager, text="Why 100?")
+    assert [to for to, *_ in sent()] == [buyer.email, clerk.email, deputy.email]

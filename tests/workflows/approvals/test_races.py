@@ -3,9 +3,11 @@
 import threading
 
 import pytest
+from django import forms
+from django.core.exceptions import PermissionDenied
 from django.db import connection, transaction
 
-from django_agents import ApprovalNotPending, Approvers
+from django_agents import ApprovalChanged, ApprovalNotPending, Approvers
 from django_agents.models import RunEvent, WorkflowRun
 from tests.support import race
 from tests.support.waiting import PATIENCE
@@ -93,3 +95,27 @@ def test_one_workflow_id_started_twice_at_once_is_one_run(workflow):
         return cls.start(workflow_id="order-1")
 
     assert overlap(start, start) == WorkflowRun.objects.get()
+
+
+class AmountForm(forms.Form):
+    amount = forms.IntegerField()
+
+
+def test_a_vote_that_overlaps_a_change_is_not_counted_for_it(ask, pair):
+    terms = {"form": AmountForm, "initial": {"amount": 100}, "quorum": 2}
+    approval = ask(approvers=Approvers(groups="Finance"), **terms)
+    other_tab = reloaded(approval)
+    refusal = overlap(
+        lambda: approval.approve(by=pair[0], metadata={"amount": 9000}, version=1),
+        lambda: other_tab.approve(by=pair[1], version=1),
+    )
+    assert (type(refusal), reloaded(approval).status) == (ApprovalChanged, "pending")
+
+
+def test_a_vote_cannot_be_cast_and_handed_over_at_once(ask, pair, hire):
+    approval, deputy = ask(approvers=Approvers(groups="Finance"), quorum=2), hire("deputy")
+    other_tab = reloaded(approval)
+    refusal = overlap(
+        lambda: approval.delegate(by=pair[0], to=deputy), lambda: other_tab.approve(by=pair[0])
+    )
+    assert isinstance(refusal, PermissionDenied)

@@ -6,6 +6,7 @@ import time
 from argparse import ArgumentParser
 from typing import Any
 
+from contracts.agents import TEAMS
 from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.core.management import BaseCommand, CommandError, call_command
@@ -16,6 +17,7 @@ from shop.samples import CUSTOMER, PRODUCTS, place_sample_order
 
 HOST = "127.0.0.1"
 USERNAME = "manager"
+BUYER = "buyer"
 
 
 class Command(BaseCommand):
@@ -76,6 +78,8 @@ class Command(BaseCommand):
             # Another host name has other cookies, so one browser can be both people.
             f"\n  Assistant http://localhost:{port}/assistant/"
             f'\n            as "{CUSTOMER}", with the same password\n'
+            f"\n  Contracts http://localhost:{port}/contracts/"
+            f'\n            as "{BUYER}". Then "legal" and "finance" sign them off\n'
             f"\n  To crash the worker amid a refund or an import: kill -9 {self.worker.pid}"
             "\n  Ctrl-C stops everything.\n\n"
         )
@@ -92,13 +96,17 @@ def set_up_shop() -> str:
 
     # Derived from the generated secret key, so that a restart signs nobody out.
     password = salted_hmac("demo", USERNAME, algorithm="sha256").hexdigest()[:16]
-    for username, is_staff in ((USERNAME, True), (CUSTOMER, False)):
+    approvers = {team.lower(): team for team in TEAMS}
+    for username in (USERNAME, CUSTOMER, BUYER, *approvers):
+        is_staff = username == USERNAME
         user, _created = User.objects.get_or_create(
             username=username, defaults={"is_staff": is_staff, "is_superuser": is_staff}
         )
         if not user.check_password(password):
             user.set_password(password)
             user.save()
+        if username in approvers:
+            user.groups.add(Group.objects.get_or_create(name=approvers[username])[0])
     return password
 
 

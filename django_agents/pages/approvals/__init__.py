@@ -1,0 +1,1 @@
+"""The pages on which people decide: in the admin, and through `django_agents.urls`."""

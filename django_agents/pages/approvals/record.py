@@ -1,0 +1,101 @@
+"""An approval's record and facts, as its page shows them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_agents.models import Approval, ApprovalEntry, Approver
+from django_agents.pages import display
+from django_agents.pages.approvals import summary
+from django_agents.pages.stored import readable
+from django_agents.workflows.approvals import eligibility, files, store
+from django_agents.workflows.approvals.models import DECISIONS, rule_in_words
+from django_agents.workflows.approvals.terms import FieldValue
+
+MOST_ENTRIES = 200
+MOST_NAMED = 20
+LONGEST_VALUE = 20_000
+
+FileUrl = Callable[[str], str]
+
+
+def latest(approval: Approval) -> tuple[list[ApprovalEntry], bool]:
+    """Its last entries, oldest first, and whether there are earlier ones."""
+    entries = list(store.entries_of(approval).order_by("-id")[: MOST_ENTRIES + 1])
+    return entries[:MOST_ENTRIES][::-1], len(entries) > MOST_ENTRIES
+
+
+def action_label(approval: Approval, entry: ApprovalEntry) -> str:
+    is_outcome = entry.action == "decided"
+    return summary.outcome_label(approval) if is_outcome else str(entry.get_action_display())
+
+
+def who(entry: ApprovalEntry) -> str:
+    is_an_act = entry.action in (*DECISIONS, "commented")
+    return entry.user_name or (_("the system") if is_an_act else "")
+
+
+def fields_of(entry: ApprovalEntry) -> list[FieldValue]:
+    return display.unless_damaged(lambda: entry.fields) or []
+
+
+def line(approval: Approval, entry: ApprovalEntry, file_url: FileUrl) -> dict[str, Any]:
+    fields = fields_of(entry)
+    # Without labels, as the first release and a request with no form have it, what is stored.
+    stored = approval.encoded_initial if entry.action == "requested" else entry.encoded_metadata
+    tone = "superseded" if entry.is_superseded else entry.action
+    return {
+        "id": entry.pk,
+        "badge": display.badge(tone, action_label(approval, entry)),
+        "who": display.text(who(entry)),
+        "to": _listed(display.unless_damaged(lambda: entry.to) or []),
+        "when": display.on_the_clock(entry.created_at),
+        "reason": display.lines(entry.reason),
+        "is_superseded": entry.is_superseded,
+        "fields": rows(fields, file_url),
+        "stored": "" if fields or stored == "{}" else readable(stored),
+    }
+
+
+def rows(fields: Iterable[FieldValue], file_url: FileUrl) -> list[dict[str, Any]]:
+    def shown(text: str) -> str:
+        cut = _("… (too long to show in full)") if len(text) > LONGEST_VALUE else ""
+        return display.lines(text[:LONGEST_VALUE]) + cut or "—"
+
+    return [
+        {
+            "label": display.text(field.label),
+            "text": shown(field.text),
+            "was": "" if field.was is None else shown(field.was),
+            "files": [(files.name_of(path), file_url(path)) for path in field.files],
+        }
+        for field in fields
+    ]
+
+
+def facts(approval: Approval) -> list[tuple[object, object]]:
+    first = store.entries_of(approval).only("user_name").first()
+    return display.facts(
+        (_("Number"), f"#{approval.pk}"),
+        (_("Requested"), display.moment(approval.created_at)),
+        (_("Requested by"), first and display.text(first.user_name)),
+        (_("Deadline"), display.moment(approval.expires_at)),
+        (_("Settled"), display.moment(approval.decided_at)),
+        (_("Approvers"), _approvers(approval)),
+    )
+
+
+def _approvers(approval: Approval) -> str:
+    stored = Approver.objects.filter(approval_id=approval.pk).order_by("pk")
+    rules = list(stored.values_list("kind", "value"))
+    out = {(Approver.Kind.USER, value) for kind, value in rules if kind == Approver.Kind.EXCLUDED}
+    named = [rule for rule in rules if rule not in out and rule[0] != Approver.Kind.EXCLUDED]
+    words = [rule_in_words(*rule) for rule in eligibility.with_names(named[:MOST_NAMED])]
+    return _listed(words, len(set(named)))
+
+
+def _listed(names: list[str], count: int = 0) -> str:
+    more = max(count, len(names)) - MOST_NAMED
+    words = display.text(", ".join(names[:MOST_NAMED]), 2000)
+    return _("%(names)s and %(more)d more") % {"names": words, "more": more} if more > 0 else words

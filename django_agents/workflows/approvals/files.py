@@ -1,0 +1,126 @@
+"""The files that voters attach. A value names each by its path in the storage."""
+
+import io
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from hashlib import sha256
+from mimetypes import guess_type
+from pathlib import PurePosixPath
+from typing import Any
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.storage import Storage, storages
+from django.db import transaction
+from django.utils.crypto import salted_hmac
+from django.utils.text import get_valid_filename
+
+from django_agents.core.errors import UnreadableValue
+from django_agents.database.routing import alias
+from django_agents.workflows.approvals.models import Approval, ApprovalEntry
+
+FOLDER = "django_agents/approvals"
+STORAGE_ALIAS = "django_agents"
+LONGEST_STEM, LONGEST_SUFFIX = 50, 10  # At four bytes each, within a file system's 255.
+
+
+def storage() -> Storage:
+    return storages[STORAGE_ALIAS if STORAGE_ALIAS in settings.STORAGES else "default"]
+
+
+def name_of(path: str) -> str:
+    return PurePosixPath(path).name
+
+
+def token_of(path: str) -> str:
+    return PurePosixPath(path).parent.name
+
+
+def several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def paths_in(approval: Approval, value: Any) -> list[str]:
+    folder = f"{FOLDER}/{approval.pk}/"
+    return [one for one in several(value) if isinstance(one, str) and one.startswith(folder)]
+
+
+class Attachment(File):  # type: ignore[type-arg]
+    """An earlier voter's file, as the form's code and widget expect an initial one."""
+
+    url = ""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.name = path, name_of(path)
+        self.content_type = guess_type(self.name)[0]
+
+    @cached_property
+    def size(self) -> int:
+        return storage().size(self.path)
+
+    @cached_property
+    def file(self) -> io.BytesIO:  # type: ignore[override]
+        with storage().open(self.path) as stored:
+            return io.BytesIO(stored.read())
+
+
+def attachments(approval: Approval, value: Any) -> Any:
+    kept = [Attachment(path) for path in paths_in(approval, value)]
+    return (kept if isinstance(value, list) else kept[0]) if kept else value
+
+
+class Uploads:
+    """The new files of one vote. They reach the storage only if the vote is recorded."""
+
+    def __init__(self, approval: Approval) -> None:
+        self._approval = approval
+        self._files: dict[str, File[Any]] = {}
+
+    def as_paths(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.as_paths(one) for one in value]
+        if isinstance(value, Attachment):
+            return value.path
+        if not isinstance(value, File):
+            return value
+        path = self._path_for(value)
+        self._files[path] = value
+        return path
+
+    def save(self) -> list[str]:
+        for path, file in self._files.items():
+            if not storage().exists(path):
+                file.seek(0)
+                storage().save(path, file)
+        return list(self._files)
+
+    def _path_for(self, file: "File[Any]") -> str:
+        """The same for a file that is sent twice. It cannot be guessed, if a storage is public."""
+        given = PurePosixPath(file.name or "")
+        stem = get_valid_filename(f"_{given.stem}")[1:].strip(".")[:LONGEST_STEM] or "file"
+        name = get_valid_filename(stem + given.suffix[:LONGEST_SUFFIX])
+        content = sha256()
+        for chunk in file.chunks():
+            content.update(chunk)
+        facts = f"{self._approval.pk} {name} {content.hexdigest()}"
+        token = salted_hmac(FOLDER, facts, algorithm="sha256").hexdigest()[:32]
+        return f"{FOLDER}/{self._approval.pk}/{token}/{name}"
+
+
+def kept_for(approval_ids: Collection[int]) -> set[str]:
+    entries = ApprovalEntry.objects.filter(approval_id__in=approval_ids, action="approved")
+    paths: set[str] = set()
+    for entry in entries.filter(encoded_facts__contains=FOLDER).only("encoded_facts"):
+        with suppress(UnreadableValue):
+            paths.update(entry.facts.get("files", ()))
+    return paths
+
+
+def delete_after_commit(approval_ids: Collection[int]) -> None:
+    def delete() -> None:
+        for path in paths:
+            storage().delete(path)
+
+    if paths := kept_for(approval_ids):
+        transaction.on_commit(delete, alias(), robust=True)
