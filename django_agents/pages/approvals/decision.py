@@ -140,6 +140,7 @@ class DecisionPage(ABC):
         if not (form := ReasonForm(data)).is_valid():
             return None
         reason, version = form.cleaned_data["reason"], data.get(VERSION, 1)
+        is_new: bool | None
         if button == "_reject":
             is_new = api.reject(approval, self.user, reason, version)
         elif button == "_outcome":

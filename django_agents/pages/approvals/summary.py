@@ -21,7 +21,8 @@ BULKY = ("encoded_details", "encoded_initial", "encoded_metadata")
 
 
 def for_list(rows: QuerySet[Any]) -> QuerySet[Any]:
-    return rows.defer(*BULKY).annotate(has_errored_run=has_errored_run())
+    listed: QuerySet[Any] = rows.defer(*BULKY).annotate(has_errored_run=has_errored_run())
+    return listed
 
 
 def matching(term: str) -> Q:
@@ -86,7 +87,10 @@ def votes_so_far(approval: Any) -> str:
     """Call `count_votes` first."""
     if approval.quorum == 1 or approval.status != "pending":
         return ""
-    return _("%(votes)d of %(quorum)d approvals") % vars(approval)
+    return _("%(votes)d of %(quorum)d approvals") % {
+        "votes": int(approval.votes),
+        "quorum": int(approval.quorum),
+    }
 
 
 def changes(approval: Approval) -> str:

@@ -90,7 +90,9 @@ def listing(request: HttpRequest) -> Any:
         "term": term,
         "rows": [_line(row) for row in rows],
         "first_page": f"?{urlencode(query)}" if last else "",
-        "next_page": f"?{urlencode({**query, 'after': ids[-2]})}" if len(ids) > PER_PAGE else "",
+        "next_page": f"?{urlencode({**query, 'after': str(ids[-2])})}"
+        if len(ids) > PER_PAGE
+        else "",
     }
     return _render(request, "inbox", context)
 

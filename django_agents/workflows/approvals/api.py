@@ -208,7 +208,7 @@ def _check_text(given: object, what: str) -> str:
     if not isinstance(given, str | Promise | None):
         raise errors.InvalidType(f"{what} must be text, not {type_name(given)}.")
     # A browser counts a line break as one character, and sends two.
-    text = normalize_newlines(given or "")
+    text = normalize_newlines(str(given or ""))
     if len(text) > store.MAX_REASON_LENGTH:
         raise errors.LimitExceeded(
             f"A {what} can have {store.MAX_REASON_LENGTH:,} characters, not {len(text):,}."

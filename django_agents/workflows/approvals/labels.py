@@ -87,9 +87,9 @@ def _text(field: Field, value: Any) -> str:
         rows = list(value or ()) if isinstance(field, ModelMultipleChoiceField) else [value]
         names = [field.label_from_instance(r) if isinstance(r, Model) else _words(r) for r in rows]
     elif isinstance(field, ChoiceField):
-        labels = {str(key): label for key, label in flatten_choices(field.choices)}  # type: ignore[arg-type]
-        names = [labels.get(str(one)) if one != "" else "" for one in files.several(value)]
-        names = [name or _words(one) for name, one in zip(names, files.several(value), strict=True)]
+        choices: Any = flatten_choices(field.choices)  # type: ignore[arg-type]
+        labels = {str(key): str(label) for key, label in choices if key != ""}
+        names = [labels.get(str(one)) or _words(one) for one in files.several(value)]
     elif _is_file(field):
         names = [files.name_of(str(one)) for one in files.several(value) if one]
     else:
