@@ -31,7 +31,7 @@ Shown = dict[int, int]
 def shown_in(text: str) -> Shown:
     """From "7:1 8:2". A page of the first release has no versions."""
     pairs = (word.partition(":") for word in text.split()[:MOST_SELECTED])
-    found = {search.id_in(pk): search.id_in(version) or 1 for pk, _colon, version in pairs}
+    found = {search.id_in(pk): search.id_in(version or "1") or 0 for pk, _colon, version in pairs}
     return {pk: version for pk, version in found.items() if pk is not None}
 
 
@@ -113,8 +113,9 @@ class Selection:
         user = self.request.user
         if not self.is_approving:
             return api.reject(row, user, reason, version)
-        if row.form_name and summary.is_open(row) and (answers := _own_answers(row)):
-            raise InvalidDecision(answers)
+        with forms.savepoint():
+            if row.form_name and summary.is_open(row) and (answers := _own_answers(row)):
+                raise InvalidDecision(answers)
         return api.approve(row, user, reason, None, version)
 
     def _why_not(self, row: Approval, error: Exception) -> str:
@@ -129,6 +130,7 @@ class Selection:
 
     def _ask(self, ids: list[int], form: ReasonForm, warning: str = "") -> HttpResponse:
         pages, request, rows = self.pages, self.request, self._rows(ids)
+        lines = [self._line(row) for row in rows]
         label = _("Approve") if self.is_approving else _("Reject")
         query = "&".join(filter(None, [self.query, drafts.SENT]))
         context = {
@@ -136,8 +138,8 @@ class Selection:
             "label": label,
             "is_approving": self.is_approving,
             "warning": warning,
-            "rows": [self._line(row) for row in rows],
-            "ids": " ".join(f"{row.pk}:{row.version}" for row in rows),
+            "rows": lines,
+            "ids": " ".join(f"{line['id']}:{line['version']}" for line in lines),
             "target": f"{pages.url(request, f'{self.verb}_selection')}?{query}",
             "back": self.back,
             "form": form,
@@ -148,17 +150,24 @@ class Selection:
     def _line(self, row: Approval) -> dict[str, Any]:
         pages, request = self.pages, self.request
         line = {
+            "id": row.pk,
+            "version": row.version,
             "link": pages.links(request).to_row(row),
             "badge": summary.badge(row),
             "changes": summary.changes(row),
         }
-        if not row.form_name or not summary.is_open(row):
+        # No request has the version 0, so values that are not shown cannot be approved.
+        unseen = line | {"version": 0} if self.is_approving and row.status == "pending" else line
+        if not row.form_name:
             return line
+        if not summary.is_open(row):
+            return unseen
         try:
-            fields = votes.fields_as_shown(row, forms.filled(row, votes.standing_values(row)))
-            trouble = _own_answers(row)
+            with forms.savepoint():
+                fields = votes.fields_as_shown(row, forms.filled(row, votes.standing_values(row)))
+                trouble = _own_answers(row)
         except Exception as error:
-            fields, trouble = [], wording.trouble(row, error)
+            return unseen | {"trouble": wording.trouble(row, error) if self.is_approving else ""}
         rows = record.rows(
             fields, lambda path: pages.url(request, "file", row.pk, files.token_of(path))
         )

@@ -39,7 +39,7 @@ class NoForms(BaseModelFormSet):  # type: ignore[type-arg]
         return []
 
     def rows(self) -> list[dict[str, Any]]:
-        decisions = ApprovalEntry.objects.filter(action__in=DECISIONS, is_superseded=False)
+        decisions = ApprovalEntry.objects.filter(action__in=DECISIONS)
         entries = Prefetch("entries", decisions.defer("encoded_metadata", "encoded_facts"))
         approvals = summary.for_list(inbox.visible(self.links.request).for_object(self.instance))
         return [

@@ -24,6 +24,7 @@ ACTIONS = [
     ("decided", "Decided"),
     ("delegated", "Delegated"),
     ("commented", "Commented"),
+    ("superseded", "Superseded"),
 ]
 IS_OPEN = models.Q(inbox_order__isnull=False)
 
@@ -37,9 +38,6 @@ class Migration(migrations.Migration):
         AddColumn("approval", "requester_pk", ExactTextField(max_length=255, null=True)),
         AddColumn("approval", "version", models.IntegerField(default=1, db_default=1)),
         AddColumn("approvalentry", "encoded_facts", models.TextField(null=True)),
-        AddColumn(
-            "approvalentry", "is_superseded", models.BooleanField(default=False, db_default=False)
-        ),
         AddColumn(
             "approver", "has_delegated", models.BooleanField(default=False, db_default=False)
         ),

@@ -46,7 +46,7 @@ def test_an_earlier_voter_is_asked_again_and_sees_the_change(place, ask, clerk, 
     assert "Amount: 100.00 → 9000" in words(inbox)
     page = words(clerk.client.get(place.page(approval)))
     assert "changed since you approved, so you are asked again" in page
-    assert "This vote does not count" in page
+    assert "This approval does not count" in page
 
 
 @pytest.mark.parametrize(
@@ -210,3 +210,10 @@ def test_an_auditor_reads_and_cannot_write(place, ask, hire):
     form = open_form(auditor, place.page(approval))
     form.send("_comment", decision__comment="Hello")
     assert approval.entries.count() == 1
+
+
+def test_a_change_back_to_the_proposal_is_shown_too(place, ask, clerk, manager):
+    approval = ask(quorum=2)
+    for user, amount in ((clerk, "40"), (manager, "100")):
+        open_form(user, place.page(approval)).send(amount=amount)
+    assert "The last change Amount 40 → 100" in words(clerk.client.get(place.page(approval)))

@@ -13,6 +13,7 @@ from django_agents.pages.approvals import views
 from django_agents.templatetags import agents as tags
 from tests.admin.pages import fresh, listed, select, words
 from tests.pages.forms import Form, sign_in
+from tests.pages.work import PagePayout
 
 on_the_site = pytest.mark.parametrize("place", ["site"], indirect=True)
 in_the_admin = pytest.mark.parametrize("place", ["admin"], indirect=True)
@@ -145,3 +146,29 @@ def test_the_export_keeps_formulas_as_text(place, ask, clerk, text):
     ask(title="=HYPERLINK()", form=None).reject(by=clerk, reason=f'{text},"\né')
     row = export(clerk, place)[-1]
     assert (row["title"], row["reason"]) == ("'=HYPERLINK()", f"'{text},\"\né")
+
+
+@in_the_admin
+@pytest.mark.parametrize("why", ["broken", "on hold"])
+def test_a_selection_never_approves_values_that_it_did_not_show(
+    place, ask, clerk, monkeypatch, why
+):
+    approval = ask()
+    with monkeypatch.context() as passing:
+        if why == "broken":
+            passing.setattr(PagePayout, "forms", [])
+        else:
+            WorkflowRun.objects.update(status="errored")
+        asking = select(clerk.client, "approve", [approval])
+    WorkflowRun.objects.update(status="waiting")
+    assert "Amount" not in words(asking)
+    assert "Amount 100.00" in words(Form(clerk.client, asking).send())
+    assert fresh(approval).status == "pending"
+
+
+@on_the_site
+def test_the_export_finds_a_decider_under_a_new_name(place, ask, clerk):
+    ask().approve(by=clerk)
+    clerk.username = "senior clerk"
+    clerk.save()
+    assert [row["user"] for row in export(clerk, place, decider="senior clerk")] == ["clerk"]

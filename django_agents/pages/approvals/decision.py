@@ -208,7 +208,7 @@ class DecisionPage(ABC):
             **own,
             **self._request(),
             "standing": wording.standing(approval, self.user, self.role, decided),
-            "has_voted": decided is not None and not decided.is_superseded,
+            "has_voted": decided is not None and decided.action != "superseded",
             "is_asked": is_asked,
             "takes_part": self.role.takes_part,
             "fields": fields,
@@ -240,7 +240,8 @@ class DecisionPage(ABC):
     def _guarded(self) -> Iterator[None]:
         """A request whose form is broken can still be rejected."""
         try:
-            yield
+            with forms.savepoint():
+                yield
         except Exception as error:
             self.form_trouble = wording.trouble(self.approval, error)
 
@@ -262,6 +263,7 @@ class DecisionPage(ABC):
             "subject": self._subject(),
             "details": readable(approval.encoded_details),
             "changes": record.rows(changes, self._file_url),
+            "last_change": record.rows(record.last_change(entries, changes), self._file_url),
             "outcomes": (display.unless_damaged(lambda: approval.outcomes) or {}).items(),
             "entries": [record.line(approval, entry, self._file_url) for entry in entries],
             "has_earlier": has_earlier,

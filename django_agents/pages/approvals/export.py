@@ -21,7 +21,7 @@ from django_agents.models import Approval, ApprovalEntry
 from django_agents.pages import display
 from django_agents.pages.approvals import record, summary
 from django_agents.workflows.approvals import eligibility, store
-from django_agents.workflows.approvals.models import DECISIONS
+from django_agents.workflows.approvals.models import DECISIONS, VOTES
 
 COLUMNS = [
     "approval",
@@ -33,7 +33,6 @@ COLUMNS = [
     "action",
     "user",
     "user_pk",
-    "superseded",
     "to",
     "reason",
     "values",
@@ -71,8 +70,10 @@ class ExportForm(forms.Form):
         # The record has the name of the time, and the account may have been renamed since.
         model = get_user_model()
         users = fresh(model._default_manager).filter(**{f"{model.USERNAME_FIELD}__iexact": name})
-        is_theirs = Q(user_name__iexact=name) | Q(encoded_user_pk__in=map(store.encoded_pk, users))
-        decisions = is_theirs & Q(action__in=DECISIONS)
+        is_theirs = Q(user_name__iexact=name) | Q(
+            encoded_user_pk__in=[store.encoded_pk(one) for one in users]
+        )
+        decisions = is_theirs & Q(action__in=[*DECISIONS, *VOTES])
         if not self._entries.filter(decisions).exists():
             words = gettext("Nobody named “%(name)s” has decided a request that you can see.")
             raise forms.ValidationError(words, params={"name": display.text(name)})
@@ -130,7 +131,6 @@ def _row(entry: ApprovalEntry, zone: Any) -> list[str]:
         approval.outcome if entry.action == "decided" else entry.action,
         entry.user_name,
         "" if user_pk is None else user_pk,
-        "yes" if entry.is_superseded else "",
         ", ".join(display.unless_damaged(lambda: entry.to) or ()),
         entry.reason,
         _values(approval, entry),

@@ -40,19 +40,25 @@ def fields_of(entry: ApprovalEntry) -> list[FieldValue]:
     return display.unless_damaged(lambda: entry.fields) or []
 
 
+def last_change(entries: list[ApprovalEntry], overall: list[FieldValue]) -> list[FieldValue]:
+    """Empty if `overall` says the same. It may even have gone back to the proposal."""
+    changes = ([one for one in fields_of(e) if one.was is not None] for e in reversed(entries))
+    last: list[FieldValue] = next(filter(None, changes), [])
+    return [] if last == overall else last
+
+
 def line(approval: Approval, entry: ApprovalEntry, file_url: FileUrl) -> dict[str, Any]:
     fields = fields_of(entry)
     # Without labels, as the first release and a request with no form have it, what is stored.
     stored = approval.encoded_initial if entry.action == "requested" else entry.encoded_metadata
-    tone = "superseded" if entry.is_superseded else entry.action
     return {
         "id": entry.pk,
-        "badge": display.badge(tone, action_label(approval, entry)),
+        "badge": display.badge(entry.action, action_label(approval, entry)),
         "who": display.text(who(entry)),
         "to": _listed(display.unless_damaged(lambda: entry.to) or []),
         "when": display.on_the_clock(entry.created_at),
         "reason": display.lines(entry.reason),
-        "is_superseded": entry.is_superseded,
+        "is_superseded": entry.action == "superseded",
         "fields": rows(fields, file_url),
         "stored": "" if fields or stored == "{}" else readable(stored),
     }

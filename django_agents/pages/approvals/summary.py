@@ -36,7 +36,7 @@ def matching(term: str) -> Q:
 
 
 def count_votes(rows: list[Any]) -> None:
-    votes = ApprovalEntry.objects.filter(approval__in=rows, action="approved", is_superseded=False)
+    votes = ApprovalEntry.objects.filter(approval__in=rows, action="approved")
     counts = dict(votes.order_by().values_list("approval_id").annotate(Count("pk")))
     for row in rows:
         row.votes = counts.get(row.pk, 0)

@@ -13,7 +13,7 @@ from django_agents.pages import display
 from django_agents.pages.approvals import summary
 from django_agents.workflows.approvals import delegation, store
 from django_agents.workflows.approvals.eligibility import Role
-from django_agents.workflows.approvals.models import DECISIONS
+from django_agents.workflows.approvals.models import DECISIONS, VOTES
 
 
 class Banner(NamedTuple):
@@ -23,12 +23,12 @@ class Banner(NamedTuple):
 
 def last_decision(approval: Approval, user: Any) -> ApprovalEntry | None:
     own = store.entries_of(approval, encoded_user_pk=store.encoded_pk(user))
-    return own.filter(action__in=DECISIONS).last()
+    return own.filter(action__in=[*DECISIONS, *VOTES]).last()
 
 
 def standing(approval: Approval, user: Any, role: Role, own: ApprovalEntry | None) -> Banner | None:
     """`own` is the user's last decision."""
-    counts = own is not None and not own.is_superseded
+    counts = own is not None and own.action != "superseded"
     if closed := summary.why_closed(approval):
         if own is not None and counts and own.action == approval.status:
             return Banner("good", f"{_('Your decision is recorded.')} {closed}")

@@ -84,7 +84,7 @@ def _settle(approval: Approval, outcome: str | None, by: Any, reason: Any, versi
         if may_repeat and is_so and _was_last(row, user, reason, action=status):
             return False
         _check_open(row, version)
-        store.note(row, status, user, reason, **votes.facts_as_shown(row))
+        store.note(row, status, user, reason, **votes.facts_as_they_stand(row))
         store.settle(row, status, reason, outcome=outcome)
         return True
 

@@ -1,5 +1,6 @@
 """Handing a vote to someone else. It never adds a vote, and never lets the excluded in."""
 
+import json
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -9,6 +10,7 @@ from django_agents.core.names import printable
 from django_agents.workflows.approvals import eligibility, notices, store
 from django_agents.workflows.approvals.eligibility import Role
 from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.approvals.terms import user_key
 from django_agents.workflows.models import WorkflowRun
 
 
@@ -35,6 +37,11 @@ def hand_over(
     notices.updated(run, approval, entry, [taker.pk])
 
 
+def _will_be_excluded(approval: Approval, user: Any) -> bool:
+    rule = [eligibility.Kind.EXCLUDED.value, user_key(user)]
+    return any(rule in one["rules"] for one in json.loads(approval.encoded_escalations))
+
+
 def _why_not(approval: Approval, giver: Any, taker: Any) -> str:
     voted = {vote.user_pk for vote in store.votes_for(approval)}
     role = eligibility.role_of(approval, taker)
@@ -44,7 +51,7 @@ def _why_not(approval: Approval, giver: Any, taker: Any) -> str:
         return _("The vote is with %(taker)s already.")
     if not eligibility.is_active(taker):
         return _("The account of %(taker)s is not active.")
-    if role in (Role.EXCLUDED, Role.REQUESTER):
+    if role in (Role.EXCLUDED, Role.REQUESTER) or _will_be_excluded(approval, taker):
         return _("%(taker)s is excluded from deciding this request.")
     if taker.pk in voted:
         return _("%(taker)s has already voted, and nobody counts twice.")

@@ -103,7 +103,7 @@ def excludes(user: Any, **which: Any) -> Exists:
 
 def has_voted(user: Any) -> Exists:
     votes = ApprovalEntry.objects.filter(approval_id=OuterRef("pk"), action="approved")
-    return Exists(votes.filter(encoded_user_pk=store.encoded_pk(user), is_superseded=False))
+    return Exists(votes.filter(encoded_user_pk=store.encoded_pk(user)))
 
 
 def is_approver(user: Any, **exclusions: Any) -> Q:

@@ -18,7 +18,7 @@ from django.utils.text import get_valid_filename
 
 from django_agents.core.errors import UnreadableValue
 from django_agents.database.routing import alias
-from django_agents.workflows.approvals.models import Approval, ApprovalEntry
+from django_agents.workflows.approvals.models import VOTES, Approval, ApprovalEntry
 
 FOLDER = "django_agents/approvals"
 STORAGE_ALIAS = "django_agents"
@@ -70,30 +70,35 @@ def attachments(approval: Approval, value: Any) -> Any:
     return (kept if isinstance(value, list) else kept[0]) if kept else value
 
 
+def as_paths(value: Any) -> Any:
+    if isinstance(value, list):
+        return [as_paths(one) for one in value]
+    return value.path if isinstance(value, Attachment) else value
+
+
 class Uploads:
     """The new files of one vote. They reach the storage only if the vote is recorded."""
 
     def __init__(self, approval: Approval) -> None:
         self._approval = approval
-        self._files: dict[str, File[Any]] = {}
+        self._paths: dict[File[Any], str] = {}
 
     def as_paths(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self.as_paths(one) for one in value]
-        if isinstance(value, Attachment):
-            return value.path
-        if not isinstance(value, File):
-            return value
-        path = self._path_for(value)
-        self._files[path] = value
-        return path
+        if isinstance(value, Attachment) or not isinstance(value, File):
+            return as_paths(value)
+        if value not in self._paths:
+            self._paths[value] = self._path_for(value)
+        return self._paths[value]
 
     def save(self) -> list[str]:
-        for path, file in self._files.items():
+        """A storage may choose other names, so ask for the paths again."""
+        for file, path in self._paths.items():
             if not storage().exists(path):
                 file.seek(0)
-                storage().save(path, file)
-        return list(self._files)
+                self._paths[file] = storage().save(path, file)
+        return list(self._paths.values())
 
     def _path_for(self, file: "File[Any]") -> str:
         """The same for a file that is sent twice. It cannot be guessed, if a storage is public."""
@@ -109,7 +114,7 @@ class Uploads:
 
 
 def kept_for(approval_ids: Collection[int]) -> set[str]:
-    entries = ApprovalEntry.objects.filter(approval_id__in=approval_ids, action="approved")
+    entries = ApprovalEntry.objects.filter(approval_id__in=approval_ids, action__in=VOTES)
     paths: set[str] = set()
     for entry in entries.filter(encoded_facts__contains=FOLDER).only("encoded_facts"):
         with suppress(UnreadableValue):

@@ -1,9 +1,12 @@
 """The form that an approver fills in."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.core.files import File
+from django.db import transaction
 from django.db.models import Model, QuerySet
 from django.forms import (
     BaseForm,
@@ -18,6 +21,8 @@ from django.utils.datastructures import MultiValueDict
 
 from django_agents.core.errors import InvalidArgument, InvalidDecision, InvalidType, UnknownWork
 from django_agents.core.names import quoted, suggest, type_name
+from django_agents.database.routing import alias
+from django_agents.database.transactions import in_transaction
 from django_agents.workflows import workflow_classes
 from django_agents.workflows.approvals import files
 from django_agents.workflows.approvals.models import Approval
@@ -54,22 +59,28 @@ def own_fields(form: BaseForm) -> set[str]:
     return own
 
 
+def savepoint() -> AbstractContextManager[Any]:
+    """Around a form's code whose errors are caught: a query of its may spoil the transaction."""
+    return transaction.atomic(alias()) if in_transaction() else nullcontext()
+
+
 def filled(approval: Approval, values: Mapping[str, Any], data: Any = None) -> BaseForm:
-    """The form as it stands with `values`. Its own code still finds the proposal in `initial`."""
-    form = form_class_of(approval)(data=data, initial=approval.initial or {})
-    proposal, form.initial = form.initial, {**form.initial, **values}
+    """The form as it stands with `values`. A vote is validated against the proposal's `initial`."""
+    initial = {**(approval.initial or {}), **(values if data is None else {})}
+    form = form_class_of(approval)(data=data, initial=initial)
+    given, form.initial = form.initial, {**form.initial, **values}
     own = own_fields(form)
     for field in form:
         value = None if field.name in own else form.get_initial_for_field(field.field, field.name)
         is_file = isinstance(field.field, FileField)
         field.initial = files.attachments(approval, value) if is_file else value
-    form.initial = proposal
+    form.initial = given
     if data is not None:
         form.files = _uploads_in(data)
     return form
 
 
-def validated(approval: Approval, values: Mapping[str, Any], metadata: Any) -> BaseForm:
+def bound(approval: Approval, values: Mapping[str, Any], metadata: Any) -> BaseForm:
     """The form with a vote's metadata. None accepts `values`."""
     if metadata is not None and not isinstance(metadata, Mapping):
         raise InvalidType(
@@ -77,12 +88,7 @@ def validated(approval: Approval, values: Mapping[str, Any], metadata: Any) -> B
         )
     form = filled(approval, values, metadata or {})
     if metadata is None:
-        marked = marked_as_own(form)
-        for field in form:
-            if field.name in own_fields(form).difference(marked):
-                field.initial = form.get_initial_for_field(field.field, field.name)
-        for name in form.fields.keys() - marked:
-            form.fields[name].disabled = True  # Django then validates its initial value.
+        _accept_as_shown(form)
     elif not isinstance(metadata, MultiValueDict):  # That is what a browser sent.
         form.prefix = None
         for field in form:
@@ -90,9 +96,49 @@ def validated(approval: Approval, values: Mapping[str, Any], metadata: Any) -> B
         _refuse_misspellings(form, metadata)
         _refuse_what_is_no_file(form, metadata, values)
         form.data = {**metadata, **_parts_of_compound_values(form, metadata)}
-    if not form.is_valid():
-        raise InvalidDecision(form.errors.as_data())
     return form
+
+
+def _accept_as_shown(form: BaseForm) -> None:
+    """Django validates a disabled field's initial value, whatever its widget."""
+    own, marked = own_fields(form), marked_as_own(form)
+    for field in form:
+        if field.name in own and field.name not in marked:
+            field.initial = form.get_initial_for_field(field.field, field.name)
+        field.field.disabled |= field.name not in marked
+    form.own_fields = own  # type: ignore[attr-defined]
+
+
+def validate(form: BaseForm, only: Collection[str] | None = None) -> None:
+    """With `only`, those fields alone, and none of the form's `clean` methods."""
+    errors = {}
+    if only is None:
+        with _as_typed(form):
+            errors = form.errors.as_data()
+    else:
+        form.cleaned_data = {}
+        for name in only:
+            try:
+                form.cleaned_data[name] = form.fields[name].clean(form[name].initial)
+            except ValidationError as error:
+                errors[name] = error.error_list
+    if errors:
+        raise InvalidDecision(errors)
+
+
+@contextmanager
+def _as_typed(form: BaseForm) -> Iterator[None]:
+    """A project's field may show 1250 as "12.50", and read that. Django would give it 1250."""
+    initial = {
+        field: field.initial
+        for field in form
+        if field.field.disabled and not field.field.prepare_value.__module__.startswith("django.")
+    }
+    for field, value in initial.items():
+        field.initial = value if value is None else field.field.prepare_value(value)
+    yield
+    for field, value in initial.items():
+        field.initial = value
 
 
 def _uploads_in(data: Mapping[str, Any]) -> "MultiValueDict[str, Any]":
@@ -141,7 +187,7 @@ def storable_values(fields: Mapping[str, Any], given: Mapping[str, Any]) -> dict
     """Model instances become what their fields choose them by."""
     prepared = dict(given)
     for name, field in fields.items():
-        if name in given and isinstance(field, ModelChoiceField):
+        if given.get(name) is not None and isinstance(field, ModelChoiceField):
             prepared[name] = field.prepare_value(given[name])
     return {name: primary_keys(value) for name, value in prepared.items()}
 

@@ -1,19 +1,16 @@
-"""A form's values as people read them, and which of them differ."""
+"""A form's values as people read them."""
 
-from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
-from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.forms import (
     BaseForm,
+    BooleanField,
     ChoiceField,
     Field,
     FileField,
     ModelChoiceField,
-    ModelMultipleChoiceField,
-    MultipleChoiceField,
     PasswordInput,
 )
 from django.utils import formats, timezone
@@ -22,87 +19,59 @@ from django.utils.text import normalize_newlines
 from django.utils.translation import gettext as _
 
 from django_agents.core.durations import describe as duration_in_words
-from django_agents.workflows.approvals import files, forms
+from django_agents.workflows.approvals import files, inputs
+from django_agents.workflows.approvals.inputs import Values
 from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.approvals.terms import FieldValue
-
-Values = Mapping[str, Any]
-
-
-def differing(form: BaseForm, one: Values, other: Values) -> set[str]:
-    """The fields that voters share, and on which these two disagree."""
-    own = forms.own_fields(form)
-    return {
-        name
-        for name, field in form.fields.items()
-        if name not in own
-        and one.get(name) is not other.get(name)
-        and _comparable(field, one.get(name)) != _comparable(field, other.get(name))
-    }
 
 
 def describe(
     approval: Approval, form: BaseForm, values: Values, before: Values | None = None
 ) -> list[FieldValue]:
-    changed = set() if before is None else differing(form, values, before)
+    changed = set() if before is None else inputs.differing(form, values, before)
     return [
         FieldValue(
-            field.name,
-            str(field.label or field.name),
-            _text(field.field, values[field.name]),
-            _text(field.field, (before or {}).get(field.name)) if field.name in changed else None,
-            files.paths_in(approval, values[field.name]) if _is_file(field.field) else [],
+            one.name,
+            str(one.label or one.name),
+            _text(one.field, values[one.name]),
+            _text(one.field, (before or {}).get(one.name)) if one.name in changed else None,
+            files.paths_in(approval, values[one.name]) if isinstance(one.field, FileField) else [],
         )
-        for field in form
-        if field.name in values
+        for one in form
+        if one.name in values
     ]
-
-
-def _is_file(field: Field) -> bool:
-    return isinstance(field, FileField)
-
-
-def _cleaned(field: Field, value: Any) -> Any:
-    """A proposal may hold "12.50" where a vote holds a Decimal, and need not be valid."""
-    try:
-        return value if _is_file(field) else field.clean(value)
-    except (ValidationError, TypeError, ValueError, AttributeError):
-        return value
-
-
-def _comparable(field: Field, value: Any) -> Any:
-    value = forms.primary_keys(_cleaned(field, value))
-    if value in field.empty_values:
-        return None
-    if isinstance(field, MultipleChoiceField | ModelMultipleChoiceField):
-        return set(map(str, files.several(value)))
-    return normalize_newlines(value) if isinstance(value, str) else value
 
 
 def _text(field: Field, value: Any) -> str:
     if isinstance(field.widget, PasswordInput):
         return "•••"
-    value = _cleaned(field, value)
+    if isinstance(field, BooleanField):
+        return _words(inputs.read(field, value))
+    if value in field.empty_values:
+        return ""
     if isinstance(field, ModelChoiceField):
-        rows = list(value or ()) if isinstance(field, ModelMultipleChoiceField) else [value]
+        rows = files.several(inputs.read(field, value))
         names = [field.label_from_instance(r) if isinstance(r, Model) else _words(r) for r in rows]
     elif isinstance(field, ChoiceField):
         choices: Any = flatten_choices(field.choices)  # type: ignore[arg-type]
-        labels = {str(key): str(label) for key, label in choices if key != ""}
+        labels = {str(key): str(label) for key, label in choices}
         names = [labels.get(str(one)) or _words(one) for one in files.several(value)]
-    elif _is_file(field):
-        names = [files.name_of(str(one)) for one in files.several(value) if one]
+    elif isinstance(field, FileField):
+        names = [files.name_of(str(one)) for one in files.several(value)]
     else:
-        return _words(value)
+        return _words(value if isinstance(value, date | timedelta) else field.prepare_value(value))
     return ", ".join(map(str, names))
 
 
 def _words(value: Any) -> str:
+    """Numbers are not localized: the next reader could take "9.000" for nine."""
     if isinstance(value, bool):
         return _("Yes") if value else _("No")
-    if isinstance(value, datetime) and timezone.is_aware(value):
-        local = timezone.localtime(value)
-        return f"{formats.date_format(local)}, {local:%H:%M:%S %Z}"
+    if isinstance(value, datetime):
+        local = timezone.localtime(value) if timezone.is_aware(value) else value
+        return f"{formats.date_format(local)}, {local:%H:%M:%S %Z}".strip()
+    if isinstance(value, date):
+        return formats.date_format(value)
     if isinstance(value, timedelta):
         return duration_in_words(value)
-    return "" if value is None else normalize_newlines(str(formats.localize(value)))
+    return "" if value is None else normalize_newlines(str(value))

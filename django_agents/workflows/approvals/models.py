@@ -30,6 +30,7 @@ else:
 
 # Each is a status, and also the action of the entries that led to it.
 DECISIONS = ("approved", "rejected", "decided")
+VOTES = ("approved", "superseded")
 NO_DEADLINE = 2**62
 
 
@@ -191,7 +192,9 @@ class Approval(AgentsWork):
 
     @property
     def values(self) -> dict[str, Any] | None:
-        return votes.standing_values(self) if self.form_name else None
+        if not self.form_name:
+            return None
+        return dict(votes.standing_values(self) or self.initial or {})
 
     @property
     def changes(self) -> list[FieldValue]:
@@ -272,14 +275,14 @@ class ApprovalEntry(Table):
 
     Attributes:
         action: requested, approved, rejected, decided, delegated, commented, reminded,
-            escalated, expired or cancelled.
+            escalated, expired or cancelled. An approving vote becomes superseded when it no
+            longer counts, as the values have been changed.
         user_pk: The key of the user who acted, or None for the program.
         user_name: That user's name at the time.
         reason: The text that was given with it, or that of a comment.
         metadata: The value that was given with a vote.
         fields: The form as it was proposed or decided on: a `FieldValue` for each field.
         to: Whom a delegation or an escalation added, each in words.
-        is_superseded: Whether it is a vote for values that have since been changed.
         created_at: When it happened.
     """
 
@@ -294,6 +297,7 @@ class ApprovalEntry(Table):
         DECIDED = "decided", _("Decided")
         DELEGATED = "delegated", _("Delegated")
         COMMENTED = "commented", _("Commented")
+        SUPERSEDED = "superseded", _("Superseded")
 
     approval = link("Approval", "entries")
     action = models.CharField(max_length=12, choices=Action)
@@ -302,7 +306,6 @@ class ApprovalEntry(Table):
     reason = models.TextField(default="")
     encoded_metadata = models.TextField(default="null")
     encoded_facts = models.TextField(null=True)
-    is_superseded = models.BooleanField(default=False, db_default=False)
     created_at = models.DateTimeField()
 
     class Meta(Table.Meta):

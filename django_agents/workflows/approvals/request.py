@@ -95,7 +95,7 @@ def draft_of(replay: Replay, step: StepRecord, request: Request) -> Draft:
     if requester_pk is not None:
         rules += eligibility.rules_of(Approvers(exclude=requester_pk))
         requester = fresh(get_user_model()._default_manager).filter(pk=requester_pk).first()
-    return Draft(approval, rules, requester, votes.facts_as_shown(approval))
+    return Draft(approval, rules, requester, votes.facts_of_request(approval))
 
 
 def _subject_columns(subject: object) -> dict[str, str]:

@@ -113,9 +113,9 @@ def entries_of(approval: Approval, **which: Any) -> QuerySet[ApprovalEntry]:
 
 def votes_for(approval: Approval) -> list[ApprovalEntry]:
     """Those that count."""
-    return list(entries_of(approval, action="approved", is_superseded=False))
+    return list(entries_of(approval, action="approved"))
 
 
 def deciders_of(approval: Approval) -> list[ApprovalEntry]:
     """The entries that settled it."""
-    return list(entries_of(approval, action=approval.status, is_superseded=False))
+    return list(entries_of(approval, action=approval.status))

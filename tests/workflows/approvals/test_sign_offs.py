@@ -141,7 +141,7 @@ def test_one_vote_stays_one_however_it_is_handed_round(ask, clerk, deputy, hire)
         ("clerk", "already"),
     ],
 )
-def test_a_delegation_gets_round_no_rule(ask, clerk, hire, agents, to, complaint):
+def test_a_delegation_gets_round_no_rule(ask, clerk, hire, to, complaint):
     people = {role: hire(role) for role in ("excluded", "requester", "later excluded")}
     people |= {role: hire(role, group="Finance") for role in ("voter", "colleague")}
     people |= {"inactive": hire("inactive", is_active=False), "clerk": clerk}
@@ -152,7 +152,6 @@ def test_a_delegation_gets_round_no_rule(ask, clerk, hire, agents, to, complaint
         quorum=3,
     )
     approval.approve(by=people["voter"])
-    agents.advance(1)
     with pytest.raises(ValueError, match=complaint):
         approval.delegate(by=clerk, to=people[to])
     assert "delegated" not in actions(approval)
