@@ -13,7 +13,7 @@ from django_agents.core.errors import (
     NotAnApprover,
 )
 from django_agents.models import Approval
-from django_agents.pages import display, drafts, search
+from django_agents.pages import display, drafts, search, stored
 from django_agents.pages.approvals import record, summary, wording
 from django_agents.pages.approvals.forms import ReasonForm
 from django_agents.workflows.approvals import api, eligibility, files, forms, votes
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MOST_SELECTED = 1_000
 MOST_TOLD = 10
+LONGEST_DETAILS = 4_000
 
 # The version that was shown, by id.
 Shown = dict[int, int]
@@ -40,10 +41,10 @@ class Selection:
         self.pages, self.request, self.verb = pages, request, verb
         self.is_approving = verb == "approve"
         query = request.GET.copy()
-        for name in ("p", drafts.SENT):  # The list's page may be gone afterwards.
+        for name in ("p", drafts.UNSENT):  # The list's page may be gone afterwards.
             query.pop(name, None)
-        self.query = query.urlencode()
-        self.back = pages.url(request) + (f"?{self.query}" if query else "")
+        self.query = f"?{query.urlencode()}" if query else ""
+        self.back = pages.url(request) + self.query
 
     def begin(self, ids: list[int]) -> HttpResponse:
         if len(ids) > MOST_SELECTED:
@@ -55,7 +56,8 @@ class Selection:
     def respond(self, pk: int | None = None) -> HttpResponse:
         """`pk` is of a URL that names one request."""
         request = self.request
-        typed = request.POST if request.method == "POST" else drafts.take(request)[0]
+        draft = drafts.take(request)
+        typed = request.POST if request.method == "POST" else draft and draft.data
         if typed is None and pk is None:
             messages.warning(request, _("Nothing was decided. Select the requests again."))
             return HttpResponseRedirect(self.back)
@@ -75,7 +77,8 @@ class Selection:
         return self._ask(changed, form, warning)
 
     def _rows(self, ids: list[int]) -> list[Approval]:
-        found = self.pages.get_queryset(self.request).defer("encoded_details").in_bulk(ids)
+        rows = self.pages.get_queryset(self.request)
+        found = stored.with_excerpts(rows, ["encoded_details"], LONGEST_DETAILS).in_bulk(ids)
         return [found[pk] for pk in ids if pk in found]
 
     def _decide(self, shown: Shown, reason: str) -> list[int]:
@@ -132,15 +135,16 @@ class Selection:
         pages, request, rows = self.pages, self.request, self._rows(ids)
         lines = [self._line(row) for row in rows]
         label = _("Approve") if self.is_approving else _("Reject")
-        query = "&".join(filter(None, [self.query, drafts.SENT]))
         context = {
-            "title": f"{label}: {pages.opts.verbose_name_plural}",
+            "title": _("Approve these requests")
+            if self.is_approving
+            else _("Reject these requests"),
             "label": label,
             "is_approving": self.is_approving,
             "warning": warning,
             "rows": lines,
             "ids": " ".join(f"{line['id']}:{line['version']}" for line in lines),
-            "target": f"{pages.url(request, f'{self.verb}_selection')}?{query}",
+            "target": pages.url(request, f"{self.verb}_selection") + self.query,
             "back": self.back,
             "form": form,
             "draft": drafts.token_for(request),
@@ -155,6 +159,7 @@ class Selection:
             "link": pages.links(request).to_row(row),
             "badge": summary.badge(row),
             "changes": summary.changes(row),
+            "details": _details(vars(row)["encoded_details_excerpt"]),
         }
         # No request has the version 0, so values that are not shown cannot be approved.
         unseen = line | {"version": 0} if self.is_approving and row.status == "pending" else line
@@ -172,6 +177,12 @@ class Selection:
             fields, lambda path: pages.url(request, "file", row.pk, files.token_of(path))
         )
         return line | {"fields": rows, "trouble": trouble if self.is_approving else ""}
+
+
+def _details(excerpt: str) -> str:
+    if len(excerpt) > LONGEST_DETAILS:
+        return _("Its details are too long to show here. Open it to read them.")
+    return stored.readable(excerpt)
 
 
 def _own_answers(row: Approval) -> str:

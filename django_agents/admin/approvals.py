@@ -82,8 +82,10 @@ class ApprovalAdmin(PageAdmin):
         self.actions = [*(self.actions or ()), *decisions]
 
     def get_urls(self) -> list[URLPattern]:
+        site = self.admin_site
+
         def route(pattern: str, view: Any, name: str, **arguments: Any) -> URLPattern:
-            guarded = drafts.kept_across_login(self.admin_site.admin_view(view))
+            guarded = drafts.kept_across_login(site.admin_view(view), site.has_permission)
             return path(pattern, guarded, arguments, f"django_agents_approval_{name}")
 
         urls = [

@@ -1,23 +1,29 @@
 """Keeps what a person has typed across a redirect, such as the one to the login page."""
 
 from collections.abc import Callable, Collection
-from datetime import timedelta
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib.auth.decorators import login_not_required
 from django.core import signing
-from django.http import HttpRequest, HttpResponseBase, QueryDict
-from django.views.decorators.csrf import csrf_protect
+from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect, QueryDict
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
 
 # The hidden input that says whose page a form is from.
 TOKEN = "_draft"
-# A form is sent to its page's URL with this parameter, so a login leads back with it.
-SENT = "sent"
+# In the address that a login leads back to. It outlasts a session that cannot keep the form.
+UNSENT = "_unsent"
 SALT = "django_agents.drafts"
-LONGEST_KEPT = timedelta(days=30)
+LONGEST = 100_000
 
 View = Callable[..., HttpResponseBase]
+
+
+class Draft(NamedTuple):
+    """Show it, and never act on it."""
+
+    data: QueryDict
+    had_files: bool  # Which are lost.
 
 
 def token_for(request: HttpRequest, secret_inputs: Collection[str] = ()) -> str:
@@ -25,35 +31,63 @@ def token_for(request: HttpRequest, secret_inputs: Collection[str] = ()) -> str:
 
 
 def keep(request: HttpRequest, *, without: Collection[str] = ()) -> None:
-    try:
-        owner, secret_inputs = signing.loads(request.POST[TOKEN], salt=SALT, max_age=LONGEST_KEPT)
-    except (KeyError, signing.BadSignature):
-        return
+    owner, secret_inputs = _signed(request)
     data = request.POST.copy()
     for name in ("csrfmiddlewaretoken", *secret_inputs, *without):
         data.pop(name, None)
-    draft = {"owner": owner, "data": data.urlencode(), "had_files": bool(request.FILES)}
-    request.session[_key(request)] = draft
+    request.session.pop(_key(request), None)
+    if len(encoded := data.urlencode()) <= LONGEST:
+        request.session[_key(request)] = [owner, encoded, bool(request.FILES)]
 
 
-def take(request: HttpRequest) -> tuple[QueryDict | None, bool]:
-    """What this user had typed on this page, and whether files were attached, which are lost."""
-    draft = request.session.pop(_key(request), None)
-    if draft is None or draft["owner"] != str(request.user.pk):
-        return None, False
-    return QueryDict(draft["data"]), draft["had_files"]
+def is_kept(request: HttpRequest) -> bool:
+    kept = request.session.get(_key(request))
+    return kept is not None and kept[0] in (None, str(request.user.pk))
 
 
-def kept_across_login(view: View) -> View:
-    """Around a view that sends anonymous users to the login page."""
+def take(request: HttpRequest) -> Draft | None:
+    """What this user had typed on this page, once."""
+    if request.method != "GET" or not is_kept(request):
+        return None
+    _, encoded, had_files = request.session.pop(_key(request))
+    return Draft(QueryDict(encoded), had_files)
+
+
+def kept_across_login(view: View, may_enter: Callable[[HttpRequest], bool]) -> View:
+    """Around a view that sends others to the login page. It checks the CSRF token itself."""
+
+    @csrf_protect
+    def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        if request.method == "POST" and not may_enter(request):
+            keep(request)
+            request.META["QUERY_STRING"] = _marked(request)
+        return view(request, *args, **kwargs)
 
     @wraps(view)
     def keeping(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        if request.method == "POST" and not request.user.is_authenticated:
+        response = checked(request, *args, **kwargs)
+        # A login in another tab has changed the CSRF token. Ours shows that the page was theirs.
+        is_refused = not getattr(request, "csrf_processing_done", False)
+        if is_refused and _signed(request)[0] == str(request.user.pk):
             keep(request)
-        return view(request, *args, **kwargs)
+            return HttpResponseRedirect(f"{request.path}?{_marked(request)}")
+        return response
 
-    return login_not_required(csrf_protect(keeping))
+    return login_not_required(csrf_exempt(keeping))
+
+
+def _signed(request: HttpRequest) -> tuple[str | None, list[str]]:
+    try:
+        owner, secret_inputs = signing.loads(request.POST.get(TOKEN, ""), salt=SALT)
+    except signing.BadSignature:
+        return None, []
+    return owner, secret_inputs
+
+
+def _marked(request: HttpRequest) -> str:
+    query = request.GET.copy()
+    query[UNSENT] = "1"
+    return query.urlencode()
 
 
 def _key(request: HttpRequest) -> str:

@@ -232,7 +232,7 @@ class Branches:
             return inside + [one for one in last if one and withdrawal.is_an_event(one)]
 
         label = None if first is None else self._labels[first]
-        because = f"The branch {quoted(label or '')} {'won' if is_race else 'failed'}."
+        because = f"It is no longer needed, because of how {quoted(label or '')} ended."
         if label is not None and isinstance(self._ends[label].error, Continue):
             because = "The run continued as new."
         settled = self._group.settled(record, self._ends, label)

@@ -55,8 +55,9 @@ def test_an_earlier_voter_is_asked_again_and_sees_the_change(place, ask, clerk, 
 def test_a_double_click_is_one_success_and_stays_on_its_request(place, ask, clerk, button, outcome):
     approval, following = ask(outcomes={"redo": "Redo"}), ask()
     form = open_form(clerk, place.page(approval))
+    amount = "100" if button == "_outcome" else "40"
     for _ in range(2):
-        response = form.send(button, "redo", amount="40", decision__comment="By the way")
+        response = form.send(button, "redo", decision__comment="By the way", amount=amount)
         assert response.wsgi_request.path == place.page(approval)
         assert "Your decision is recorded." in words(response)
         assert 'name="_approve"' not in response.text
@@ -103,6 +104,8 @@ def test_a_comment_keeps_what_is_typed_in_the_form(place, ask, clerk):
     assert "&lt;b&gt;Why&lt;/b&gt;\nso much?" in response.text
     after = Form(clerk.client, response).values
     assert (after["amount"], after["decision-comment"]) == ("40", "")
+    assert "Your comment is in the record." in words(response)
+    assert "#" not in response.redirect_chain[0][0]  # Which would scroll past any warning.
 
 
 def test_errors_are_beside_their_fields_and_a_long_reason_fits(place, ask, clerk):
@@ -216,4 +219,36 @@ def test_a_change_back_to_the_proposal_is_shown_too(place, ask, clerk, manager):
     approval = ask(quorum=2)
     for user, amount in ((clerk, "40"), (manager, "100")):
         open_form(user, place.page(approval)).send(amount=amount)
-    assert "The last change Amount 40 → 100" in words(clerk.client.get(place.page(approval)))
+    assert "Changed since you approved Amount 40 → 100" in words(
+        clerk.client.get(place.page(approval))
+    )
+
+
+def test_a_login_in_another_tab_loses_nothing_and_lets_no_forgery_in(place, ask, clerk, manager):
+    approval = ask()
+    clerk.client.handler.enforce_csrf_checks = True
+    form, others = (open_form(user, place.page(approval)) for user in (clerk, manager))
+    clerk.client.cookies["csrftoken"] = "x" * 32
+    assert form.send(_draft=others.values["_draft"]).status_code == 403
+
+    back = form.send(amount="40")
+
+    assert (fresh(approval).status, "nothing was recorded" in words(back)) == ("pending", True)
+    Form(clerk.client, back).send()
+    assert fresh(approval).metadata["amount"] == 40
+
+
+def test_an_edit_is_not_lost_in_silence_to_another_outcome(place, ask, clerk):
+    approval = ask(outcomes={"redo": "Redo"})
+    form = open_form(clerk, place.page(approval))
+    assert "Only Approve sends the form" in words(form.send("_outcome", "redo", amount="40"))
+    form.send("_outcome", "redo")
+    assert fresh(approval).outcome == "redo"
+
+
+def test_the_reason_of_someone_who_comes_too_late_can_become_a_comment(place, ask, clerk, manager):
+    approval = ask()
+    form = open_form(clerk, place.page(approval))
+    approval.approve(by=manager)
+    late = form.send("_reject", decision__reason="Looks like fraud")
+    assert Form(clerk.client, late).values["decision-comment"] == "Looks like fraud"

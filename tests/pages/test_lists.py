@@ -71,9 +71,10 @@ def test_every_pending_request_is_under_some_status(place, ask, agents, hire):
 
 @in_the_admin
 def test_a_selection_shows_values_and_leaves_out_what_has_changed(place, ask, clerk, manager):
-    same, changing = ask(), ask(quorum=2)
+    same, changing = ask(details={"supplier": "Clay"}), ask(quorum=2)
     asking = select(clerk.client, "approve", [same, changing])
     assert words(asking).count("Amount 100.00 Cost centre Sales") == 2
+    assert "Supplier Clay" in words(asking)
     changing.approve(by=manager, metadata={"amount": 5000, "centre": "c1"})
 
     again = Form(clerk.client, asking).send()
@@ -143,8 +144,9 @@ def test_the_export_is_filtered_by_day_decider_and_right(place, ask, clerk, mana
 @on_the_site
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@x", " =1", "\n=1", "\uff1d1"])
 def test_the_export_keeps_formulas_as_text(place, ask, clerk, text):
-    ask(title="=HYPERLINK()", form=None).reject(by=clerk, reason=f'{text},"\né')
-    row = export(clerk, place)[-1]
+    ask(title="=HYPERLINK()", form=None, details="@me").reject(by=clerk, reason=f'{text},"\né')
+    request, row = export(clerk, place)
+    assert request["details"] == "'@me"
     assert (row["title"], row["reason"]) == ("'=HYPERLINK()", f"'{text},\"\né")
 
 

@@ -68,6 +68,8 @@ def test_the_json_endpoint_of_the_docs(place, ask, clerk, manager, rf):
     for _ in range(2):
         assert call(clerk, **vote, values=seen["values"] | {"amount": 40})[0] == 200
     assert call(manager, **vote)[0] == 409
+    for careless in ({"version": None}, {"decision": "Approved", "version": 2}):
+        assert call(manager, **vote | careless)[0] == 400
     assert call(manager, **vote | {"version": 2})[1]["status"] == "approved"
 
 

@@ -10,20 +10,19 @@ from django.http import FileResponse, Http404, HttpRequest, HttpResponseBase, Ht
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
-from django_agents.core.errors import (
-    AgentsError,
-    ApprovalChanged,
-    ApprovalNotPending,
-    InvalidDecision,
-    NotAnApprover,
-)
-from django_agents.models import Approval
+from django_agents.models import Approval, ApprovalEntry
 from django_agents.pages import display, drafts
 from django_agents.pages.approvals import record, summary, wording
 from django_agents.pages.approvals.forms import CommentForm, DelegationForm, ReasonForm
+from django_agents.pages.approvals.submission import (
+    BUTTONS,
+    DECIDING,
+    VERSION,
+    Submission,
+    with_files,
+)
 from django_agents.pages.stored import readable
 from django_agents.workflows.approvals import (
-    api,
     eligibility,
     files,
     forms,
@@ -31,10 +30,6 @@ from django_agents.workflows.approvals import (
     votes,
 )
 from django_agents.workflows.approvals.eligibility import Role
-
-DECIDING = ("_approve", "_reject", "_outcome")
-BUTTONS = (*DECIDING, "_delegate", "_comment")
-VERSION = "decision-version"
 
 
 class DecisionPage(ABC):
@@ -44,7 +39,7 @@ class DecisionPage(ABC):
         self.request, self.user, self.approval = request, request.user, approval
         self.role = eligibility.role_of(approval, request.user)
         self.warnings: list[str] = []
-        self.form_trouble = ""
+        self.form_trouble = self.notice = ""
 
     @abstractmethod
     def render(self, name: str, context: dict[str, Any], status: int = 200) -> HttpResponseBase:
@@ -70,16 +65,12 @@ class DecisionPage(ABC):
         if not self._may_see():
             return self._refuse()
         if request.method != "POST":
-            typed, had_files = drafts.take(request)
-            if drafts.SENT in request.GET and self._is_asked():
-                self.warnings.append(wording.after_login(is_kept=typed is not None))
-            return self._show(typed, had_files)
+            return self._resume()
         pressed = [name for name in BUTTONS if name in request.POST]
-        if len(pressed) == 1 and self._act(pressed[0]):
+        sent = Submission(request, self.approval, self.warnings, self.log, self.check_reaches)
+        if len(pressed) == 1 and sent.carry_out(pressed[0]):
             # Never on to the next request, where a second click would land.
-            return HttpResponseRedirect(
-                request.path + ("#ag-latest" if "_comment" in pressed else "")
-            )
+            return HttpResponseRedirect(request.path)
         self.approval = Approval.objects.filter(pk=self.approval.pk).first() or self.approval
         self.role = eligibility.role_of(self.approval, self.user)
         return self._show(request.POST, bool(request.FILES), *pressed[:1])
@@ -99,6 +90,14 @@ class DecisionPage(ABC):
             headers={"X-Content-Type-Options": "nosniff"},
         )
 
+    def _resume(self) -> HttpResponseBase:
+        typed, had_files = drafts.take(self.request) or (None, False)
+        if drafts.UNSENT in self.request.GET and (typed is not None or self._is_asked()):
+            self.warnings.append(wording.after_login(is_kept=typed is not None))
+        elif typed is not None and "_comment" in typed:
+            self.notice = _("Your comment is in the record.")
+        return self._show(typed, had_files)
+
     def _may_see(self) -> bool:
         return self.role.takes_part or eligibility.sees_all(self.user)
 
@@ -109,75 +108,6 @@ class DecisionPage(ABC):
         was_sent = self.request.method == "POST"
         context = {"title": _("This request is not yours to decide"), "was_sent": was_sent}
         return self.render("refused", context | {"why": wording.why_not_asked(self.role)}, 403)
-
-    # Acting.
-
-    def _act(self, button: str) -> bool:
-        """Whether it is done. If not, the warnings or the forms' errors say why."""
-        comment = CommentForm(self.request.POST)
-        if not comment.is_valid():
-            return False
-        text = comment.cleaned_data["comment"]
-        try:
-            if button == "_comment":
-                api.comment(self.approval, self.user, text)
-                drafts.keep(self.request, without=[comment.add_prefix("comment")])
-                return True
-            is_new = self._delegate() if button == "_delegate" else self._decide(button)
-            if is_new is not None and text:
-                api.comment(self.approval, self.user, text)
-            return is_new is not None
-        except (InvalidDecision, ApprovalChanged):
-            pass  # `_show` finds the same.
-        except (ApprovalNotPending, NotAnApprover):
-            self.warnings.append(_("What you sent was not recorded."))
-        except AgentsError as error:
-            self.warnings.append(f"{_('Nothing was recorded.')} {display.text(error, 1000)}")
-        return False
-
-    def _decide(self, button: str) -> bool | None:
-        approval, data = self.approval, self.request.POST
-        if not (form := ReasonForm(data)).is_valid():
-            return None
-        reason, version = form.cleaned_data["reason"], data.get(VERSION, 1)
-        is_new: bool | None
-        if button == "_reject":
-            is_new = api.reject(approval, self.user, reason, version)
-        elif button == "_outcome":
-            is_new = api.decide(approval, data[button], self.user, reason, version)
-        elif (is_new := self._approve(reason, version)) is None:
-            return None
-        if is_new:
-            self.log(_("Approved") if button == "_approve" else summary.outcome_label(approval))
-        return is_new
-
-    def _approve(self, reason: str, version: Any) -> bool | None:
-        metadata: Any = None
-        if self.approval.form_name:
-            metadata = self.request.POST.copy()
-            metadata.update(self.request.FILES)
-        try:
-            is_new = api.approve(self.approval, self.user, reason, metadata, version)
-        except AgentsError:
-            raise
-        except Exception as error:  # The form's own code, or the storage of its files.
-            raise AgentsError(wording.trouble(self.approval, error)) from error
-        own = wording.last_decision(self.approval, self.user)
-        if is_new or (own is not None and own.reason == reason):
-            return is_new
-        self.warnings.append(_("You have approved this already. Add a comment to say more."))
-        return None
-
-    def _delegate(self) -> bool | None:
-        if not (form := DelegationForm(self.request.POST)).is_valid():
-            return None
-        to = form.cleaned_data["to"]
-        self.check_reaches(to)
-        if is_new := api.delegate(self.approval, self.user, to, form.cleaned_data["reason"]):
-            self.log(f"{_('Delegated')}: {display.text(to.get_username())}")
-        return is_new
-
-    # Showing.
 
     def _show(self, typed: Any, had_files: bool, pressed: str = "") -> HttpResponseBase:
         approval, is_asked = self.approval, self._is_asked()
@@ -192,6 +122,8 @@ class DecisionPage(ABC):
                 form = self._form(None if is_stale else typed, shows_errors=pressed == "_approve")
                 media = form.media.render()
                 fields = render_to_string("django_agents/fields.html", {"form": form})
+        if typed is not None and not is_asked:
+            typed = _with_reason_as_comment(typed)
         own = {
             "reason_form": ReasonForm(typed),
             "comment_form": CommentForm(typed),
@@ -206,7 +138,7 @@ class DecisionPage(ABC):
         decided = wording.last_decision(approval, self.user)
         context = {
             **own,
-            **self._request(),
+            **self._request(decided),
             "standing": wording.standing(approval, self.user, self.role, decided),
             "has_voted": decided is not None and decided.action != "superseded",
             "is_asked": is_asked,
@@ -217,16 +149,15 @@ class DecisionPage(ABC):
             "pressed": pressed,
             "draft": drafts.token_for(self.request, secrets),
             "warnings": self.warnings,
+            "notice": self.notice,
         }
         is_forbidden = pressed in (*DECIDING, "_delegate") and self.role is not Role.APPROVER
         return self.render("decision", context, 403 if is_forbidden else 200)
 
     def _form(self, typed: Any, *, shows_errors: bool) -> BaseForm:
         approval = self.approval
-        if typed is not None and self.request.FILES:
-            typed = typed.copy()
-            typed.update(self.request.FILES)
-        form = forms.filled(approval, votes.standing_values(approval), typed)
+        data = None if typed is None else with_files(typed, self.request)
+        form = forms.filled(approval, votes.standing_values(approval), data)
         for field in form:
             for value in files.several(field.initial):
                 if isinstance(value, files.Attachment):
@@ -248,11 +179,12 @@ class DecisionPage(ABC):
     def _file_url(self, path: str) -> str:
         return self.url(self.approval.pk, files.token_of(path))
 
-    def _request(self) -> dict[str, Any]:
+    def _request(self, decided: ApprovalEntry | None) -> dict[str, Any]:
         approval = self.approval
         summary.count_votes([approval])
         entries, has_earlier = record.latest(approval)
         changes = display.unless_damaged(lambda: approval.changes) or []
+        since = record.changed_since(approval, decided)
         following = inbox.waiting_for(self.user, 1, approval) or inbox.waiting_for(self.user, 1)
         return {
             "approval": approval,
@@ -263,8 +195,12 @@ class DecisionPage(ABC):
             "subject": self._subject(),
             "details": readable(approval.encoded_details),
             "changes": record.rows(changes, self._file_url),
-            "last_change": record.rows(record.last_change(entries, changes), self._file_url),
-            "outcomes": (display.unless_damaged(lambda: approval.outcomes) or {}).items(),
+            "values": record.rows(record.standing_fields(approval), self._file_url),
+            "last_change": record.rows(
+                since or record.last_change(entries, changes), self._file_url
+            ),
+            "is_since_vote": bool(since),
+            "outcomes": summary.outcome_labels(approval).items(),
             "entries": [record.line(approval, entry, self._file_url) for entry in entries],
             "has_earlier": has_earlier,
             "facts": [*record.facts(approval), *self.more_facts()],
@@ -277,3 +213,11 @@ class DecisionPage(ABC):
         if (subject := self.approval.subject) is None:
             return _("Something that has since been deleted")
         return self.link_to(subject)
+
+
+def _with_reason_as_comment(typed: Any) -> Any:
+    """What someone wrote for a decision that came too late is not lost."""
+    reason, comment = ReasonForm().add_prefix("reason"), CommentForm().add_prefix("comment")
+    data = typed.copy()
+    data[comment] = "\n\n".join(filter(None, [typed.get(reason), typed.get(comment)]))
+    return data

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any
@@ -15,7 +16,6 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core.names import normalize_text
-from django_agents.database.querysets import CHUNK
 from django_agents.database.routing import fresh
 from django_agents.models import Approval, ApprovalEntry
 from django_agents.pages import display
@@ -23,6 +23,7 @@ from django_agents.pages.approvals import record, summary
 from django_agents.workflows.approvals import eligibility, store
 from django_agents.workflows.approvals.models import DECISIONS, VOTES
 
+BATCH = 100
 COLUMNS = [
     "approval",
     "title",
@@ -36,6 +37,7 @@ COLUMNS = [
     "to",
     "reason",
     "values",
+    "details",
 ]
 
 
@@ -103,10 +105,9 @@ def _start_of(day: date) -> datetime:
 
 def _chunks(entries: QuerySet[ApprovalEntry], zone: Any) -> Iterator[bytes]:
     yield _encoded([COLUMNS], "utf-8-sig")  # Excel reads UTF-8 only after this mark.
-    bulky = [f"approval__{column}" for column in summary.BULKY if column != "encoded_initial"]
-    rows = entries.select_related("approval").defer(*bulky).order_by("pk")
+    rows = entries.select_related("approval").defer("approval__encoded_metadata").order_by("pk")
     last = 0
-    while page := list(rows.filter(pk__gt=last)[:CHUNK]):
+    while page := list(rows.filter(pk__gt=last)[:BATCH]):
         yield _encoded([_row(entry, zone) for entry in page], "utf-8")
         last = page[-1].pk
 
@@ -134,6 +135,7 @@ def _row(entry: ApprovalEntry, zone: Any) -> list[str]:
         ", ".join(display.unless_damaged(lambda: entry.to) or ()),
         entry.reason,
         _values(approval, entry),
+        _details(approval) if entry.action == "requested" else "",
     ]
     return [_as_text(str(cell)) for cell in cells]
 
@@ -143,6 +145,14 @@ def _values(approval: Approval, entry: ApprovalEntry) -> str:
         return summary.in_a_line(fields)
     stored = approval.encoded_initial if entry.action == "requested" else entry.encoded_metadata
     return "" if stored == "null" else stored
+
+
+def _details(approval: Approval) -> str:
+    details = display.unless_damaged(lambda: approval.details)
+    if details is None or isinstance(details, str):
+        return details or ""
+    readable = display.unless_damaged(lambda: json.dumps(details, ensure_ascii=False, default=str))
+    return readable or approval.encoded_details
 
 
 def _as_text(cell: str) -> str:

@@ -1,6 +1,7 @@
 """An approval's record and facts, as its page shows them."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -9,7 +10,7 @@ from django_agents.models import Approval, ApprovalEntry, Approver
 from django_agents.pages import display
 from django_agents.pages.approvals import summary
 from django_agents.pages.stored import readable
-from django_agents.workflows.approvals import eligibility, files, store
+from django_agents.workflows.approvals import eligibility, files, store, votes
 from django_agents.workflows.approvals.models import DECISIONS, rule_in_words
 from django_agents.workflows.approvals.terms import FieldValue
 
@@ -38,6 +39,22 @@ def who(entry: ApprovalEntry) -> str:
 
 def fields_of(entry: ApprovalEntry) -> list[FieldValue]:
     return display.unless_damaged(lambda: entry.fields) or []
+
+
+def standing_fields(approval: Approval) -> list[FieldValue]:
+    facts = display.unless_damaged(lambda: votes.facts_as_they_stand(approval)) or {}
+    return [FieldValue(**one) for one in facts.get("fields", ())]
+
+
+def changed_since(approval: Approval, vote: ApprovalEntry | None) -> list[FieldValue]:
+    if vote is None or vote.action != "superseded":
+        return []
+    seen = {one.name: one for one in fields_of(vote)}
+    return [
+        replace(one, was=seen[one.name].text)
+        for one in standing_fields(approval)
+        if one.name in seen and (one.text, one.files) != (seen[one.name].text, seen[one.name].files)
+    ]
 
 
 def last_change(entries: list[ApprovalEntry], overall: list[FieldValue]) -> list[FieldValue]:

@@ -55,8 +55,12 @@ def is_open(approval: Approval) -> bool:
     return approval.status == "pending" and not approval.is_overdue and not is_on_hold(approval)
 
 
+def outcome_labels(approval: Approval) -> dict[str, str]:
+    return display.unless_damaged(lambda: approval.outcomes) or {}
+
+
 def outcome_label(approval: Approval) -> str:
-    label = display.unless_damaged(lambda: approval.outcomes[approval.outcome or ""])
+    label = outcome_labels(approval).get(approval.outcome or "")
     return display.text(label or approval.get_status_display())
 
 
@@ -121,7 +125,7 @@ def why_closed(approval: Approval) -> str:
         facts = {"who": names(store.deciders_of(approval)), "outcome": outcome_label(approval)}
         return words[approval.status] % facts
     if approval.status == "cancelled":
-        return f"{_('This request was cancelled.')} {display.text(approval.reason, 1000)}"
+        return " ".join([_("This request was cancelled."), display.text(approval.reason, 1000)])
     if approval.status == "expired" or approval.is_overdue:
         return _("This request has expired.")
     if is_on_hold(approval):

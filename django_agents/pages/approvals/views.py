@@ -11,7 +11,7 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 
-from django_agents.models import Approval
+from django_agents.models import Approval, ApprovalEntry
 from django_agents.pages import display, drafts, search
 from django_agents.pages.approvals import summary
 from django_agents.pages.approvals.decision import DecisionPage
@@ -25,7 +25,9 @@ LISTS = {"waiting": inbox.waiting_for, "mine": inbox.requested_by, "all": inbox.
 
 
 def _page(view: drafts.View) -> drafts.View:
-    return never_cache(drafts.kept_across_login(login_required(view)))
+    return never_cache(
+        drafts.kept_across_login(login_required(view), lambda r: r.user.is_authenticated)
+    )
 
 
 def _render(request: HttpRequest, name: str, context: dict[str, Any], status: int = 200) -> Any:
@@ -81,6 +83,8 @@ def listing(request: HttpRequest) -> Any:
     found = summary.for_list(Approval.objects.all()).in_bulk(ids[:PER_PAGE])
     rows = [found[pk] for pk in ids if pk in found]
     summary.count_votes(rows)
+    requests = ApprovalEntry.objects.filter(approval__in=rows, action="requested")
+    requesters = dict(requests.values_list("approval_id", "user_name"))
     query = {"show": show, **({"q": term} if term else {})}
     tabs = {"waiting": _("Waiting for me"), "mine": _("Requested by me"), "all": _("All")}
     context = {
@@ -88,7 +92,7 @@ def listing(request: HttpRequest) -> Any:
         "tabs": tabs.items(),
         "show": show,
         "term": term,
-        "rows": [_line(row) for row in rows],
+        "rows": [_line(row, display.text(requesters.get(row.pk, ""))) for row in rows],
         "first_page": f"?{urlencode(query)}" if last else "",
         "next_page": f"?{urlencode({**query, 'after': str(ids[-2])})}"
         if len(ids) > PER_PAGE
@@ -110,13 +114,14 @@ def _found(user: Any, show: str, term: str, after: Approval | None) -> list[int]
     return list(ids[: PER_PAGE + 1])
 
 
-def _line(row: Approval) -> dict[str, Any]:
+def _line(row: Approval, requester: str) -> dict[str, Any]:
     return {
         "id": str(row.pk),
         "title": display.text(row, 160),
         "changes": summary.changes(row),
         "badge": summary.badge(row),
         "time_left": summary.time_left(row),
+        "requester": requester,
         "votes": summary.votes_so_far(row),
         "requested": display.relative(row.created_at),
     }

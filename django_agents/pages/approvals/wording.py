@@ -31,7 +31,7 @@ def standing(approval: Approval, user: Any, role: Role, own: ApprovalEntry | Non
     counts = own is not None and own.action != "superseded"
     if closed := summary.why_closed(approval):
         if own is not None and counts and own.action == approval.status:
-            return Banner("good", f"{_('Your decision is recorded.')} {closed}")
+            return Banner("good", " ".join([_("Your decision is recorded."), closed]))
         return Banner("quiet", closed)
     if counts:
         needed = max(1, approval.quorum - len(store.votes_for(approval)))
@@ -57,7 +57,7 @@ def changed(*, was_a_decision: bool) -> str:
     if not was_a_decision:
         return _("The values have changed since you opened this page. Check them again.")
     return _(
-        "Your decision was not recorded, because the values have changed since you opened this "
+        "What you sent was not recorded, because the values have changed since you opened this "
         "page. Check them, and decide again."
     )
 
@@ -74,7 +74,7 @@ def why_not_asked(role: Role) -> str:
 
 def after_login(*, is_kept: bool) -> str:
     if is_kept:
-        return _("You had been signed out, so nothing was recorded. What you entered is below.")
+        return _("You had been signed out, so nothing was recorded. Check this, and send it again.")
     return _("What you last sent was not recorded, and is no longer in the form. Enter it again.")
 
 

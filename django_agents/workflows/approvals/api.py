@@ -163,8 +163,10 @@ def _locked(
             raise errors.ApprovalNotPending(f"{quoted(str(approval))} has been deleted.")
         status = row.status
         is_new = act(row, run, by if is_user else None)
-        if run is not None and row.status != status:
-            wakeups.nudge(run)
+        if row.status != status:
+            notices.settled(run, row)
+            if run is not None:
+                wakeups.nudge(run)
         return row, is_new
 
     row, is_new = write(apply)

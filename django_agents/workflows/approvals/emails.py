@@ -34,6 +34,7 @@ from django_agents.workflows.approvals.terms import user_key
 from django_agents.workflows.models import WorkflowRun
 
 EMAIL_TYPE = "approval_email"
+FIRST_OCCASIONS = ("requested", "reminded", "escalated")  # Those that every release knows.
 RETRY = Retry(attempts=10, delay="30 seconds", max_delay="1 hour")
 TIMEOUT_SECONDS = 120
 SOCKET_TIMEOUT_SECONDS = 30
@@ -58,7 +59,7 @@ def send_later(
         [
             Alarm(
                 type=EMAIL_TYPE,
-                format=1 if entry is None else FORMAT,
+                format=1 if occasion in FIRST_OCCASIONS else FORMAT,
                 subject_id=approval.pk,
                 lane=lane_for("mail", queue),
                 lane_width=AT_ONCE,
@@ -98,7 +99,7 @@ def _compose(alarm: Alarm) -> EmailMessage | None:
     approval = Approval.objects.filter(pk=alarm.subject_id or 0).first()
     if approval is None or user is None:
         return None
-    if options["occasion"] == "commented":
+    if options["occasion"] in ("commented", "settled"):
         is_of_use = eligibility.may_see(approval, user)
     else:
         waiting = Approval.objects.filter(~eligibility.has_voted(user), pk=approval.pk).pending()
@@ -106,13 +107,17 @@ def _compose(alarm: Alarm) -> EmailMessage | None:
     if not is_of_use:
         return None
     entry = store.entries_of(approval, pk=options.get("entry", 0)).first()
-    fields = entry.fields if entry and entry.action == "approved" else approval.changes
+    fields = {"changed": entry.fields if entry else [], "commented": []}
     context = {
         "approval": approval,
         "user": user,
         "occasion": options["occasion"],
         "entry": entry,
-        "changes": [field for field in fields if field.was is not None],
+        "reason": (entry or approval).reason,
+        "changes": [
+            one for one in fields.get(options["occasion"], approval.changes) if one.was is not None
+        ],
+        "outcome": approval.outcomes.get(approval.outcome or "") or approval.get_status_display(),
         "url": _url(approval, user),
     }
     subject = render_to_string("django_agents/email/approval_subject.txt", context)

@@ -7,6 +7,7 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import plain_json, values
@@ -202,7 +203,8 @@ class Approval(AgentsWork):
 
     @property
     def outcomes(self) -> dict[str, str]:
-        return dict(plain_json.decode(self.encoded_outcomes or "{}"))
+        stored = plain_json.decode(self.encoded_outcomes or "{}")
+        return {name: gettext(label) for name, label in stored.items()}
 
     @property
     def is_overdue(self) -> bool:

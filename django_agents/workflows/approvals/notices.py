@@ -46,6 +46,13 @@ def updated(
     emails.send_later(run, approval, OCCASIONS[entry.action], recipients, entry)
 
 
+def settled(run: WorkflowRun | None, approval: Approval) -> None:
+    """It has been decided, or has expired."""
+    if approval.requester_pk is not None:
+        requester = fresh(get_user_model()._default_manager).filter(pk=approval.requester_pk)
+        emails.send_later(run, approval, "settled", requester.all)
+
+
 def _in_the_record(approval: Approval) -> set[Any]:
     entries = store.entries_of(approval).only("encoded_user_pk")
     handed_to = {one.facts["to_pk"] for one in store.entries_of(approval, action="delegated")}

@@ -10,6 +10,7 @@ from typing import Any, Final
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db.models import Model
+from django.utils import translation
 
 from django_agents.core.conversion import plain_form
 from django_agents.core.durations import Duration, to_timedelta
@@ -152,7 +153,8 @@ def check_outcomes(outcomes: object) -> dict[str, str]:
             raise InvalidArgument(f"The outcome {quoted(name)} needs a name of plain words.")
         if normalize_text(name) in [*RESERVED_OUTCOMES, *map(normalize_text, checked)]:
             raise InvalidArgument(f"The outcome {quoted(name)} exists already. Rename it.")
-        checked[name] = printable(check_name(outcomes[key], f"The label of {quoted(name)}"))
+        with translation.override(None):  # A lazy label is translated for each reader.
+            checked[name] = printable(check_name(outcomes[key], f"The label of {quoted(name)}"))
     return checked
 
 

@@ -56,6 +56,7 @@ class ApprovalWait(waits.Wait):
                 store.withdraw(approval, event.type)
             elif approval.expires_at is not None and approval.expires_at <= clock.now():
                 store.close(approval, "expired")
+                notices.settled(run, approval)
             elif draft is not None:
                 publish(approval.address, approval.status_frame())
                 notices.requested(run, approval)

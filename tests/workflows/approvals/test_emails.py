@@ -110,7 +110,7 @@ def test_people_are_told_of_changes_delegations_and_comments(ask, clerk, hire, m
     approval = ask(approvers=FINANCE, quorum=2, **terms)
 
     def sent():
-        agents.drain()
+        agents.drain(raise_errors=False)
         mails, mailoutbox[:] = sorted((m.to[0], m.subject, m.body) for m in mailoutbox), []
         return mails
 
@@ -128,3 +128,7 @@ def test_people_are_told_of_changes_delegations_and_comments(ask, clerk, hire, m
 
     approval.comment(by=manager, text="Why 100?")
     assert [to for to, *_ in sent()] == [buyer.email, clerk.email, deputy.email]
+
+    approval.reject(by=deputy, reason="Too much")
+    ((to, subject, body),) = sent()
+    assert (to, subject, "> Too much" in body) == (buyer.email, "Rejected: Refund", True)

@@ -2,6 +2,8 @@
 
 import pytest
 from django.core.exceptions import PermissionDenied
+from django.utils import translation
+from django.utils.translation import gettext_lazy
 
 from django_agents import SYSTEM, ApprovalNotPending, Approvers, Escalation
 from django_agents.models import Approval
@@ -184,3 +186,10 @@ def test_an_escalation_says_whom_it_added(ask, deputy, agents):
         "the group Managers",
         "anyone with the permission auth.add_user",
     ]
+
+
+def test_a_lazy_label_is_in_each_readers_language(ask, settings):
+    settings.LANGUAGE_CODE = "de"
+    approval = ask(outcomes={"no": gettext_lazy("No")})
+    with translation.override("fr"):
+        assert approval.outcomes == {"no": "Non"}
