@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError, WithJsonSchema
 from shop import refunds
-from shop.agents import Shop
 from shop.forms import RefundAmountForm
 from shop.models import Order
 
@@ -71,10 +70,10 @@ class RefundOrder(Tool):
             raise ToolError("The customer withdrew the request.") from None
 
         amount: Decimal = decision.metadata["amount"]  # The approver's, not the model's.
-        if not step.atomic("begin refund", order.begin_refund):
+        if not step.atomic("begin refund", begin_refund, order, amount):
             raise ToolError("Another refund of this order was begun meanwhile.")
-        receipt = step.do("pay", refunds.pay, amount)
-        step.atomic("book", book_and_show, order, amount, receipt)
+        receipt = step.do("pay", refunds.pay, f"chat-{order.pk}")
+        step.atomic("book", refunds.book, f"chat-{order.pk}", receipt)
         change = "" if amount == self.amount else f" instead of €{self.amount:.2f}"
         outcome = f"Staff approved €{amount:.2f}{change}. It is paid, receipt {receipt}."
         return f"{outcome} They add: {decision.reason}" if decision.reason else outcome
@@ -90,9 +89,10 @@ class RefundOrder(Tool):
         return None
 
 
-def book_and_show(order: Order, amount: Decimal, receipt: str) -> None:
-    refunds.book(order, amount, receipt)
-    Shop().show_change(order)
+def begin_refund(order: Order, amount: Decimal) -> bool:
+    refundable = Order.objects.filter(pk=order.pk, status=Order.Status.PAID, total__gte=amount)
+    changes = {"status": Order.Status.PAYING, "refunded": amount, "refund_id": f"chat-{order.pk}"}
+    return refundable.update(**changes) > 0
 
 
 def list_orders(customer: str) -> str:

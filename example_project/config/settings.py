@@ -4,6 +4,7 @@ docs/deployment.md lists the variables.
 """
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +93,12 @@ if not DEBUG:
         "root": {"handlers": ["console"], "level": "WARNING"},
     }
 
-# The worker logs a line for each outcome. Leave out the stock check, which would bury the rest.
+# The worker logs a line for each outcome. Leave out the checks, which would bury the rest.
 logging.getLogger("django_agents").addFilter(
-    lambda record: record.levelno > logging.INFO or "take_stock" not in record.getMessage()
+    lambda record: (
+        record.levelno > logging.INFO
+        or not re.search("take_stock|check_refunds", record.getMessage())
+    )
 )
 
 INSTALLED_APPS = [

@@ -8,8 +8,8 @@ from shop import views
 urlpatterns = [
     path("", views.home, name="home"),
     path("orders/", views.place_order, name="place-order"),
-    path("orders/<int:order_id>/", views.order_card, name="order-card"),
     path("orders/<int:order_id>/refund/", views.request_refund, name="request-refund"),
+    path("orders/<int:order_id>/finish/", views.finish_refund, name="finish-refund"),
     path("import/", views.start_import, name="start-import"),
     path("assistant/", chat, name="assistant"),
     path("login/", LoginView.as_view(template_name="shop/login.html"), name="login"),

@@ -1,4 +1,7 @@
+from typing import Any
+
 from django.contrib import admin
+from django.http import HttpRequest
 
 from django_agents.admin import ApprovalInline
 from shop.models import Order, Product
@@ -11,6 +14,14 @@ class OrderAdmin(admin.ModelAdmin):
     readonly_fields = ["status", "refunded"]
     autocomplete_fields = ["customer", "product"]
     inlines = [ApprovalInline]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Order | None = None) -> bool:
+        is_paying = obj is not None and obj.status == Order.Status.PAYING
+        return not is_paying and super().has_delete_permission(request, obj)
+
+    def save_model(self, request: HttpRequest, obj: Order, form: Any, change: bool) -> None:
+        # Only what was edited: a refund may have moved on since the row was read.
+        obj.save(update_fields=form.changed_data if change else None)
 
 
 @admin.register(Product)

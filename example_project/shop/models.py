@@ -1,4 +1,5 @@
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import models
 
 
@@ -12,10 +13,26 @@ class Product(models.Model):
         return self.name
 
 
+class Delivery(models.Model):
+    """Goods from the supplier. It may take several imports, if one is cancelled."""
+
+    pages = models.PositiveIntegerField()
+    pages_added = models.PositiveIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"Delivery {self.pk}"
+
+    def count_page(self, page: int) -> bool:
+        """True for one caller only, so that no page is added to the stock twice."""
+        expecting = Delivery.objects.filter(pk=self.pk, pages_added=page)
+        return expecting.update(pages_added=page + 1) > 0
+
+
 class Order(models.Model):
     class Status(models.TextChoices):
         PAID = "paid"
         REFUNDING = "refunding"
+        PAYING = "paying", "Paying back"
         REFUNDED = "refunded"
         DECLINED = "declined"
 
@@ -26,6 +43,9 @@ class Order(models.Model):
     refunded = models.DecimalField(max_digits=8, decimal_places=2, default=0)
     status = models.CharField(max_length=20, choices=Status.choices, default=Status.PAID)
     placed_at = models.DateTimeField(auto_now_add=True)
+    # The `workflow_id` of its latest refund, and that of the run which waits for the outcome.
+    refund_id = models.CharField(max_length=50, default="", db_index=True, editable=False)
+    refund_reply_to = models.CharField(max_length=200, default="", editable=False)
 
     class Meta:
         ordering = ["-id"]
@@ -33,19 +53,24 @@ class Order(models.Model):
     def __str__(self) -> str:
         return f"Order {self.pk}"
 
-    @property
-    def refund_id(self) -> str:
-        """The `workflow_id` of this order's refund. Being fixed, it allows only one."""
-        return f"refund-{self.pk}"
+    def clean(self) -> None:
+        if self.total is not None and self.total < self.refunded:
+            raise ValidationError({"total": f"It cannot be below the €{self.refunded} refunded."})
 
-    def begin_refund(self) -> bool:
-        """True for one caller only, so that nothing is paid back twice."""
-        refundable = Order.objects.filter(pk=self.pk, status=self.Status.PAID)
-        return refundable.update(status=self.Status.REFUNDING) > 0
+    @property
+    def is_refundable(self) -> bool:
+        return self.status in (self.Status.PAID, self.Status.DECLINED)
+
+    def move(self, status: str, why: str) -> None:
+        """Save it with a new status. Call this with the row locked."""
+        self.status = status
+        self.save()
+        self.note(why)
 
     def note(self, text: str) -> None:
         # A step or hook that is cut off by a crash runs again, and must not say it twice.
-        self.notes.get_or_create(text=text)
+        if text != self.notes.values_list("text", flat=True).last():
+            self.notes.create(text=text)
 
 
 class OrderNote(models.Model):

@@ -1,11 +1,18 @@
-"""A refund, from the request to the money, as one method that survives crashes and long waits."""
+"""A refund, from the request to the money, as one method that survives crashes and long waits.
+
+Staff can terminate, restart or fork a run, and edit or delete its order while it waits. So each
+step that matters asks the order, under its lock, whether this refund may still go on.
+"""
 
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
+from django.db import transaction
 from django.db.models import F
 
 from django_agents import (
+    ApprovalCancelled,
     Approvers,
     Escalation,
     Step,
@@ -15,84 +22,165 @@ from django_agents import (
     WorkflowTimeoutError,
     current,
 )
+from django_agents.models import WorkflowRun
 from shop import services
 from shop.forms import RefundAmountForm
 from shop.models import Order, Product
 
 STAGES = {"label": "Label", "approval": "Approval", "payment": "Payment", "books": "Books"}
+NOTHING = Decimal("0.00")
+STOPPED = "The refund was stopped"
+
+
+class RefundRefused(Exception):
+    """Its text says why, to whoever asked."""
 
 
 class Refund(Workflow):
     forms = [RefundAmountForm]
 
     def run(self, event: WorkflowEvent, step: Step) -> Decimal:
-        # This method is replayed from the top after every wait and every crash. So it only
-        # reads, and leaves each effect to a step, which is recorded and then never repeats.
-        order = Order.objects.get(pk=event.payload["order"])
+        # This method is replayed from the top after every wait and every crash. So it leaves each
+        # read and each effect to a step, which is recorded and then never repeats.
+        refund_id = event.workflow_id
+        status = step.atomic("hold", hold, refund_id, undo=lambda _: release(refund_id))
 
-        self.show("label", "Asking the carrier for a return label")
-        step.do("label", create_label, order, undo=partial(void_label, order))
+        if status == Order.Status.REFUNDING:
+            self.show("label", "Asking the carrier for a return label")
+            void = partial(void_label, refund_id)
+            label = step.do("label", create_label, refund_id, undo=void)
 
-        self.show("approval", "Waiting for Finance")
-        try:
-            decision = step.wait_for_approval(
-                title=f"Refund €{order.total} for order {order.pk}",
-                details={"Goods": order.product.name, "Reason": event.payload["reason"]},
-                subject=order,
-                approvers=Approvers(groups=["Finance"]),
-                form=RefundAmountForm,
-                initial={"amount": order.total, "paid": order.total},
-                escalate=[Escalation(after="1 minute", to=Approvers(groups=["Managers"]))],
-                timeout="3 days",
-            )
-        except WorkflowRejectedError as rejection:
-            step.atomic("decline", decline, order, f"Rejected: {rejection}")
-            raise  # A run that ends in an error is undone: this voids the label.
-        except WorkflowTimeoutError:
-            step.atomic("decline", decline, order, "Nobody decided")
-            raise
+            self.show("approval", "Waiting for Finance")
+            if not self.is_approved(step, refund_id, event.payload):
+                step.do("void label", void, label)
+                return NOTHING
 
-        amount: Decimal = decision.metadata["amount"]
-        self.show("payment", f"Paying out €{amount:.2f}")
-        receipt = step.do("payment", pay, amount)
+        self.show("payment", "Paying out")
+        receipt = step.do("payment", pay, refund_id)
 
         self.show("books", "Updating the books")
-        step.atomic("books", book, order, amount, receipt)
-        return amount
+        return step.atomic("books", book, refund_id, receipt)
+
+    def is_approved(self, step: Step, refund_id: str, request: dict[str, Any]) -> bool:
+        if (order := step.do("read order", read_order, refund_id)) is None:
+            return False
+        amount = min(request.get("amount", order["total"]), order["total"])
+        try:
+            decision = step.wait_for_approval(
+                title=f"Refund €{amount:.2f} for order {order['pk']}",
+                details={"Goods": order["product__name"], "Reason": request["reason"]},
+                subject=Order(pk=order["pk"]),
+                approvers=Approvers(groups=["Finance"], exclude=request.get("excluded", [])),
+                form=RefundAmountForm,
+                initial={"amount": f"{amount:.2f}", "paid": order["total"]},
+                escalate=[Escalation(after="1 minute", to=Approvers(groups=["Managers"]))],
+                timeout="3 days",
+                cancel_on="withdraw",
+            )
+        except WorkflowRejectedError as rejection:
+            step.atomic("decline", decline, refund_id, f"Rejected: {rejection}")
+        except WorkflowTimeoutError:
+            step.atomic("decline", decline, refund_id, "Nobody decided")
+        except ApprovalCancelled:
+            step.atomic("release", release, refund_id, "The request was withdrawn")
+        else:
+            return step.atomic("fix amount", fix_amount, refund_id, decision.metadata["amount"])
+        return False
 
     def show(self, stage: str, message: str) -> None:
         percent = list(STAGES).index(stage) / len(STAGES)
         self.report_progress({"step": stage, "message": message, "percent": percent})
 
 
+def read_order(refund_id: str) -> Any:
+    return Order.objects.filter(refund_id=refund_id).values("pk", "total", "product__name").first()
+
+
 # A crash can cut off a `step.do` function before it is recorded, and then it runs again.
 # The idempotency key stays the same, so that the other side can tell.
 
 
-def create_label(order: Order) -> str:
+def create_label(refund_id: str) -> str:
     label = services.create_return_label(current().idempotency_key)
-    order.note(f"Return label {label} created")
+    note(refund_id, f"Return label {label} created")
     return label
 
 
-def void_label(order: Order, label: str) -> None:
-    services.void_return_label(label)
-    order.note(f"Return label {label} voided")
+def void_label(refund_id: str, label: str) -> None:
+    if not Order.objects.filter(refund_id=refund_id, refunded__gt=0).exists():
+        services.void_return_label(label)
+        note(refund_id, f"Return label {label} voided")
 
 
-def pay(amount: Decimal) -> str:
-    return services.pay_out(amount, current().idempotency_key)
+def pay(refund_id: str) -> str | None:
+    order = Order.objects.filter(refund_id=refund_id, status=Order.Status.PAYING).first()
+    if order is None:
+        return None
+    # Not the step's own key, which a restart changes: an order is paid back once.
+    return services.pay_out(order.refunded, idempotency_key=f"refund-of-order-{order.pk}")
+
+
+@transaction.atomic
+def note(refund_id: str, text: str) -> None:
+    if order := locked_order(refund_id):
+        order.note(text)
 
 
 # The writes of a `step.atomic` function commit with its record, so they happen exactly once.
 
 
-def book(order: Order, amount: Decimal, receipt: str) -> None:
-    Order.objects.filter(pk=order.pk).update(status=Order.Status.REFUNDED, refunded=amount)
+def locked_order(refund_id: str) -> Order | None:
+    """None if the order was deleted, or a later refund has taken this one's place."""
+    return Order.objects.select_for_update().filter(refund_id=refund_id).first()
+
+
+@transaction.atomic
+def hold(refund_id: str) -> str | None:
+    """Returns the order's status. A run that staff restart takes its order back here."""
+    order = locked_order(refund_id)
+    if order and order.is_refundable:
+        order.move(Order.Status.REFUNDING, "The refund was taken up again")
+    return order.status if order else None
+
+
+@transaction.atomic
+def release(refund_id: str, why: str = STOPPED, status: str = Order.Status.PAID) -> None:
+    order = locked_order(refund_id)
+    if order and order.status == Order.Status.REFUNDING:
+        order.move(status, why)
+        reply(order, why)
+
+
+def decline(refund_id: str, why: str) -> None:
+    release(refund_id, why, Order.Status.DECLINED)
+
+
+def fix_amount(refund_id: str, approved: Decimal) -> bool:
+    """From here on the money may have left, so the order is never released again."""
+    order = locked_order(refund_id)
+    if order is None or hold(refund_id) != Order.Status.REFUNDING:
+        return False
+    if order.total <= 0:
+        decline(refund_id, "The order's total is now zero")
+        return False
+    order.refunded = min(approved, order.total)
+    lowered = f", but the total is now €{order.total}" if approved > order.total else ""
+    order.move(Order.Status.PAYING, f"€{approved:.2f} approved{lowered}")
+    return True
+
+
+def book(refund_id: str, receipt: str | None) -> Decimal:
+    order = locked_order(refund_id)
+    if order is None or order.status != Order.Status.PAYING:
+        return NOTHING
     Product.objects.filter(pk=order.product_id).update(stock=F("stock") + order.quantity)
-    order.note(f"€{amount:.2f} paid back, receipt {receipt}")
+    outcome = f"€{order.refunded} paid back, receipt {receipt}"
+    order.move(Order.Status.REFUNDED, outcome)
+    reply(order, outcome)
+    return order.refunded
 
 
-def decline(order: Order, why: str) -> None:
-    Order.objects.filter(pk=order.pk).update(status=Order.Status.DECLINED)
-    order.note(why)
+def reply(order: Order, message: str) -> None:
+    """Tell the run that asked for the refund, such as the assistant's, how it ended."""
+    if asker := WorkflowRun.objects.filter(workflow_id=order.refund_reply_to).first():
+        asker.deliver_event(order.refund_id, {"paid": order.refunded, "message": message})

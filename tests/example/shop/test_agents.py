@@ -1,6 +1,7 @@
 import pytest
 from django.contrib.auth.models import AnonymousUser, User
 from shop import agents as shop_agents
+from shop import services
 from shop.agents import Shop, count_up
 
 
@@ -32,6 +33,26 @@ def test_a_page_that_fails_halfway_is_imported_exactly_once(agents, monkeypatch,
     agents.advance("5 seconds")
 
     assert calls[:3] == ["delivery-page-0", "delivery-page-1", "delivery-page-1"]
+    assert count_up()["stock"] == 3600
+
+
+@pytest.mark.parametrize("is_restarted_at_once", [False, True])
+def test_a_cancelled_import_shows_what_it_added_and_the_next_adds_the_rest(
+    agents, monkeypatch, is_restarted_at_once
+):
+    def cancel_during_the_third_page(request, seconds):
+        if request == "delivery-page-2" and Shop().cancel_fiber(first.id) and is_restarted_at_once:
+            Shop().start_import()
+
+    monkeypatch.setattr(services, "call", cancel_during_the_third_page)
+    first = Shop().start_import()
+    agents.drain()
+
+    assert Shop().get_fiber(first.id).progress["message"] == "Page 3 of 30"
+    if not is_restarted_at_once:
+        assert count_up()["stock"] == 3 * 120
+        Shop().start_import()
+        agents.drain()
     assert count_up()["stock"] == 3600
 
 

@@ -40,7 +40,7 @@ def test_the_back_office_hears_of_a_refund_that_the_assistant_made(
 ):
     approval.approve(by=finance)
     agents.drain()
-    assert {"type": "order_changed", "workflow_id": order.refund_id} in agents.frames(Shop())
+    assert {"type": "orders_changed"} in agents.frames(Shop())
 
 
 def test_the_model_sees_and_refunds_only_the_customers_own_orders(use, order, admin_user, model):

@@ -3,11 +3,15 @@ from decimal import Decimal
 
 import pytest
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import ProtectedError
 from django.utils import timezone
+from shop import services
 from shop.agents import Shop
 from shop.models import Order
+from shop.refunds import RefundRefused
 
-from django_agents import AgentsError
+from django_agents import AgentsError, Workflow
 from django_agents.models import Approval
 
 
@@ -26,6 +30,25 @@ def approval(agents, order, finance, manager):
     Shop().request_refund(order, "Chipped")
     agents.drain()
     return Approval.objects.for_object(order).get()
+
+
+@pytest.fixture
+def payouts(monkeypatch):
+    """What the bank has paid, by idempotency key."""
+    paid, pay_out = {}, services.pay_out
+
+    def record(amount, idempotency_key):
+        paid.setdefault(idempotency_key, amount)
+        return pay_out(amount, idempotency_key)
+
+    monkeypatch.setattr(services, "pay_out", record)
+    return paid
+
+
+def standing(order):
+    order.refresh_from_db()
+    order.product.refresh_from_db()
+    return order.status, order.refunded
 
 
 def notes(order):
@@ -55,7 +78,7 @@ def test_an_amount_outside_what_was_paid_is_refused(approval, finance, amount):
 
 def test_a_rejection_gives_its_reason_and_voids_the_label(agents, order, approval, finance, calls):
     approval.reject(by=finance, reason="Used for a year")
-    agents.drain(raise_errors=False)
+    agents.drain()
 
     order.refresh_from_db()
     assert order.status == Order.Status.DECLINED
@@ -77,7 +100,7 @@ def test_managers_may_decide_only_after_the_escalation(agents, order, approval, 
 
 def test_a_refund_that_nobody_decides_is_declined(agents, order, approval, calls):
     agents.travel_to(timezone.now() + timedelta(days=3, seconds=1))
-    agents.drain(raise_errors=False)
+    agents.drain()
 
     assert "Nobody decided" in notes(order)
     assert calls == ["create-label", "void-label"]
@@ -99,7 +122,180 @@ def test_a_crash_neither_pays_nor_restocks_twice(agents, order, approval, financ
 
 
 def test_asking_twice_starts_one_refund(order, approval):
-    Shop().request_refund(order, "Another reason")
+    with pytest.raises(RefundRefused, match="already under way"):
+        Shop().request_refund(Order.objects.get(), "Another reason")
 
     assert Shop().get_workflows().count() == 1
-    assert "Refund requested: Another reason" not in notes(order)
+    assert not any("Another reason" in note for note in notes(order))
+
+
+@pytest.mark.parametrize(
+    ("amount", "why"),
+    [("64.01", "paid only €64.00"), ("0", "more than"), ("NaN", "more than"), ("1.001", "cents")],
+)
+def test_a_request_for_an_impossible_amount_starts_nothing(order, amount, why):
+    with pytest.raises(RefundRefused, match=why):
+        Shop().request_refund(order, "", amount=Decimal(amount))
+
+    assert (standing(order), Shop().get_workflows().count()) == (("paid", 0), 0)
+
+
+def test_whoever_asked_for_a_refund_cannot_approve_it(agents, order, finance):
+    run = Shop().request_refund(order, "", requested_by=finance.pk)
+    agents.drain()
+
+    with pytest.raises(PermissionDenied):
+        run.pending_approval.approve(by=finance)
+
+
+def test_a_rejection_does_not_block_the_next_request(agents, order, approval, finance, payouts):
+    approval.reject(by=finance)
+    agents.drain()
+
+    second = Shop().request_refund(order, "", amount=Decimal(10))
+    approval.run.restart()  # The first has been replaced, and must leave the order alone.
+    agents.drain()
+    Approval.objects.pending().get().approve(by=finance)
+    agents.drain()
+
+    assert (standing(order), second.wait(0)) == (("refunded", 10), 10)
+    assert list(payouts.values()) == [10]
+
+
+class ShopAsker(Workflow):
+    def run(self, event, step):
+        def request():
+            order = Order.objects.get()
+            return Shop().request_refund(order, "", reply_to=event.workflow_id).workflow_id
+
+        return step.wait_for_event("outcome", step.atomic("request", request)).payload
+
+
+@pytest.mark.parametrize(
+    ("end", "paid", "message"),
+    [
+        (lambda approval, user: approval.approve(by=user), 64, "€64.00 paid back"),
+        (lambda approval, user: approval.reject(by=user, reason="Worn"), 0, "Rejected: Worn"),
+        (lambda approval, _: Shop().withdraw_refund(approval.subject), 0, "The request was with"),
+        (lambda approval, _: approval.run.terminate(), 0, "The refund was stopped"),
+        (lambda approval, _: approval.subject.delete(), 0, "The order was deleted"),
+    ],
+)
+def test_the_run_that_asked_hears_of_every_ending(agents, order, finance, end, paid, message):
+    asker = ShopAsker.start(None)
+    agents.drain()
+
+    end(Approval.objects.get(), finance)
+    agents.advance("5 seconds")
+
+    assert asker.wait(0)["paid"] == paid
+    assert asker.wait(0)["message"].startswith(message)
+
+
+@pytest.mark.parametrize("has_begun", [True, False])
+@pytest.mark.parametrize("undo", [True, False])
+def test_a_terminated_refund_gives_its_order_back(agents, order, calls, undo, has_begun):
+    run = Shop().request_refund(order, "")
+    if has_begun:
+        agents.drain()
+
+    run.terminate(undo=undo)
+    agents.advance("5 seconds")
+
+    assert standing(order) == ("paid", 0)
+    assert ("void-label" in calls) == (undo and has_begun)
+
+
+def test_a_refund_that_is_restarted_halfway_takes_its_order_again(agents, order, approval):
+    approval.run.terminate()
+    agents.advance("5 seconds")
+
+    approval.run.restart(from_step="wait-for-approval")
+    agents.advance("5 seconds")
+
+    assert standing(order) == ("refunding", 0)
+
+
+@pytest.mark.parametrize(("total", "expected"), [(20, ("refunded", 20)), (0, ("declined", 0))])
+def test_no_more_is_paid_than_the_order_costs_by_then(
+    agents, order, approval, finance, payouts, total, expected
+):
+    Order.objects.update(total=total)
+
+    approval.approve(by=finance, metadata={"amount": 64})
+    agents.drain()
+
+    assert (standing(order), sum(payouts.values())) == (expected, total)
+
+
+@pytest.mark.parametrize("moment", ["requested", "waiting", "approved"])
+def test_deleting_the_order_ends_its_refund_in_good_order(agents, order, finance, calls, moment):
+    run = Shop().request_refund(order, "")
+    if moment != "requested":
+        agents.drain()
+    if moment == "approved":
+        run.pending_approval.approve(by=finance)
+
+    Order.objects.all().delete()
+    agents.drain()
+
+    assert run.wait(0) == 0
+    assert calls == ([] if moment == "requested" else ["create-label", "void-label"])
+    assert not Approval.objects.pending().exists()
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda run: run.restart(),
+        lambda run: run.restart(from_step="payment"),
+        lambda run: run.restart(from_step="books"),
+        lambda run: run.fork(from_step="payment"),
+    ],
+)
+def test_running_a_paid_refund_again_pays_and_restocks_nothing(
+    agents, order, approval, finance, calls, again
+):
+    approval.approve(by=finance)
+    agents.drain()
+
+    again(Shop().get_refund(order))
+    agents.advance("5 seconds")
+
+    assert (standing(order), order.product.stock) == (("refunded", 64), 21)
+    assert calls == ["create-label", "pay-out"]
+
+
+@pytest.mark.parametrize("is_run_deleted", [False, True])
+def test_a_payment_that_may_have_left_is_only_ever_finished(
+    agents, order, approval, finance, payouts, calls, monkeypatch, admin_client, is_run_deleted
+):
+    pay_out = services.pay_out
+
+    def lose_the_answer(amount, idempotency_key):
+        pay_out(amount, idempotency_key)
+        raise TimeoutError
+
+    agents.declared_schedules = False
+    with monkeypatch.context() as patch:
+        patch.setattr(services, "pay_out", lose_the_answer)
+        approval.approve(by=finance, metadata={"amount": 40})
+        agents.advance("1 hour", raise_errors=False)
+    Shop().check_refunds()
+    if is_run_deleted:
+        Shop().get_refund(order).delete()
+
+    assert standing(order) == ("paying", 40)
+    with pytest.raises(RefundRefused):
+        Shop().request_refund(order, "")
+    with pytest.raises(ProtectedError), transaction.atomic():
+        order.delete()
+    assert admin_client.get(f"/admin/shop/order/{order.pk}/delete/").status_code == 403
+    assert "Finish the payment" in admin_client.get("/").text
+
+    for _ in range(2):
+        admin_client.post(f"/orders/{order.pk}/finish/")
+    agents.drain()
+
+    assert (standing(order), list(payouts.values())) == (("refunded", 40), [40])
+    assert "void-label" not in calls

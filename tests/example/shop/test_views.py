@@ -1,10 +1,12 @@
 import pytest
+from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from shop.agents import Shop
+from shop.samples import place_sample_order
 
 
 @pytest.mark.parametrize(
-    "path", ["", "assistant/", "orders/", "orders/1/", "orders/1/refund/", "import/"]
+    "path", ["", "assistant/", "orders/", "orders/1/finish/", "orders/1/refund/", "import/"]
 )
 def test_a_visitor_is_sent_to_sign_in(client, path):
     assert client.post(f"/{path}").url == f"/login/?next=/{path}"
@@ -25,6 +27,36 @@ def test_the_orders_admin_page_shows_its_approval(agents, admin_client, order, s
     response = admin_client.get(f"/admin/shop/order/{order.pk}/change/")
 
     assert f"Refund €64.00 for order {order.pk}" in response.text
+
+
+def test_every_order_can_be_reached_and_a_request_returns_to_its_page(admin_client, order):
+    for _ in range(10):
+        place_sample_order()
+    card = f'id="refund-{order.pk}"'
+    assert card not in admin_client.get("/").text
+
+    response = admin_client.post(f"/orders/{order.pk}/refund/?page=2")
+
+    assert response.url == f"/?page=2#refund-{order.pk}"
+    assert card in admin_client.get(response.url).text
+    assert admin_client.get("/?show=refunds").text.count("<article") == 1
+    assert "Refunds under way (1)" in admin_client.get("/").text
+
+
+def test_a_stale_page_is_told_why_it_starts_no_refund(admin_client, order):
+    path = f"/orders/{order.pk}/refund/"
+    admin_client.post(path)
+    assert "already under way" in admin_client.post(path, follow=True).text
+
+    order.delete()
+    assert "no longer exists" in admin_client.post(path, follow=True).text
+
+
+def test_a_total_cannot_be_edited_below_what_was_paid_back(order):
+    order.refunded, order.total = 40, 20
+
+    with pytest.raises(ValidationError, match="below the €40"):
+        order.full_clean()
 
 
 def test_the_migrations_match_the_models(db, capsys):

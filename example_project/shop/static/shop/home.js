@@ -1,17 +1,8 @@
 import { connect } from "agents";
+import { showConnection } from "connection";
 
 const shop = connect("shop", "default");
-
-// The connection. It comes back by itself.
-
-const connection = document.getElementById("connection");
-
-function showConnection(status, text) {
-  connection.dataset.status = status;
-  connection.textContent = text;
-}
-shop.on("open", () => showConnection("live", "Live"));
-shop.on("close", () => showConnection("offline", "Offline"));
+showConnection(shop);
 
 // The agent's state: on connecting, and after every change.
 
@@ -24,32 +15,42 @@ shop.on("state", (state) => {
   }
 });
 
-// Refunds. A frame says which one has moved on, and Django renders its card again.
+// Orders and the import. Django renders the page again when a frame says that something has moved
+// on, and after any time without a connection.
 
-const latestRequests = new Map();
+shop.sync(
+  async () => {
+    const response = await fetch(location.href, { redirect: "error", signal: AbortSignal.timeout(10_000) });
+    if (!response.ok) throw new Error(`The page could not be loaded (${response.status}).`);
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    for (const region of document.querySelectorAll("[data-live]")) {
+      update(region, fresh.getElementById(region.id));
+    }
+    // Signing in again changes the token.
+    const token = fresh.querySelector(TOKEN).value;
+    for (const input of document.querySelectorAll(TOKEN)) input.value = token;
+  },
+  { on: ["orders_changed", "workflow_status", "workflow_progress", "approval_status", "fiber_status"] },
+);
 
-async function refreshCard(id) {
-  const card = document.getElementById(id);
-  if (!card) return;
-  const request = fetch(card.dataset.url, { redirect: "error" })
-    .then((response) => (response.ok ? response.text() : null))
-    .catch(() => null); // The server is away. Reconnecting refreshes the card.
-  latestRequests.set(id, request);
-  const html = await request;
-  if (html && latestRequests.get(id) === request) document.getElementById(id).outerHTML = html;
+const TOKEN = "[name=csrfmiddlewaretoken]";
+const markup = (element) => element.outerHTML.replaceAll(element.querySelector(TOKEN)?.value ?? "", "");
+
+/** Replace only the children that differ, so that a reason being typed in another card stays. */
+function update(region, fresh) {
+  const wanted = [...fresh.children].map((child) => {
+    const shown = document.getElementById(child.id);
+    return shown && ("keep" in shown.dataset || markup(shown) === markup(child)) ? shown : child;
+  });
+  for (const child of [...region.children]) if (!wanted.includes(child)) child.remove();
+  wanted.forEach((child, index) => {
+    if (region.children[index] !== child) region.insertBefore(child, region.children[index] ?? null);
+  });
 }
 
-for (const type of ["workflow_status", "workflow_progress", "approval_status", "order_changed"]) {
-  shop.on(type, (frame) => refreshCard(frame.workflow_id));
-}
+// Cancelling calls an @rpc method.
 
-// A refund may have ended while the page was not connected.
-shop.on("open", () => {
-  const unfinished = '.order[data-status="refunding"], .order[data-run-status="running"]';
-  for (const card of document.querySelectorAll(unfinished)) refreshCard(card.id);
+document.getElementById("import").addEventListener("click", ({ target }) => {
+  // If the connection is lost, the badge says so, and the button stays for another try.
+  if (target.id === "cancel-import") shop.call("cancel_import", [target.value]).catch(console.warn);
 });
-
-// The import. The bar from {% agent_progress %} moves by itself. Cancelling calls an @rpc method.
-
-const cancel = document.getElementById("cancel-import");
-cancel.addEventListener("click", () => shop.call("cancel_import", [cancel.value]));
