@@ -22,5 +22,6 @@ class DjangoAgentsConfig(AppConfig):
         # Importing these registers their handlers.
         for kind in ("schedules", "fibers", "workflows", "retention"):
             import_module(f"django_agents.{kind}.handler")
+        import_module("django_agents.live.revocations").follow_logins()
         autodiscover_modules("agents")
         import_module("django_agents.tasks.startup").start()

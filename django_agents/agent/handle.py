@@ -1,11 +1,12 @@
 """The agent: a named, stateful owner of schedules, workflow runs and fibers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from django.db.models import QuerySet
+from django.http import HttpRequest
 
 from django_agents.agent import deletion
 from django_agents.agent.decorators import needs_an_instance
@@ -16,7 +17,7 @@ from django_agents.core.durations import Duration
 from django_agents.core.errors import InvalidArgument
 from django_agents.core.limits import Limit, check_limit, check_rate, declare
 from django_agents.core.logs import logger
-from django_agents.core.methods import async_wrapper
+from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.moments import to_utc
 from django_agents.core.names import check_name
 from django_agents.core.options import (
@@ -36,6 +37,7 @@ from django_agents.execution.context import keep_alive
 from django_agents.execution.deadline import KeepAlive
 from django_agents.fibers import api as fibers
 from django_agents.fibers.models import Fiber, FiberRows
+from django_agents.live import revocations
 from django_agents.live.publishing import publish
 from django_agents.queue.fence import write
 from django_agents.schedules import api as schedules
@@ -48,8 +50,11 @@ from django_agents.workflows.api import start as starting
 from django_agents.workflows.api.search import Statuses
 from django_agents.workflows.approvals import api as approvals
 from django_agents.workflows.approvals.models import Approval
+from django_agents.workflows.approvals.terms import user_key
 from django_agents.workflows.models import RunRows, WorkflowRun
 from django_agents.workflows.workflow import Workflow
+
+listening = lazy_module("django_agents.sockets.listening")  # It needs this class.
 
 Payload = TypeVar("Payload")
 Callback: TypeAlias = Callable[[Payload], object] | Callable[[], object] | str
@@ -159,6 +164,21 @@ class Agent(AgentHooks):
         """Send plain JSON to this instance's clients, as it is."""
         plain_json.encode(message, "message")
         write(lambda: publish(self._address, message))
+
+    def disconnect(self, user: Any) -> None:
+        """Close the sockets of `user` to this instance, so that `can_connect` decides anew."""
+        revocations.disconnect(self._address, user_key(user))
+
+    def listen(
+        self,
+        after: int | str | None = None,
+        *,
+        request: HttpRequest | None = None,
+        heartbeat: Duration | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """The frames that a socket would get. With `request`, only while its user may connect."""
+        frames: AsyncGenerator[Any, None] = listening.listen(self, after, request, heartbeat)
+        return frames
 
     def destroy(self) -> None:
         """Remove the state and all work. The name then starts clean."""
@@ -421,6 +441,7 @@ class Agent(AgentHooks):
     amerge_state = async_wrapper(merge_state)
     areset_state = async_wrapper(reset_state)
     abroadcast = async_wrapper(broadcast)
+    adisconnect = async_wrapper(disconnect)
     adestroy = async_wrapper(destroy)
     aschedule = async_wrapper(schedule)
     aschedule_every = async_wrapper(schedule_every)

@@ -66,7 +66,10 @@ class AgentHooks:
 
     @placeholder
     def can_connect(self, user: Any, scope: Any) -> Any:
-        """Whether `user` may see all that this instance sends, and call its `@rpc` methods."""
+        """Whether `user` may see all that this instance sends, and call its `@rpc` methods.
+
+        It is asked again at least once a minute while the client stays.
+        """
         return False
 
     @placeholder

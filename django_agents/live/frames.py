@@ -10,6 +10,7 @@ from django_agents.live.models import StreamHead
 FrameData = dict[str, Any]
 
 STATE = "state"
+DISCONNECT = "disconnect"
 # The index of `stream_reset` among a stream's chunks, which count from 0.
 RESET_INDEX = -1
 LONGEST_TITLE = 10_000
@@ -67,6 +68,11 @@ def approval_status(pk: int, workflow_id: str, status: str, title: str) -> Updat
 
 def workflow_event(workflow_id: str, event: Any) -> FrameData:
     return {"type": "workflow_event", "workflow_id": workflow_id, "event": event}
+
+
+def disconnect(key: str) -> Message:
+    """Not for clients. The text says nothing, as the first release's web server passes it on."""
+    return Message("{}", f"{DISCONNECT}/{key}")
 
 
 def _job_update(job: Job, aspect: str, value: Any) -> Update:

@@ -1,4 +1,4 @@
-"""The tables of live updates: watches, the outbox, and the events and streams kept for resuming."""
+"""The tables of live updates: watches, the outbox, revocations, and what is kept for resuming."""
 
 from django.db import models
 from django.db.models import Exists, OuterRef
@@ -31,6 +31,17 @@ class Frame(Table):
 
     class Meta(Table.Meta):
         indexes = [models.Index(name="agents_frame_of_reader", fields=["reader", "id"])]
+
+
+class Revocation(Table):
+    """Ends the access of the sockets that watch its key, and that were admitted before it."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    token = models.BigIntegerField()  # Random, so that a socket knows a new one from an old one.
+    expires_at = models.DateTimeField()
+
+    class Meta(Table.Meta):
+        indexes = [models.Index(name="agents_revocation_by_expiry", fields=["expires_at"])]
 
 
 class EventCounter(Table):

@@ -1,4 +1,4 @@
-"""Deletes expired watches, outbox rows, events and streams."""
+"""Deletes expired watches, outbox rows, revocations, events and streams."""
 
 from datetime import timedelta
 from typing import Any
@@ -11,6 +11,7 @@ from django_agents.database.transactions import retry_on_contention, write_trans
 from django_agents.live.models import (
     EventCounter,
     Frame,
+    Revocation,
     SentEvent,
     StreamHead,
     StreamPart,
@@ -36,6 +37,7 @@ def prune() -> int:
     return (
         _erase_some(Watch.objects.filter(expires_at__lt=now))
         + _erase_some(Frame.objects.exclude(reader=RECORDER), ~is_awaited)
+        + _erase_some(Revocation.objects.filter(expires_at__lt=now))
         + _erase_some(SentEvent.objects.filter(created_at__lt=old))
         + _erase_some(StreamPart.objects.filter(created_at__lt=old))
         + _erase_some(StreamHead.objects.filter(written_at__lt=old), ~is_held())

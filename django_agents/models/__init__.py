@@ -4,6 +4,7 @@ from django_agents.execution.models import AgentInstance as AgentInstance
 from django_agents.fibers.models import Fiber
 from django_agents.live.models import EventCounter as EventCounter
 from django_agents.live.models import Frame as Frame
+from django_agents.live.models import Revocation as Revocation
 from django_agents.live.models import SentEvent as SentEvent
 from django_agents.live.models import StreamHead as StreamHead
 from django_agents.live.models import StreamPart as StreamPart

@@ -9,8 +9,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.apps import apps
-from django.core.exceptions import ObjectDoesNotExist, PermissionDenied
-from django.http import Http404
 
 from django_agents.agent import Agent
 from django_agents.core import registry
@@ -18,14 +16,13 @@ from django_agents.core.errors import InvalidArgument
 from django_agents.core.logs import logger
 from django_agents.core.methods import is_overridden
 from django_agents.core.names import MAX_NAME_LENGTH, kebab, printable
-from django_agents.execution.context import call_hook
 from django_agents.live.connection import Connection
 from django_agents.sockets import codes, origins, threads
-from django_agents.sockets.feed import Feed
+from django_agents.sockets.access import REFUSED
+from django_agents.sockets.client import Client
 from django_agents.sockets.outbox import Outbox
-from django_agents.sockets.reader import Reader
 from django_agents.sockets.receiver import Receiver
-from django_agents.sockets.snapshots import Resume, Snapshot
+from django_agents.sockets.snapshots import Resume
 from django_agents.sockets.transport import Send, Transport
 
 Receive = Callable[[], Awaitable[Any]]
@@ -43,7 +40,7 @@ class Socket:
         self._transport = Transport(scope, send)
         self._outbox = Outbox(self._transport)
         self._connection = Connection(scope.get("user") or _anonymous(), scope, self._outbox)
-        self._joined: tuple[Reader, Feed] | None = None
+        self._client: Client | None = None
 
     async def serve(self) -> None:
         # A client cannot send before it is accepted, so an early event is a disconnect.
@@ -65,11 +62,13 @@ class Socket:
             tasks.append(listening := asyncio.create_task(self._listen(first_event, receiver)))
             await asyncio.wait([sending, listening], return_when=asyncio.FIRST_COMPLETED)
             sending.cancel()
-            self._leave()
+            self._stop_sending()
             receiver.end()
             await serving
         finally:
-            self._leave()
+            self._stop_sending()
+            if self._client is not None:
+                self._client.leave()
             for task in tasks:
                 task.cancel()
 
@@ -79,18 +78,20 @@ class Socket:
             receiver.receive(event.get("text"))
             event = await self._receive()
 
-    def _leave(self) -> None:
+    def _stop_sending(self) -> None:
         self._outbox.close(codes.NORMAL)
-        if self._joined is not None:
-            (reader, feed), self._joined = self._joined, None
-            reader.leave(feed)
+        if self._client is not None:
+            self._client.unsubscribe()
 
     async def _open(self) -> Receiver | None:
         """None if the client is refused. The outbox is then closed, with the reason."""
         try:
-            agent = await self._admit()
+            agent = await self._find_agent()
             if agent is None:
-                self._outbox.close(codes.REFUSED, "Refused.")
+                self._outbox.close(codes.REFUSED, REFUSED)
+                return None
+            self._client = client = Client(agent, self._connection, self._outbox)
+            if not await client.admit():
                 return None
             try:
                 resume = Resume.parse(self._scope.get("query_string", b""))
@@ -98,13 +99,14 @@ class Socket:
                 self._outbox.put_frame(type="error", error=str(error))
                 self._outbox.close(codes.BAD_REQUEST, "The query string is wrong.")
                 return None
-            return await self._subscribe(agent, resume)
+            reader = await client.subscribe(resume)
+            return None if self._outbox.is_closed else Receiver(client, reader)
         except Exception:
             logger.exception("A socket for %s could not be opened", printable(self._scope["path"]))
             self._outbox.close(codes.SERVER_ERROR)
             return None
 
-    async def _admit(self) -> Agent | None:
+    async def _find_agent(self) -> Agent | None:
         route = self._scope["url_route"]["kwargs"]
         cls, name = _class_at(route.get("agent")), route.get("name", "")
         if cls is None or len(name) > MAX_NAME_LENGTH:
@@ -115,27 +117,7 @@ class Socket:
                 "CSRF_TRUSTED_ORIGINS."
             )
             return None
-        return await threads.run(threads.admitting, self._authorize, cls, name)
-
-    def _authorize(self, cls: type[Agent], name: str) -> Agent | None:
-        agent = cls(name)
-        try:
-            is_allowed = call_hook(agent.can_connect, self._connection.user, self._scope)
-        except (PermissionDenied, ObjectDoesNotExist, Http404):
-            return None
-        return agent if is_allowed else None
-
-    async def _subscribe(self, agent: Agent, resume: Resume) -> Receiver | None:
-        feed = Feed(agent, self._connection.id, self._outbox)
-        reader, admitted = Reader.enter(feed)
-        self._joined = reader, feed
-        await admitted
-        snapshot = await threads.run(threads.admitting, Snapshot, agent, resume)
-        await reader.catch_up()
-        feed.begin(snapshot)
-        if self._outbox.is_closed:
-            return None
-        return Receiver(self._connection, self._outbox, feed, reader)
+        return await threads.run(threads.admitting, cls, name)  # A subclass's __init__ may query.
 
 
 def _class_at(word: str | None) -> type[Agent] | None:

@@ -1,12 +1,12 @@
 """Sends one client its snapshot and then live frames, in order, with no gap or duplicate."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from django_agents.agent import Agent
 from django_agents.core.logs import logger
 from django_agents.core.names import kebab
-from django_agents.live.frames import RESET_INDEX, STATE, Message, encode
+from django_agents.live.frames import DISCONNECT, RESET_INDEX, STATE, Message, encode
 from django_agents.sockets import codes
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.snapshots import Snapshot
@@ -17,10 +17,14 @@ MOST_ENDED_STREAMS = 1000
 class Feed:
     """An instance's frames, for one socket. Everything here happens on `loop`."""
 
-    def __init__(self, agent: Agent, connection_id: str, outbox: Outbox) -> None:
+    def __init__(
+        self, agent: Agent, connection_id: str, outbox: Outbox, disconnect: Callable[[str], None]
+    ) -> None:
         self.agent = agent
         self.agent_id = agent._address.id
         self.loop = asyncio.get_running_loop()
+        self.first_seq = 0
+        self._disconnect = disconnect
         self._connection_id = connection_id
         self._outbox = outbox
         self._buffered: list[Message] | None = []
@@ -40,7 +44,8 @@ class Feed:
             topic: text for text, topic, _ in buffered if topic in snapshot.updates
         }
         self._state = updates.get(STATE, snapshot.state)
-        self._seq, self._positions = snapshot.seq, snapshot.positions
+        self._seq = self.first_seq = snapshot.seq
+        self._positions = snapshot.positions
         name, label = self.agent.name, kebab(self.agent._label)
         identity: dict[str, object] = {"type": "cf_agent_identity", "name": name, "agent": label}
         if STATE in updates:
@@ -78,6 +83,9 @@ class Feed:
         kind, _, position = message.topic.partition("/")
         if kind == STATE:
             return self._wants_state(message)
+        if kind == DISCONNECT:
+            self._disconnect(position)
+            return False
         if kind == "event":
             return self._wants_event(int(position))
         if kind in ("stream", "end"):

@@ -3,12 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from django_agents.core.logs import logger
 from django_agents.live.frames import encode
 from django_agents.sockets import codes
-from django_agents.sockets.transport import Transport
 
 MOST_BYTES = 8 * 1024 * 1024
 # A streaming call waits above this, and so never gets its own client closed.
@@ -18,8 +17,14 @@ FRAMES_PER_BATCH = 200
 FLUSH_SECONDS = 5
 
 
+class Sink(Protocol):
+    async def send(self, text: str) -> None: ...
+
+    async def close(self, code: int, reason: str) -> None: ...
+
+
 class Outbox:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Sink) -> None:
         self.is_closed = False
         self._transport = transport
         self._texts: deque[str] = deque()
@@ -28,6 +33,10 @@ class Outbox:
         self._has_frames = asyncio.Event()
         self._writable = asyncio.Event()
         self._closing: asyncio.Future[tuple[int, str]] = asyncio.get_running_loop().create_future()
+
+    @property
+    def close_code(self) -> int | None:
+        return self._closing.result()[0] if self.is_closed else None
 
     def put(self, text: str) -> None:
         if self.is_closed:

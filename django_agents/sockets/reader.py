@@ -101,7 +101,7 @@ class Reader(Service):
             # Members remain only if this thread crashed. They reconnect to a new reader.
             for feed in list(self._members):
                 call_soon(feed.loop, feed.interrupt)
-            _release([*self._arriving.values(), *self._waiting])
+            release([*self._arriving.values(), *self._waiting])
 
     def serve(self) -> None:
         try:
@@ -171,7 +171,7 @@ class Reader(Service):
                 if feed in self._arriving:
                     self._groups[feed.agent_id].feeds.add(feed)
                     waiting.append(self._arriving.pop(feed))
-        _release(waiting)
+        release(waiting)
 
     def _deliver(self, batch: dict[str, list[str]]) -> None:
         by_loop = defaultdict(list)
@@ -226,7 +226,7 @@ def _deliver_to_feeds(deliveries: list[tuple[Feed, list[Message] | None]]) -> No
             feed.deliver(messages)
 
 
-def _release(waiters: list[Waiter]) -> None:
+def release(waiters: list[Waiter]) -> None:
     for waiter in waiters:
         call_soon(waiter.get_loop(), _finish, waiter)
 

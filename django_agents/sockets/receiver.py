@@ -13,12 +13,10 @@ from django_agents.core.logs import logger
 from django_agents.core.methods import is_overridden
 from django_agents.execution import state
 from django_agents.execution.context import call_hook
-from django_agents.live.connection import Connection
 from django_agents.sockets import codes, incoming, threads
 from django_agents.sockets.calls import Answering, ClientExecution, failure, public_text
-from django_agents.sockets.feed import Feed
+from django_agents.sockets.client import Client
 from django_agents.sockets.incoming import Call, Message, Refusal, StateWrite
-from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.reader import Reader
 
 MOST_CALLS = 32
@@ -30,11 +28,12 @@ CATCH_UP_SECONDS = 5
 
 
 class Receiver:
-    def __init__(self, connection: Connection, outbox: Outbox, feed: Feed, reader: Reader) -> None:
-        self._agent = feed.agent
-        self._connection = connection
-        self._outbox = outbox
-        self._feed = feed
+    def __init__(self, client: Client, reader: Reader) -> None:
+        self._agent = client.feed.agent
+        self._connection = client.connection
+        self._outbox = client.outbox
+        self._feed = client.feed
+        self._access = client.access
         self._reader = reader
         self._limiter = incoming.RateLimiter()
         # Each frame's text, and whether the rate limit allowed it. None ends the queue.
@@ -62,14 +61,16 @@ class Receiver:
         self._inbox.put_nowait(None)
 
     async def serve(self) -> None:
-        """What a client sent before it left is still acted on."""
+        """What a client sent before it left is still acted on, unless its access has ended."""
         if not await self._call_hook("on_connect"):
             self._outbox.close(codes.SERVER_ERROR)
             self._inbox = asyncio.Queue()
             self.end()
         while (item := await self._inbox.get()) is not None:
             text, is_allowed = item
-            await self._act_on(await self._parse(text, is_allowed))
+            frame = await self._parse(text, is_allowed)
+            if isinstance(frame, Refusal) or await self._access.confirm():
+                await self._act_on(frame)
             self._waiting_bytes -= len(text or "") + BYTES_PER_FRAME
         await self._call_hook("on_close")
         if self._calls:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self, cast
 from urllib.parse import parse_qs
@@ -22,6 +22,7 @@ from django_agents.live.models import is_held
 
 MOST_JOBS = 1000
 MOST_OF_A_KIND = 100
+SHORTEST_HEARTBEAT, LONGEST_HEARTBEAT = 0.1, 3600
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _POSITION = re.compile(r"([0-9a-f]{32})-([0-9]{1,18}):([0-9]{1,18})")
@@ -36,7 +37,7 @@ ROWS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Resume:
-    """What a client has already seen, from its query string."""
+    """What a client has already seen and what it asks for, from its query string."""
 
     after: int | None = None
     wants_position: bool = False
@@ -45,10 +46,14 @@ class Resume:
     fiber_ids: list[int] = field(default_factory=list)
     # By the id of a stream's head: its generation, and the index of the next chunk.
     streams: dict[str, tuple[int, int]] = field(default_factory=dict)
+    heartbeat: float | None = None  # In seconds.
 
     @classmethod
     def parse(cls, query_string: bytes) -> Self:
-        query = parse_qs(query_string.decode(errors="replace"))
+        return cls.from_query(parse_qs(query_string.decode(errors="replace")))
+
+    @classmethod
+    def from_query(cls, query: dict[str, list[str]]) -> Self:
         for key in ("workflow_id", "fiber_id", "stream"):
             if len(query.get(key, ())) > MOST_OF_A_KIND:
                 raise InvalidArgument(f"{key} can be given {MOST_OF_A_KIND} times at most.")
@@ -59,7 +64,26 @@ class Resume:
             workflow_ids=[check_name(id, "workflow_id") for id in query.get("workflow_id", ())],
             fiber_ids=[_number(id, "fiber_id") for id in query.get("fiber_id", ())],
             streams=dict(map(_position, query.get("stream", ()))),
+            heartbeat=_heartbeat(query.get("heartbeat", [""])[-1]),
         )
+
+    def note_chunks(self, stream: str, count: int) -> None:
+        with suppress(InvalidArgument):
+            self.streams.update([_position(f"{stream}:{count}")])
+        if len(self.streams) > MOST_OF_A_KIND:  # A stream that is cut off never ends.
+            del self.streams[next(iter(self.streams))]
+
+
+def _heartbeat(text: str) -> float | None:
+    if not text:
+        return None
+    with suppress(ValueError):
+        if SHORTEST_HEARTBEAT <= (seconds := float(text)) <= LONGEST_HEARTBEAT:
+            return seconds
+    raise InvalidArgument(
+        f"heartbeat must be from {SHORTEST_HEARTBEAT} to {LONGEST_HEARTBEAT} seconds, "
+        f"not {quoted(text)}."
+    )
 
 
 def _number(text: str, what: str) -> int:

@@ -20,6 +20,7 @@ from django_agents.core.names import check_name, quoted, suggest
 from django_agents.database.clock import clock
 from django_agents.database.routing import connection
 from django_agents.live import store, watchers
+from django_agents.live.frames import DISCONNECT
 from django_agents.models import Frame
 from django_agents.queue import expiry, notify
 from django_agents.queue.claim import Claim
@@ -112,7 +113,11 @@ class Kit:
         """What the clients of `agent` would have received, in order."""
         rows = Frame.objects.filter(reader=watchers.RECORDER, agent_id=agent._address.id)
         sent = (message for row in rows.order_by("id") for message in store.unpack(row.text))
-        return [plain_json.decode(message.text) for message in sent]
+        return [
+            plain_json.decode(message.text)
+            for message in sent
+            if not message.topic.startswith(DISCONNECT)
+        ]
 
     async def aframes(self, agent: "Agent") -> list[Any]:
         """The async form of `frames`."""

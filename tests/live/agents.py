@@ -32,6 +32,29 @@ class LiveStaff(Agent):
         return current().user.get_username()
 
 
+class LiveMembers(Agent):
+    """For users who are logged in. The instance "club" also wants a permission."""
+
+    def can_connect(self, user, scope):
+        if self.name == "club":
+            return user.has_perm("auth.view_group")
+        return user.is_authenticated
+
+    def can_set_state(self, user):
+        return True
+
+    def on_message(self, connection, message):
+        Note.objects.write("acted")
+
+    @rpc
+    def act(self):
+        Note.objects.write("acted")
+
+    @rpc
+    def user_attribute(self, name):
+        return getattr(current().user, name)
+
+
 class LiveRoom(Agent):
     initial_state = {"count": 0}
     retry = Retry(attempts=2, delay=0)
@@ -105,6 +128,10 @@ class LiveRoom(Agent):
     @rpc
     def run_script(self, name):
         return scripts[name]()
+
+    @rpc
+    def count_notes(self):
+        return Note.objects.count()
 
     @rpc
     def unsendable(self):

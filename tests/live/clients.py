@@ -33,6 +33,12 @@ def path_of(agent):
     return f"/agents/{kebab(agent._label)}/{quote(agent.name, safe='')}"
 
 
+def cookie_of(client, user):
+    """Log Django's test client in, and return its Cookie header."""
+    client.force_login(user)
+    return f"sessionid={client.cookies['sessionid'].value}"
+
+
 def of_type(frames, *types):
     return [frame for frame in frames if isinstance(frame, dict) and frame.get("type") in types]
 
@@ -76,7 +82,7 @@ class Client:
 class AsgiClient(Client):
     """Stands in for the web server too."""
 
-    def __init__(self, loop, path, query, headers, scheme, root_path):
+    def __init__(self, loop, path, query, headers, scheme, root_path, app):
         self._loop = loop
         self._to_app = asyncio.Queue()
         self._from_app = queue.Queue()
@@ -89,7 +95,7 @@ class AsgiClient(Client):
             "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
         }
         self._put(type="websocket.connect")
-        serving = routing.application(None)(scope, self._to_app.get, self._take)
+        serving = (app or routing.application(None))(scope, self._to_app.get, self._take)
         self._serving = asyncio.run_coroutine_threadsafe(serving, loop)
         assert self._from_app.get(timeout=PATIENCE) == {"type": "websocket.accept"}
 
@@ -123,8 +129,8 @@ class InProcess:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
-    def open(self, agent, query="", *, scheme="ws", root_path="", **headers):
-        client = AsgiClient(self._loop, path_of(agent), query, headers, scheme, root_path)
+    def open(self, agent, query="", *, scheme="ws", root_path="", app=None, **headers):
+        client = AsgiClient(self._loop, path_of(agent), query, headers, scheme, root_path, app)
         self._clients.append(client)
         return client
 
@@ -143,19 +149,23 @@ class InProcess:
             self._thread.join()
             self._loop.close()
             for thread in threading.enumerate():
-                if thread.name == "agents-reader":
+                if thread.name in ("agents-reader", "agents-guard"):
                     thread.join(PATIENCE)
 
 
 class TcpClient(Client):
-    def __init__(self, port, path):
+    def __init__(self, port, path, headers):
         # With small buffers, a client that stops reading soon makes the server notice.
         raw = socket.socket()
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
         raw.connect(("127.0.0.1", port))
         options = {"compression": None, "max_queue": 4, "ping_interval": None, "close_timeout": 0.1}
         self._context = connect(
-            f"ws://127.0.0.1:{port}{path}", sock=raw, open_timeout=PATIENCE, **options
+            f"ws://127.0.0.1:{port}{path}",
+            sock=raw,
+            additional_headers=headers,
+            open_timeout=PATIENCE,
+            **options,
         )
         self._socket = self._context.__enter__()
 
@@ -195,8 +205,8 @@ class Daphne:
         self.process.wait_for_output("Listening on TCP")
         return self
 
-    def open(self, agent, query=""):
-        self._clients.append(TcpClient(self.port, f"{path_of(agent)}?{query}"))
+    def open(self, agent, query="", **headers):
+        self._clients.append(TcpClient(self.port, f"{path_of(agent)}?{query}", headers))
         return self._clients[-1]
 
     def close_clients(self):

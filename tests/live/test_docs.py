@@ -5,29 +5,19 @@ from django.contrib.auth.models import User
 
 from tests.live.agents import LiveRoom
 from tests.live.clients import text_of
+from tests.live.docs import Inbox, example
 from tests.support.processes import REPOSITORY
 
 
-def example(containing):
-    page = (REPOSITORY / "docs" / "live.md").read_text()
-    (code,) = [
-        code for code in re.findall(r"```python\n(.*?)```", page, re.S) if containing in code
-    ]
-    names = {"__name__": __name__}
-    exec(code.replace("(Agent)", '(Agent, label="LiveInbox")'), names)
-    return SimpleNamespace(**names)
-
-
 def test_the_inbox_admits_only_its_owner(sockets, client):
-    inbox = example("class Inbox").Inbox
     clerk = User.objects.create(username="clerk")
     client.force_login(clerk)
     cookie = f"sessionid={client.cookies['sessionid'].value}"
-    inbox(clerk.pk).set_state({"unread": 3})
+    Inbox(clerk.pk).set_state({"unread": 3})
 
-    assert sockets.open(inbox(clerk.pk), cookie=cookie).call("mark_read", 1)["result"] == "clerk"
-    assert inbox(clerk.pk).state == {"unread": 2}
-    assert sockets.open(inbox(clerk.pk + 1), cookie=cookie).rest()[1].code == 4403
+    assert sockets.open(Inbox(clerk.pk), cookie=cookie).call("mark_read", 1)["result"] == "clerk"
+    assert Inbox(clerk.pk).state == {"unread": 2}
+    assert sockets.open(Inbox(clerk.pk + 1), cookie=cookie).rest()[1].code == 4403
 
 
 def test_the_draft_streams(db, agents, script):

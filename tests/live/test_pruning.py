@@ -7,7 +7,15 @@ from django.utils import timezone
 from django_agents import current
 from django_agents.core.names import digest
 from django_agents.live import pruning
-from django_agents.models import EventCounter, Frame, SentEvent, StreamHead, StreamPart, Watch
+from django_agents.models import (
+    EventCounter,
+    Frame,
+    Revocation,
+    SentEvent,
+    StreamHead,
+    StreamPart,
+    Watch,
+)
 from tests.live.agents import LiveEvents, LiveRoom
 from tests.support.writers import uncommitted
 
@@ -16,6 +24,22 @@ room = LiveRoom()
 
 def counts():
     return [table.objects.count() for table in (SentEvent, StreamHead, StreamPart, EventCounter)]
+
+
+def test_a_logout_is_remembered_for_as_long_as_its_signed_cookie_is_valid(
+    agents, admin_user, client, settings
+):
+    settings.SESSION_ENGINE = "django.contrib.sessions.backends.signed_cookies"
+    client.force_login(admin_user)
+    client.logout()
+    room.disconnect(admin_user)
+    began = timezone.now()
+
+    for age, left in [(timedelta(0), 2), (timedelta(days=14), 1), (timedelta(days=15), 0)]:
+        agents.travel_to(began + age)
+        pruning.prune()
+        assert Revocation.objects.count() == left
+    assert agents.frames(room) == []
 
 
 def test_what_is_kept_for_resuming_goes_within_the_hour_and_counters_later(db, agents, script):

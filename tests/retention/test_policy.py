@@ -59,6 +59,7 @@ def test_every_table_has_a_rule(agents):
     bounded = {"LaneLock", "Declaration", "LimitRecord"}  # By a constant, and by the code.
     self_cleaning = {"Bucket", "PermitRecord"}
     live = {"EventCounter", "Frame", "SentEvent", "StreamHead", "StreamPart", "Watch"}
+    live |= {"Revocation"}
 
     tables = apps.get_app_config("django_agents").get_models()
     assert {table.__name__ for table in tables if not table._meta.proxy} == (

@@ -4,11 +4,7 @@ from django.contrib.auth.models import User
 from django_agents import rpc
 from django_agents.sockets.origins import is_foreign
 from tests.live.agents import LiveClosed, LiveRoom, LiveStaff
-
-
-def cookie_of(client, user):
-    client.force_login(user)
-    return f"sessionid={client.cookies['sessionid'].value}"
+from tests.live.clients import cookie_of
 
 
 def test_every_refusal_looks_the_same_and_says_nothing(sockets):

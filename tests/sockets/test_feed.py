@@ -7,7 +7,6 @@ from django.db import transaction
 
 from django_agents.live import publishing
 from django_agents.live.frames import Message
-from django_agents.sockets import consumer
 from django_agents.sockets.reader import Reader
 from django_agents.sockets.snapshots import Snapshot
 from tests.live.agents import LiveRoom
@@ -43,7 +42,7 @@ def test_what_commits_around_the_snapshot_comes_once_and_never_as_a_step_back(
             send_all_kinds(number)
         return snapshot
 
-    monkeypatch.setattr(consumer, "Snapshot", amid_writes)
+    monkeypatch.setattr("django_agents.sockets.client.Snapshot", amid_writes)
 
     frames = sockets.greeted(room, "after=0").greeting
 
