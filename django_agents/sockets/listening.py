@@ -40,7 +40,7 @@ def listen(
         raise InvalidType(f"after must be an event's seq, not {type_name(after)}.")
     if request is not None and not hasattr(request, "scope"):
         raise InvalidType(
-            f"listen() needs a request from an ASGI server, such as Daphne, not {type_name(request)}."
+            f"listen() needs a request from an ASGI server like Daphne, not {type_name(request)}."
         )
     seconds = "" if heartbeat is None else to_timedelta(heartbeat, "heartbeat").total_seconds()
     query = {"after": ["" if after is None else str(after)], "heartbeat": [str(seconds)]}

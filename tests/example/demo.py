@@ -13,17 +13,33 @@ EMPTY_ENVIRONMENT = dict.fromkeys(
 )
 
 
-def launch(processes, data_dir, port, settings="config.settings", **variables):
-    """Run the command behind `make demo`."""
-    env = {
+def environment(data_dir, settings, **variables):
+    return {
         **EMPTY_ENVIRONMENT,
         **variables,
         "DJANGO_SETTINGS_MODULE": settings,
         "PYTHONPATH": str(REPOSITORY),
         "SHOP_DATA_DIR": str(data_dir),
     }
+
+
+def launch(processes, data_dir, port, settings="config.settings", **variables):
+    """Run the command behind `make demo`."""
     command = ["example_project/manage.py", "demo", "--port", port]
-    return processes.start(sys.executable, *command, env=env)
+    return processes.start(
+        sys.executable, *command, env=environment(data_dir, settings, **variables)
+    )
+
+
+def serve(processes, data_dir, port):
+    """Start one more web process for a demo that is running."""
+    env = environment(data_dir, "config.settings") | {
+        "PYTHONPATH": str(REPOSITORY / "example_project")
+    }
+    command = ["-m", "daphne", "--port", port, "config.asgi:application"]
+    server = processes.start(sys.executable, *command, env=env)
+    server.wait_for_output("Listening on TCP")
+    return server
 
 
 class Demo:

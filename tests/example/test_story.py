@@ -5,7 +5,9 @@ import signal
 
 import pytest
 
-from tests.example.pages import MARKUP, ShopPage
+from tests.example.demo import serve
+from tests.example.pages import MARKUP, ShopPage, sign_in
+from tests.support.processes import free_port
 
 pytestmark = pytest.mark.sqlite
 
@@ -51,7 +53,7 @@ def test_a_rejection_shows_its_reason_as_text_and_voids_the_label(shop, gates, e
     admin.get_by_role("button", name="Reject").click()
 
     expect(order.locator(".badge")).to_have_text("Declined")
-    expect(order).to_contain_text(f"Refund requested: {MARKUP}")
+    expect(order).to_contain_text(f"Refund of €49.00 requested: {MARKUP}")
     expect(order).to_contain_text(f"Rejected: No {MARKUP}")
     expect(order).to_contain_text("voided")
     assert [tab.evaluate("window.hacked") for tab in (shop.page, admin)] == [None, None]
@@ -83,7 +85,68 @@ def test_an_import_can_be_cancelled_from_the_page(shop, gates, expect):
     card.get_by_role("button", name="Cancel import").click()
 
     expect(card.get_by_role("status")).to_have_text("Cancelled")
-    expect(card.get_by_role("button", name="Start import")).to_be_visible()
+    gates.open(PAGES[0])
+    expect(card).to_contain_text("Page 1 of 30")
+    expect(shop.figure("stock")).to_have_text("180")
+
+    gates.open_all()
+    shop.start_import()
+
+    expect(card.get_by_role("status")).to_have_text("Complete")
+    expect(shop.figure("stock")).to_have_text("3660")
+
+
+def test_a_page_on_another_web_process_stays_true_until_its_login_ends(
+    shop, demo, gates, expect, processes, tmp_path
+):
+    port = free_port()
+    server = serve(processes, tmp_path, port)
+    other = shop.page.context.new_page()
+    other.goto(f"http://127.0.0.1:{port}/")
+    connection = other.locator("#connection")
+    first, second, third = (other.locator(f"#refund-{number}") for number in (1, 2, 3))
+    expect(connection).to_have_text("Live")
+    third.get_by_label("Reason").fill("Half typed")
+
+    shop.request_refund(2, "Asked for elsewhere")
+    shop.start_import()
+    expect(second).to_contain_text("Asked for elsewhere")
+    expect(other.locator("#import").get_by_role("status")).to_have_text("Running")
+    other.get_by_role("button", name="Cancel import").click()
+    expect(other.locator("#import").get_by_role("status")).to_have_text("Cancelled")
+
+    server.kill()
+    expect(connection).to_have_text("Offline")
+    gates.open_all()
+    order = shop.request_refund(1, "Chipped")
+    shop.open_approval(order).get_by_role("button", name="Approve").click()
+    expect(order.locator(".badge")).to_have_text("Refunded")
+    serve(processes, tmp_path, port)
+    expect(first.locator(".badge")).to_have_text("Refunded")
+    expect(third.get_by_label("Reason")).to_have_value("Half typed")
+
+    shop.page.get_by_role("button", name="Sign out").click()
+    expect(connection).to_have_text("Signed out")
+    expect(other.get_by_role("link", name="Sign in")).to_be_visible()
+
+    sign_in(shop.page, demo.url, demo.username, demo.password)
+    shop.page.get_by_role("button", name="Add an order").click()
+    other.evaluate("dispatchEvent(new Event('focus'))")
+    expect(other.locator("#refund-4")).to_be_visible()
+    third.get_by_role("button", name="Request refund").click()
+    expect(third).to_contain_text("requested: Half typed")
+
+
+@pytest.mark.exhaustive
+def test_the_back_button_shows_a_refund_that_was_made_meanwhile(shop, demo, gates, expect):
+    other = shop.page.context.new_page()
+    other.goto(demo.url)
+    other.goto(f"{demo.url}admin/")
+
+    shop.request_refund(1, "Meanwhile")
+    other.go_back()
+
+    expect(other.locator("#refund-1 .badge")).to_have_text("Refunding")
 
 
 @pytest.mark.exhaustive
