@@ -116,7 +116,7 @@ def check(logins: Collection[Login]) -> None:
     rows = {
         (table, pk): fields
         for table, pks in _grouped(login.row for login in logins)
-        for pk, fields in _load_users(*table, pks)
+        for pk, fields in _load_users(table, pks)
     }
     tokens = revocations.tokens(list({key for login in logins for key in login.revocation_keys}))
     for login in logins:
@@ -135,7 +135,7 @@ def _grouped(pairs: Iterator[tuple[Any, Any] | None]) -> Iterator[tuple[Any, Seq
 def _load_sessions(store: Any, keys: Sequence[str]) -> dict[str, Data]:
     found: dict[str, Data] = {}
     if issubclass(store, db.SessionStore):
-        live = store.get_model_class().objects.filter(expire_date__gt=timezone.now())  # type: ignore[attr-defined]
+        live = store.get_model_class().objects.filter(expire_date__gt=timezone.now())
         rows = live.filter(session_key__in=keys).values_list("session_key", "session_data")
         decode = store().decode
         found = {key: decode(encoded) for key, encoded in rows}
@@ -148,7 +148,8 @@ def _load_sessions(store: Any, keys: Sequence[str]) -> dict[str, Data]:
     return {key: found[key] if key in found else load(store(key)) for key in keys}
 
 
-def _load_users(model: Any, alias: str, pks: Sequence[Any]) -> Iterator[tuple[Any, Data]]:
+def _load_users(table: Any, pks: Sequence[Any]) -> Iterator[tuple[Any, Data]]:
+    model, alias = table
     for fields in model._base_manager.using(alias).filter(pk__in=pks).values():
         yield fields[model._meta.pk.attname], fields
 

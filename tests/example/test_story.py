@@ -96,6 +96,7 @@ def test_an_import_can_be_cancelled_from_the_page(shop, gates, expect):
     expect(shop.figure("stock")).to_have_text("3660")
 
 
+@pytest.mark.exhaustive
 def test_a_page_on_another_web_process_stays_true_until_its_login_ends(
     shop, demo, gates, expect, processes, tmp_path
 ):
@@ -147,6 +148,20 @@ def test_the_back_button_shows_a_refund_that_was_made_meanwhile(shop, demo, gate
     other.go_back()
 
     expect(other.locator("#refund-1 .badge")).to_have_text("Refunding")
+
+
+@pytest.mark.exhaustive
+def test_a_page_that_cannot_fetch_itself_says_so_until_it_can(shop, demo, expect):
+    other = shop.page.context.new_page()
+    other.goto(demo.url)
+    other.route(demo.url, lambda route: route.abort())
+
+    shop.request_refund(1, "Meanwhile")
+    expect(other.locator("#stale")).to_be_visible()
+    other.unroute(demo.url)
+
+    expect(other.locator("#refund-1 .badge")).to_have_text("Refunding")
+    expect(other.locator("#stale")).to_be_hidden()
 
 
 @pytest.mark.exhaustive

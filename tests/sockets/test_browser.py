@@ -183,6 +183,22 @@ def test_heartbeats_keep_an_idle_client_live_and_are_not_shown_to_the_page(daphn
     assert "heartbeat" not in page.evaluate("JSON.stringify(heard)")
 
 
+@pytest.mark.exhaustive
+def test_a_load_that_hangs_is_aborted_and_tried_again(daphne, page):
+    page.goto(daphne().url)
+
+    was_aborted = page.evaluate("""() => new Promise((resolve) => {
+        let first;
+        agent.sync(({ signal }) => {
+            if (first) return resolve(first.aborted);
+            first = signal;
+            return new Promise(() => {});
+        });
+    })""")
+
+    assert was_aborted
+
+
 def test_a_page_survives_its_own_new_password_and_is_refused_after_a_logout(
     daphne, client, page, shows
 ):

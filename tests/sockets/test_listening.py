@@ -173,8 +173,8 @@ def test_the_view_in_the_docs_streams_resumes_and_ends_with_the_login(daphne, ag
         lines = got.iter_lines()
         assert got.headers["content-type"] == "text/event-stream"
         assert next_event(lines, "workflow_event")[0] == "2"
-        inbox.set_state({"unread": "two\n\nlines"})
-        assert next_event(lines, "cf_agent_state")[1]["state"] == {"unread": "two\n\nlines"}
+        inbox.set_state({"unread": "two\n\n<lines>"})
+        assert next_event(lines, "cf_agent_state")[1]["state"] == {"unread": "two\n\n<lines>"}
 
         client.logout()
 

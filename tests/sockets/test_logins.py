@@ -8,6 +8,7 @@ from channels.routing import URLRouter
 from django.conf import settings as project
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.models import Permission, User
+from django.contrib.sessions.backends import file
 from django.contrib.sessions.models import Session
 from django.db import connection, transaction
 from django.test import Client
@@ -45,10 +46,11 @@ def user(transactional_db):
 
 
 @pytest.fixture
-def use_engine(settings, tmp_path):
+def use_engine(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(file.SessionStore, "_storage_path", str(tmp_path), raising=False)
+
     def use(name):
         settings.SESSION_ENGINE = f"django.contrib.sessions.backends.{name}"
-        settings.SESSION_FILE_PATH = str(tmp_path)
         return {"SESSION_ENGINE": settings.SESSION_ENGINE, "SESSION_FILE_PATH": str(tmp_path)}
 
     return use

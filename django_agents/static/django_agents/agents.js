@@ -17,6 +17,7 @@ const ACCESS_ENDED = "Access has ended.";
 const NEW_COOKIE_DELAY = 1_000;
 // Silence is counted in ticks, not by the clock: a frozen tab has not yet read what came meanwhile.
 const TICKS_PER_HEARTBEAT = 4;
+const LOAD_TIMEOUT = 5_000;
 
 const backoff = (failures) =>
   Math.min(SHORTEST_DELAY * 2 ** failures, LONGEST_DELAY) * (0.5 + Math.random() / 2);
@@ -117,8 +118,8 @@ class AgentClient {
   }
 
   /**
-   * Keep a page true: `load` reads and shows what the server has. It runs when the client is live,
-   * after every gap, and after each frame of a type in `on`. Returns a function that stops this.
+   * Keep a page true: `load({signal})` reads and shows what the server has. It runs when the client
+   * is live, after every gap, and after each frame of a type in `on`. Returns what stops this.
    */
   sync(load, { on = [] } = {}) {
     const sync = new Sync(this, load);
@@ -353,7 +354,11 @@ class Sync {
     this.#isWanted = false;
     this.#isRunning = true;
     try {
-      await this.#load();
+      // A fetch can hang for minutes on a connection that the network has dropped.
+      const signal = AbortSignal.timeout(LOAD_TIMEOUT * (this.#failures + 1));
+      const timeout = new Promise((_, reject) => (signal.onabort = () => reject(signal.reason)));
+      timeout.catch(() => {});
+      await Promise.race([this.#load({ signal }), timeout]);
       this.#failures = 0;
     } catch (error) {
       console.warn("The page could not be brought up to date, and will try again.", error);

@@ -4,6 +4,9 @@ import { connect } from "./agents.js";
 
 const sockets = new Map();
 
+// A user who was refused may have signed in again in another tab.
+addEventListener("focus", () => sockets.forEach(({ client }) => client.reconnect()));
+
 class AgentProgress extends HTMLElement {
   #stop = null;
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from shop import services
 from shop.agents import Shop
 from shop.models import Order
-from shop.refunds import RefundRefused
+from shop.refunds import Refund, RefundRefused
 
 from django_agents import AgentsError, Workflow
 from django_agents.models import Approval
@@ -276,11 +276,12 @@ def test_a_payment_that_may_have_left_is_only_ever_finished(
         pay_out(amount, idempotency_key)
         raise TimeoutError
 
-    agents.declared_schedules = False
     with monkeypatch.context() as patch:
         patch.setattr(services, "pay_out", lose_the_answer)
         approval.approve(by=finance, metadata={"amount": 40})
-        agents.advance("1 hour", raise_errors=False)
+        for _ in range(Refund.retry.attempts):
+            agents.drain(raise_errors=False)
+            agents.travel_to(timezone.now() + timedelta(hours=1))
     Shop().check_refunds()
     if is_run_deleted:
         Shop().get_refund(order).delete()

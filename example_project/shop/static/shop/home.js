@@ -18,22 +18,27 @@ shop.on("state", (state) => {
 // Orders and the import. Django renders the page again when a frame says that something has moved
 // on, and after any time without a connection.
 
-shop.sync(
-  async () => {
-    const response = await fetch(location.href, { redirect: "error", signal: AbortSignal.timeout(10_000) });
-    if (!response.ok) throw new Error(`The page could not be loaded (${response.status}).`);
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    for (const region of document.querySelectorAll("[data-live]")) {
-      update(region, fresh.getElementById(region.id));
-    }
-    // Signing in again changes the token.
-    const token = fresh.querySelector(TOKEN).value;
-    for (const input of document.querySelectorAll(TOKEN)) input.value = token;
-  },
-  { on: ["orders_changed", "workflow_status", "workflow_progress", "approval_status", "fiber_status"] },
-);
-
+const CHANGES = ["orders_changed", "workflow_status", "workflow_progress", "approval_status", "fiber_status"];
 const TOKEN = "[name=csrfmiddlewaretoken]";
+
+shop.sync(refresh, { on: CHANGES });
+
+async function refresh({ signal }) {
+  const html = await fetch(location.href, { redirect: "error", signal })
+    .then((response) => response.ok && response.text())
+    .catch(() => null);
+  document.getElementById("stale").hidden = Boolean(html);
+  if (!html) throw new Error("The page could not be fetched."); // So that it is tried again.
+
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  for (const region of document.querySelectorAll("[data-live]")) {
+    update(region, fresh.getElementById(region.id));
+  }
+  // Signing in again changes the token.
+  const token = fresh.querySelector(TOKEN).value;
+  for (const input of document.querySelectorAll(TOKEN)) input.value = token;
+}
+
 const markup = (element) => element.outerHTML.replaceAll(element.querySelector(TOKEN)?.value ?? "", "");
 
 /** Replace only the children that differ, so that a reason being typed in another card stays. */
