@@ -31,6 +31,9 @@ class Login:
         self.version = 0
         self.checked_at = monotonic()
         self._user = user
+        # Noted now, since a call may change the user object itself.
+        self._auth_hash = _auth_hash(user)
+        self._was_active = getattr(user, "is_active", True)
         self._changes: Data = {}
 
         # A session that no middleware has read is not where the user came from.
@@ -69,7 +72,7 @@ class Login:
         # For an unchanged row, Django's own backend would say what it said before.
         if backend and (has_changed or type(backend).get_user is not ModelBackend.get_user):
             found = backend.get_user(user.pk)
-            if found is None or _auth_hash(found) != _auth_hash(user):
+            if found is None or _auth_hash(found) != self._auth_hash:
                 return None
             if not self.row:
                 return found
@@ -89,9 +92,9 @@ class Login:
             return True
         self._changes = self._changes | changes
         self.version += 1
-        was, now = self._user, self._with_changes(self._user)
-        is_deactivated = getattr(was, "is_active", True) and not getattr(now, "is_active", True)
-        return not is_deactivated and _auth_hash(now) == _auth_hash(was)
+        user = self._with_changes(self._user)
+        is_deactivated = self._was_active and not getattr(user, "is_active", True)
+        return not is_deactivated and _auth_hash(user) == self._auth_hash
 
     def _with_changes(self, user: Any) -> Any:
         """A copy, which keeps what middleware and hooks have set on it, but nothing cached."""

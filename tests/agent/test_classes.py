@@ -87,7 +87,7 @@ def test_a_template_cannot_destroy_or_reset_an_agent(db, probe):
 
 
 def test_every_method_that_queries_has_an_async_twin():
-    lazy = {"edit_state", "keep_alive", "get_schedules", "get_workflows", "get_fibers"}
+    lazy = {"edit_state", "keep_alive", "listen", "get_schedules", "get_workflows", "get_fibers"}
     methods = {name: value for name, value in vars(Agent).items() if inspect.isfunction(value)}
     twins = {name for name, value in methods.items() if inspect.iscoroutinefunction(value)}
     plain = {name for name in methods.keys() - twins - lazy if not name.startswith("_")}

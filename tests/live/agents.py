@@ -51,6 +51,11 @@ class LiveMembers(Agent):
         Note.objects.write("acted")
 
     @rpc
+    def change_password(self):
+        current().user.set_password("another")
+        current().user.save()
+
+    @rpc
     def user_attribute(self, name):
         return getattr(current().user, name)
 

@@ -132,6 +132,15 @@ def test_what_a_user_sent_before_leaving_is_still_acted_on(sockets, client, user
     assert (Note.objects.count(), members.state) == (2, "written")
 
 
+def test_a_password_that_a_call_changes_ends_access_too(sockets, client, user, no_sweeps):
+    socket = sockets.open(members, cookie=cookie_of(client, user))
+    assert socket.call("change_password")["success"]
+
+    socket.send(ACTS[0])
+
+    assert ending_of(socket) == ([], 4403)
+
+
 def test_an_expired_session_ends_access(sockets, client, user, quick_sweeps):
     socket = sockets.greeted(members, cookie=cookie_of(client, user))
 
