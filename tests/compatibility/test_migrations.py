@@ -19,6 +19,7 @@ MIGRATIONS = [
     "0005_flow_control",
     "0006_approvals",
     "0007_fill_inboxes",
+    "0008_revocations",
 ]
 
 
