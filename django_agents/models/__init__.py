@@ -14,6 +14,7 @@ from django_agents.queue.limits.models import PermitRecord as PermitRecord
 from django_agents.queue.models import Alarm as Alarm
 from django_agents.queue.models import KeyLock as KeyLock
 from django_agents.queue.models import LaneLock as LaneLock
+from django_agents.queue.models import Queue as Queue
 from django_agents.queue.models import Worker as Worker
 from django_agents.schedules.models import Declaration as Declaration
 from django_agents.schedules.models import Schedule

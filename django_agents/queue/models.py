@@ -10,6 +10,7 @@ from django.db.models.lookups import In
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core.address import lane_for
+from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.database.fields import CharField, ExactTextField, NamesField, NarrowIndex
 from django_agents.database.models import AgentsWork, Rows, Table
@@ -111,6 +112,8 @@ class Alarm(AgentsWork):
     crash_count = models.SmallIntegerField(default=0, db_column="losses")
     disconnect_count = models.SmallIntegerField(default=0, db_column="outages")
     put_off_because = models.TextField(default="")
+    # Of a recurring schedule: how many of its runs in a row have failed for good.
+    failed_runs = models.IntegerField(default=0, db_default=0)
     # The token of the claim under which it has begun to run as a suspect, in a process of its own.
     suspect_token = models.BigIntegerField(null=True)
     # How an attempt ended whose process did not live to record it. The next claim does that.
@@ -193,6 +196,9 @@ class Alarm(AgentsWork):
                 fields=["lookup", "key"],
                 where=Q(lookup__isnull=False),
             ),
+            NarrowIndex(
+                name="agents_alarm_failing", fields=["failed_runs"], where=Q(failed_runs__gt=0)
+            ),
         ]
 
     def __str__(self) -> str:
@@ -252,6 +258,23 @@ class KeyLock(Table):
 
     class Meta(Table.Meta):
         indexes = [models.Index(name="agents_keylock_to_prune", fields=["used_at", "id"])]
+
+
+class Queue(Table):
+    """A queue has a row only once it has been paused."""
+
+    name = ExactTextField(_("name"), max_length=200)
+    paused_at = models.DateTimeField(_("paused"), null=True)  # NULL once it is resumed.
+    resumed_at = models.DateTimeField(null=True)  # Its backlog is late only from then.
+
+    class Meta(Table.Meta):
+        verbose_name = _("queue")
+        verbose_name_plural = _("queues")
+        default_permissions = ("view", "change")
+        constraints = [models.UniqueConstraint(name="agents_queue_name", fields=["name"])]
+
+    def __str__(self) -> str:
+        return printable(self.name)
 
 
 class WorkerRows(Rows["Worker"]):

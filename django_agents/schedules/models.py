@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
+from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import values
@@ -31,12 +32,18 @@ STATUSES = {
     State.EXPIRED: "expired",
 }
 
+IS_FAILING = Q(state=State.FAILED) | Q(failed_runs__gt=0)
+
 
 class ScheduleRows(WorkRows["Schedule"]):
     """A queryset of schedules. Its `delete()` cancels them."""
 
     def of(self, address: Address) -> "ScheduleRows":
         return self.filter(lane=address.lane, **owned_by(address))  # Only the lane has an index.
+
+    def failing(self) -> "ScheduleRows":
+        """Those that have failed, and the recurring ones whose last run has."""
+        return self.filter(IS_FAILING)
 
     def _remove(self) -> int:
         return api.cancel(self)
@@ -52,6 +59,9 @@ class ScheduleManager(models.Manager["Schedule"]):
 
     def of(self, address: Address) -> ScheduleRows:
         return self.get_queryset().of(address)
+
+    def failing(self) -> ScheduleRows:
+        return self.get_queryset().failing()
 
 
 class Schedule(Alarm):
@@ -103,6 +113,11 @@ class Schedule(Alarm):
     @property
     def is_recurring(self) -> bool:
         return self.type in RECURRING_TYPES
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether it has failed, or is recurring and its last run has."""
+        return self.state == State.FAILED or self.failed_runs > 0
 
     @property
     def options(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, Signal, State
 from django_agents.queue.rescue import SHARED_CRASHES
 from django_agents.queue.writes import Outcome
+from django_agents.schedules.models import RECURRING_TYPES
 from django_agents.schedules.ticks import Move, record_after
 from django_agents.schedules.timing import expiry_of, has_ended_by, offset_of, recurrence_of
 
@@ -100,6 +101,8 @@ def keep_as_failed(claim: Claim, record: dict[str, Any], failed: Failed) -> Call
         "failures": failed.number,
         "encoded_record": json.dumps(record | last_outcome("failed", failed)),
     }
+    if claim.alarm.type in RECURRING_TYPES:
+        changes["failed_runs"] = claim.alarm.failed_runs + 1
     return CallbackOutcome(claim, changes, failed=failed)
 
 
@@ -140,6 +143,10 @@ class NextTick(CallbackOutcome):
             "crash_count": SHARED_CRASHES if crashed else 0,  # It stays isolated.
             "encoded_record": json.dumps(record_after(record, move)),
         }
+        if failed is not None:
+            changes["failed_runs"] = claim.alarm.failed_runs + 1
+        elif seconds is not None:  # Otherwise nothing ran, or a task was enqueued.
+            changes["failed_runs"] = 0
         if move.catching_up_until is not None:
             changes |= alarms.due()  # A backlog lets the rest of its lane in between.
         super().__init__(claim, changes, seconds=seconds, failed=failed)

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from datetime import datetime
 from typing import Any, Self
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils.crypto import constant_time_compare
 
 from django_agents.core.failures import Failure
@@ -18,7 +18,7 @@ from django_agents.database.pipeline import Future
 from django_agents.execution import progress
 from django_agents.execution.attempt import Failed
 from django_agents.queue.claim import Claim
-from django_agents.queue.models import Signal
+from django_agents.queue.models import Alarm, Signal
 from django_agents.queue.writes import Outcome, Write
 from django_agents.tasks.api import error_columns
 from django_agents.tasks.models import TaskRecord
@@ -47,7 +47,7 @@ def _lock_whole(ids: list[int]) -> QuerySet[TaskRecord]:
 @Prepared
 def _lock_lean(ids: list[int]) -> QuerySet[TaskRecord]:
     rows = TaskRecord.objects.filter(pk__in=ids).order_by("pk").locked()
-    return rows.only("status", "encoded_errors", "encoded_worker_ids")
+    return rows.only("status", "schedule_id", "encoded_errors", "encoded_worker_ids")
 
 
 class TaskWrite(Write):
@@ -82,7 +82,18 @@ class TaskWrite(Write):
                     write.columns = write.columns_for(task, now)
                 vars(task).update(write.columns)
                 changes.append((task.pk, write.columns))
+                if task.schedule_id is not None:
+                    _tell_schedule(task.schedule_id, task.status)
         statements.update_each(TaskRecord, changes)
+
+
+def _tell_schedule(schedule_id: int, status: str) -> None:
+    """A tick only enqueues the task, so it is the task that fails or succeeds."""
+    schedule = Alarm.objects.filter(pk=schedule_id)
+    if status == "errored":
+        schedule.update(failed_runs=F("failed_runs") + 1)
+    elif status == "complete":
+        schedule.exclude(failed_runs=0).update(failed_runs=0)
 
 
 class Begin(TaskWrite):

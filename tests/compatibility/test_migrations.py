@@ -8,7 +8,9 @@ from django.utils.module_loading import import_string
 
 from django_agents import WorkTimeoutError
 from django_agents.database.models import Table
+from django_agents.models import Alarm, Schedule
 from django_agents.tasks.api import path_of
+from tests.schedules.test_failing import FailingReports
 
 # A release adds to this list. It never edits, renames or squashes away what is there.
 MIGRATIONS = [
@@ -17,6 +19,7 @@ MIGRATIONS = [
     "0003_executors",
     "0004_branches_and_rounds",
     "0005_flow_control",
+    "0006_pauses_and_failing_schedules",
 ]
 
 
@@ -69,3 +72,18 @@ def test_a_stored_error_of_the_app_keeps_its_path():
 
     assert path == "django_agents.basics.errors.WorkTimeoutError"
     assert import_string(path) is WorkTimeoutError
+
+
+def test_a_schedule_that_last_failed_before_the_upgrade_is_failing(agents):
+    reports = FailingReports()
+    failed = reports.schedule_every(60, "refuse")
+    reports.schedule_every(60, "send")
+    agents.advance(60, raise_errors=False)
+    Alarm.objects.update(failed_runs=0)
+
+    loader = MigrationLoader(None)
+    (name,) = [name for name in MIGRATIONS if name.endswith("failing_schedules")]
+    migration = loader.get_migration("django_agents", name)
+    migration.operations[-1].code(loader.project_state().apps, connection.schema_editor())
+
+    assert list(Schedule.objects.failing()) == [failed]

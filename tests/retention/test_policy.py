@@ -57,6 +57,7 @@ def test_every_table_has_a_rule(agents):
     with_their_run = {"StepRecord", "RunEvent", "RunTag"}
     with_their_approval = {"ApprovalEntry", "Approver"}
     bounded = {"LaneLock", "Declaration", "LimitRecord"}  # By a constant, and by the code.
+    bounded |= {"Queue"}  # One row for each queue that has ever been paused.
     self_cleaning = {"Bucket", "PermitRecord"}
     live = {"EventCounter", "Frame", "SentEvent", "StreamHead", "StreamPart", "Watch"}
 

@@ -147,3 +147,13 @@ def test_the_admin_leads_from_a_schedule_to_its_failing_tasks(kit, module, admin
 def test_bad_options_are_reported_by_a_check(bad, settings):
     settings.TASKS = {"default": TASKS["default"] | {"OPTIONS": bad}}
     assert problems() == ["E009"]
+
+
+def test_the_schedule_is_failing_for_as_long_as_its_tasks_fail(kit, module):
+    header = "@every('1 hour', retry=Retry(1))\n@task"
+    module("ticking", f"{header}{BODY}    1 / 0")
+    kit.advance("2 hours", raise_errors=False)
+    assert [row.failed_runs for row in Schedule.objects.failing()] == [2]
+    module("ticking", header + BODY)
+    kit.advance("1 hour")
+    assert not schedule().is_failing
