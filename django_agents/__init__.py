@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from django_agents.core.work import Middleware, Work
     from django_agents.execution.context import current
     from django_agents.live.connection import Connection
+    from django_agents.queue.pauses import apause_queue, aresume_queue, pause_queue, resume_queue
     from django_agents.schedules.decorators import cron, every
     from django_agents.testing.mixin import AgentsTestMixin
     from django_agents.workflows.approvals.terms import SYSTEM, Approvers, Decision, Escalation
@@ -47,6 +48,7 @@ _LAZY = {
     "agent.decorators": ["rpc"],
     "execution.context": ["current"],
     "live.connection": ["Connection"],
+    "queue.pauses": ["apause_queue", "aresume_queue", "pause_queue", "resume_queue"],
     "schedules.decorators": ["cron", "every"],
     "testing.mixin": ["AgentsTestMixin"],
     "workflows.approvals.terms": ["SYSTEM", "Approvers", "Decision", "Escalation"],
@@ -98,9 +100,13 @@ __all__ = [
     "WorkflowNotFound",
     "WorkflowRejectedError",
     "WorkflowTimeoutError",
+    "apause_queue",
+    "aresume_queue",
     "cron",
     "current",
     "every",
+    "pause_queue",
+    "resume_queue",
     "rpc",
 ]
 

@@ -185,7 +185,7 @@ class Checkpoints:
     def passed(self) -> None:
         """After a stash: raise `FiberStopped` if the fiber is to stop."""
         self.claim.host.passed(self.claim, STASH)
-        if not self.claim.stopping:
+        if not self.claim.must_yield:
             return
         if self._was_asked_to_stop or len(connection().atomic_blocks) <= self._outer_depth:
             raise FiberStopped
@@ -194,8 +194,8 @@ class Checkpoints:
 
     def is_a_stop(self, error: BaseException) -> bool:
         if isinstance(error, BaseExceptionGroup):  # It stashed inside an `asyncio.TaskGroup`.
-            return self.claim.stopping and error.subgroup(FiberStopped) is not None
-        return self.claim.stopping and isinstance(error, FiberStopped)
+            return self.claim.must_yield and error.subgroup(FiberStopped) is not None
+        return self.claim.must_yield and isinstance(error, FiberStopped)
 
 
 def _stop_after_commit() -> None:

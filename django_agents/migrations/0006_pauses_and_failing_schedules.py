@@ -67,5 +67,14 @@ class Migration(migrations.Migration):
                 where=models.Q(("failed_runs__gt", 0)),
             ),
         ),
+        migrations.RemoveIndex(model_name="alarm", name="agents_alarm_line_of_queue"),
+        migrations.AddIndex(
+            model_name="alarm",
+            index=NarrowIndex(
+                fields=["state", "queue", "long_lived", "sort_priority", "due_at", "id"],
+                name="agents_alarm_line_of_queue",
+                where=models.Q(("state", 2), ("state", 0), _connector="OR"),
+            ),
+        ),
         migrations.RunPython(count_last_failures, migrations.RunPython.noop),
     ]

@@ -60,6 +60,7 @@ class Claim:
         self.signal: int = alarm.signal
         self.taken_at = time.monotonic()
         self.is_lost = False
+        self.is_queue_paused = False  # It is never taken back: the work is claimed anew.
         self.is_concluded = self.is_spared = self.is_released = False
         self.handler: Any = None  # Its `Handler`, once it has begun.
         self.interrupted_by = Signal.CANCEL
@@ -75,6 +76,11 @@ class Claim:
     @property
     def stopping(self) -> bool:
         return self.host.stopping or self.is_lost or self.signal >= Signal.CANCEL
+
+    @property
+    def must_yield(self) -> bool:
+        """Whether work that has checkpoints is to stop at the next."""
+        return self.stopping or self.is_queue_paused
 
     @property
     def is_void(self) -> bool:

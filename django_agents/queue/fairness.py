@@ -12,8 +12,9 @@ from django_agents.queue.alarms import merges
 from django_agents.queue.models import Alarm
 
 LOWEST, HIGHEST = -1, 2**63 - 1
-# After a look that found nobody else. A look is slow only beside a backlog in another queue.
-PAUSE_SECONDS, PAUSE_PER_SECOND_SPENT = 0.2, 20
+PAUSE_SECONDS = 0.2  # After a look that found nobody else.
+# A look is slow only beside a backlog in a queue that the worker does not take, or that is paused.
+SLOW_SECONDS, PAUSE_PER_SECOND_SPENT = 0.02, 20
 
 # Gives the ready alarms at a priority whose owner lies between two numbers, by owner.
 Between = Callable[[int, int, int], list[Alarm]]
@@ -27,7 +28,7 @@ class Rotation:
         self._ranges: list[tuple[int, int]] = []  # Of the owners whose turn is yet to come.
         self._paused_until = 0.0
 
-    def others(self, front: list[Alarm], between: Between) -> list[Alarm]:
+    def others(self, front: list[Alarm], between: Between, *, may_be_slow: bool) -> list[Alarm]:
         """What to claim in place of `front`, which is all that the worker has room for."""
         first = front[0]
         if not self._is_flooding(first):
@@ -36,15 +37,21 @@ class Rotation:
             is_new = not self._ranges
             if is_new:
                 self._ranges = [(LOWEST, first.owner or 0), (first.owner or 0, HIGHEST)]
-            while self._ranges:
-                after, before = self._ranges.pop()
-                if found := between(first.sort_priority, after, before):
-                    self._ranges.append((found[-1].owner or 0, before))
-                    return found
-            if is_new:
-                spent = time.monotonic() - started
-                self._paused_until = started + max(PAUSE_SECONDS, PAUSE_PER_SECOND_SPENT * spent)
+            found = self._next_in_turn(first.sort_priority, between)
+            spent = time.monotonic() - started
+            pause = PAUSE_PER_SECOND_SPENT * spent if may_be_slow and spent > SLOW_SECONDS else 0
+            self._paused_until = started + max(pause, PAUSE_SECONDS if is_new and not found else 0)
+            if found:
+                return found
         self._served.extend({alarm.owner for alarm in front})
+        return []
+
+    def _next_in_turn(self, priority: int, between: Between) -> list[Alarm]:
+        while self._ranges:
+            after, before = self._ranges.pop()
+            if found := between(priority, after, before):
+                self._ranges.append((found[-1].owner or 0, before))
+                return found
         return []
 
     def _is_flooding(self, alarm: Alarm) -> bool:

@@ -157,7 +157,9 @@ class Alarm(AgentsWork):
             NarrowIndex(
                 name="agents_alarm_line_of_queue",
                 fields=["state", "queue", "long_lived", "sort_priority", "due_at", "id"],
-                where=Q(state=State.READY.value),
+                # No row has the state 0. But a read that takes no locks loses any condition that
+                # the index implies, and without one on `state` PostgreSQL cannot seek to a queue.
+                where=Q(state=State.READY.value) | Q(state=0),
             ),
             NarrowIndex(
                 name="agents_alarm_of_owner",
@@ -260,12 +262,19 @@ class KeyLock(Table):
         indexes = [models.Index(name="agents_keylock_to_prune", fields=["used_at", "id"])]
 
 
+class QueueRows(Rows["Queue"]):
+    def paused(self) -> "QueueRows":
+        return self.filter(paused_at__isnull=False)
+
+
 class Queue(Table):
     """A queue has a row only once it has been paused."""
 
     name = ExactTextField(_("name"), max_length=200)
     paused_at = models.DateTimeField(_("paused"), null=True)  # NULL once it is resumed.
     resumed_at = models.DateTimeField(null=True)  # Its backlog is late only from then.
+
+    objects = QueueRows.as_manager()  # type: ignore[misc]
 
     class Meta(Table.Meta):
         verbose_name = _("queue")

@@ -13,7 +13,7 @@ from django_agents.database.compiled import statements
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import worker_transaction
-from django_agents.queue import store
+from django_agents.queue import pauses, store
 from django_agents.queue.admission import RECHECK_DELAY, admit
 from django_agents.queue.fairness import Rotation
 from django_agents.queue.lanes import WAKE_UP, update_if_alone
@@ -36,7 +36,7 @@ class Capacity(NamedTuple):
 
 
 class ClaimedBatch(NamedTuple):
-    """`chains` is empty, though the queue has moved, if every candidate's lane was full."""
+    """`chains` is empty, though the queue has moved, if all lanes were full or a pause was met."""
 
     chains: list[list[Alarm]]
     has_moved: bool
@@ -46,12 +46,17 @@ class ClaimedBatch(NamedTuple):
 
 
 class ReadyQueue:
-    """As a worker of `queues` sees it. No queues means all of them."""
+    """As a worker of `queues` sees it. No queues means all of them.
+
+    Each candidate says whether its queue is paused, so a pause takes no statement to notice. For
+    as long as a paused queue has ready work, the others are read one by one, as for `queues`.
+    """
 
     def __init__(self, queues: Collection[str] = (), *, takes_turns: bool = False) -> None:
         self.queues = queues
         self._rotations = defaultdict[tuple[int, bool], Rotation](Rotation) if takes_turns else None
         self._has_turned = False  # In the current claim.
+        self._pauses: dict[str, bool] = {}  # By queue with ready work. Empty unless one is paused.
 
     def next_due(self) -> datetime | None:
         """When the next sleeping alarm or bucket is due, in any queue: whoever is awake acts."""
@@ -68,13 +73,15 @@ class ReadyQueue:
 
     def has_work(self) -> bool:
         """Look without locking anything."""
+        if self._has_paused_work():
+            return bool(self._to_read)
         if self.queues:
             return bool(store.any_in_queues(self.queues, limit=1))
         return bool(store.any_ready(limit=1))
 
     def capacity_for_first(self) -> Capacity | None:
         """What claims the first ready alarm, whichever executor it is for."""
-        for runs_on, long_lived in store.any_ready(limit=1):
+        for runs_on, long_lived in store.first_unpaused(limit=1):
             return Capacity(int(not long_lived), int(long_lived), 1, RunsOn(runs_on))
         return None
 
@@ -95,7 +102,12 @@ class ReadyQueue:
                 return ClaimedBatch([], False, False, False, last[0])
         lone, is_left, self._has_turned = None, False, False
         with worker_transaction():
+            if self._has_paused_work() and not self._to_read:
+                return ClaimedBatch([], False, False, False, NO_KIND[0])
             short, long_lived, last = self._fronts(capacity, keeps_plans=expects_one)
+            if paused := {one.queue: True for one in short + long_lived if store.is_paused(one)}:
+                self._pauses |= paused
+                return ClaimedBatch([], True, True, True, ANY_KIND[0])
             more_short = 0 < capacity.short == len(short) or self._has_turned
             more_long_lived = 0 < capacity.long_lived == len(long_lived) or self._has_turned
             if len(short) + len(long_lived) > capacity.in_all:
@@ -124,6 +136,23 @@ class ReadyQueue:
             last_runs_on=last[0],
         )
 
+    def _has_paused_work(self) -> bool:
+        """Look again, if there was some the last time."""
+        if self._pauses:
+            found = pauses.ready_queues(likely=self._pauses)
+            has_any = any(is_paused for name, is_paused in found.items() if self._takes(name))
+            self._pauses = found if has_any else {}
+        return bool(self._pauses)
+
+    @property
+    def _to_read(self) -> Collection[str]:
+        if not self._pauses:
+            return self.queues
+        return [name for name, paused in self._pauses.items() if not paused and self._takes(name)]
+
+    def _takes(self, queue: str) -> bool:
+        return not self.queues or queue in self.queues
+
     def _admit(
         self, short: list[Alarm], capacity: Capacity, others: int
     ) -> tuple[list[list[Alarm]], bool]:
@@ -139,7 +168,7 @@ class ReadyQueue:
         return unbound + admitted, is_left
 
     def _serves(self, runs_on: RunsOn, alarm: Alarm) -> bool:
-        return alarm.runs_on == runs_on and (not self.queues or alarm.queue in self.queues)
+        return alarm.runs_on == runs_on and self._takes(alarm.queue) and not store.is_paused(alarm)
 
     def _fronts(
         self, capacity: Capacity, *, keeps_plans: bool
@@ -156,13 +185,13 @@ class ReadyQueue:
     def _front(
         self, runs_on: RunsOn, long_lived: bool, most: int, *, keeps_plan: bool = False
     ) -> list[Alarm]:
-        kind = int(runs_on), [long_lived]
+        kind, queues = (int(runs_on), [long_lived]), self._to_read
         if not most:
             return []
-        if not self.queues:
+        if not queues:
             oldest = store.front.ask(*kind, limit=most, keeps_plan=keeps_plan).get()
         else:
-            fronts = [store.front_of_queue.ask(*kind, queue, limit=most) for queue in self.queues]
+            fronts = [store.front_of_queue.ask(*kind, queue, limit=most) for queue in queues]
             ready = [alarm for front in fronts for alarm in front.get()]
             oldest = sorted(ready, key=lambda alarm: alarm.place)[:most]
         if self._rotations is None or len(oldest) < most:
@@ -170,11 +199,12 @@ class ReadyQueue:
 
         def between(*bounds: int) -> list[Alarm]:
             dialect_of(connection()).rule_out_sorting()
-            if self.queues:
-                return store.of_owners_in_queues(*kind, *bounds, self.queues, limit=most)
+            if queues:
+                return store.of_owners_in_queues(*kind, *bounds, queues, limit=most)
             return store.of_owners(*kind, *bounds, limit=most)
 
-        others = self._rotations[runs_on, long_lived].others(oldest, between)
+        rotation = self._rotations[runs_on, long_lived]
+        others = rotation.others(oldest, between, may_be_slow=bool(queues))
         self._has_turned |= bool(others)
         return others or oldest
 

@@ -3,17 +3,18 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Subquery, Sum
 from django.db.models.functions import Substr
 
 from django_agents.database.compiled.queries import Prepared
-from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, LaneLock, State
+from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, LaneLock, Queue, State
 
 Alarms = QuerySet[Alarm]
 Ids = QuerySet[Alarm, int]
 Tuples = QuerySet[Alarm, Any]
 
 SMALL_PAYLOAD = 16 * 1024
+IN_PAUSED_QUEUE = Exists(Queue.objects.paused().filter(name=OuterRef("queue")))
 
 # The ready queue. `long_lived__in`, since Django writes a plain test of a boolean as `NOT x`,
 # which no index serves.
@@ -54,7 +55,12 @@ def _front(**which: Any) -> QuerySet[Alarm]:
 def _to_claim(**which: Any) -> QuerySet[Alarm]:
     """A large payload is left for the thread that needs it, since hundreds may be prefetched."""
     rows = Alarm.objects.filter(**which).locked(skip=True).defer("encoded_payload")
-    return rows.annotate(payload_start=Substr("encoded_payload", 1, SMALL_PAYLOAD))
+    start = Substr("encoded_payload", 1, SMALL_PAYLOAD)
+    return rows.annotate(payload_start=start, in_paused_queue=IN_PAUSED_QUEUE)
+
+
+def is_paused(candidate: Alarm) -> bool:
+    return bool(vars(candidate)["in_paused_queue"])
 
 
 def keep_small_payload(alarm: Alarm) -> None:
@@ -73,6 +79,29 @@ def last_kind() -> Tuples:
 def any_ready() -> Tuples:
     ready = Alarm.objects.filter(state=State.READY).order_by("long_lived", *READY_ORDER)
     return ready.values_list("runs_on", "long_lived")
+
+
+@Prepared
+def first_unpaused() -> Tuples:
+    """It reads past all of a paused backlog, so it is only for the test kit."""
+    ready = Alarm.objects.filter(~IN_PAUSED_QUEUE, state=State.READY)
+    return ready.order_by("long_lived", *READY_ORDER).values_list("runs_on", "long_lived")
+
+
+@Prepared
+def next_queue(after: str) -> Tuples:
+    ready = Alarm.objects.filter(state=State.READY, queue__gt=after).order_by("queue")
+    return ready.values_list("queue", IN_PAUSED_QUEUE)
+
+
+@Prepared
+def next_priority(queue: str, kinds: list[bool], after: int) -> Tuples:
+    """The earliest ready alarm at a queue's next priority."""
+    ready = Alarm.objects.filter(
+        state=State.READY, queue=queue, long_lived__in=kinds, sort_priority__gt=after
+    )
+    columns = "long_lived", "sort_priority", "queue", "due_at", "bucket"
+    return ready.order_by("sort_priority", "due_at").values_list(*columns)
 
 
 @Prepared

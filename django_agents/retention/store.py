@@ -2,11 +2,13 @@
 
 from django_agents.core.address import lane_for
 from django_agents.database.models import Rows
-from django_agents.queue import alarms
+from django_agents.queue import alarms, pauses
 from django_agents.queue.models import Alarm, Worker
 
 PRUNE_TYPE = "prune"
 CLEANUP_TYPE = "cleanup"
+# What a worker of all queues is given. The second is for when the first is paused.
+USUAL_QUEUES = ["default", "retention"]
 
 # Used only to find these alarms. The lane has no concurrency limit.
 LANE = lane_for("retention")
@@ -30,5 +32,6 @@ def add(alarm_type: str, encoded_options: str = "{}") -> None:
 
 def served_queue() -> str:
     served = Worker.objects.alive().filter(is_isolated=False).values_list("queues", flat=True)
-    names = {name for queues in served for name in queues or ["default"]}
+    names = {name for queues in served for name in queues or USUAL_QUEUES}
+    names -= pauses.paused_names()
     return "default" if not names or "default" in names else min(names)

@@ -242,12 +242,13 @@ class Maintenance:
     def _audit_own_claims(self) -> None:
         known = self.worker.held.copy()
         own = Alarm.objects.filter(worker_id=self.worker.id)
-        rows = own.values_list("pk", "token", "signal", "crash_count")
+        rows = own.values_list("pk", "token", "signal", "crash_count", store.IN_PAUSED_QUEUE)
         signals = {(pk, token): news for pk, token, *news in rows}
         for key, claim in known.items():
             if key in signals:
-                signal, crash_count = signals[key]
+                signal, crash_count, is_queue_paused = signals[key]
                 claim.hear(signal)
+                claim.is_queue_paused |= is_queue_paused
                 # An isolated process resets it when the work has recorded something.
                 claim.alarm.crash_count = min(claim.alarm.crash_count, crash_count)
             else:

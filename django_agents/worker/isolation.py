@@ -177,7 +177,7 @@ class Isolation:
             if board.ended == number:
                 claim.is_released = board.is_released
                 return None
-            news = [claim.signal, claim.is_lost, claim.host.stopping]
+            news = [claim.signal, claim.is_lost, claim.host.stopping, claim.is_queue_paused]
             if news != told:
                 told, order = news, [number, claim.alarm.pk, claim.alarm.token]
                 child.send(json.dumps([*order, *news]).encode() + b"\n")

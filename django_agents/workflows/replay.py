@@ -89,7 +89,7 @@ class Replay:
         return self._must_yield() or self.is_stopped or self.loaded.is_overdue
 
     def _must_yield(self) -> bool:
-        return self.claim.stopping or self.claim.signal == Signal.PAUSE or self.loaded.is_halted
+        return self.claim.must_yield or self.claim.signal == Signal.PAUSE or self.loaded.is_halted
 
     def retrace(self, name: str, kind: str) -> StepRecord | None:
         """The step's record, if it is complete and the code may pass it."""

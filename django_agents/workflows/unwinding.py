@@ -30,7 +30,7 @@ class Detach(Unwind):
 
 
 class Yield(Unwind):
-    """The run is paused or ended, or its worker is stopping."""
+    """The run or its queue is paused, it has ended, or its worker is stopping."""
 
 
 class AwaitLoop(Yield):

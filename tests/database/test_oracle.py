@@ -12,7 +12,7 @@ from django_agents.database.compiled.queries import Prepared
 from django_agents.live import store as live_store
 from django_agents.live.watchers import RECORDER
 from django_agents.models import Alarm, Watch
-from django_agents.queue import alarms, lanes, rescue, store
+from django_agents.queue import alarms, lanes, pauses, rescue, store
 from django_agents.queue.limits import store as limit_store
 from django_agents.queue.ready import Capacity, ReadyQueue
 from django_agents.sockets.subscription import Subscription
@@ -96,6 +96,7 @@ def play_everything(agents):
     ready = ReadyQueue(["default"])
     assert ready.has_work()
     assert ReadyQueue().has_work()
+    assert store.next_priority("default", [False], -1, limit=1)
     held = ready.claim(1, Capacity(2, 1)).chains
     assert rescue.holders() == {1}
     (first, *_), *_ = held
@@ -124,6 +125,12 @@ def play_everything(agents):
     result.refresh()
     assert live_store.unread_frames(RECORDER, [0], limit=5)
     assert Watch.objects.exists()
+
+    shop.queue(shop.speak, "held back")
+    pauses.pause_queue("default")
+    assert pauses.ready_queues() == {"default": True}
+    assert not ReadyQueue().claim(1, Capacity(1, 0)).chains
+    pauses.resume_queue("default")
 
     play_limits(agents, shop)
     expiring = shop.schedule(60, shop.speak, "too late", expires="2020-01-01")

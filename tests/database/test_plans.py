@@ -10,7 +10,7 @@ from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.database.lifecycle import ThreadConnections
 from django_agents.models import Alarm, StepRecord
-from django_agents.queue import alarms
+from django_agents.queue import alarms, store
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import insert_in_one_statement
 from django_agents.queue.lanes import make_locks
@@ -181,3 +181,16 @@ def test_beside_an_execute_wrapper_nothing_is_prepared():
     with connection.execute_wrapper(lambda run, *arguments: run(*arguments)):
         serve_one()
     assert execute("SELECT name FROM pg_prepared_statements") == []
+
+
+def test_finding_the_next_queue_does_not_read_a_paused_backlog():
+    add_many(1, 5_000, queue="paused")
+    execute("ANALYZE django_agents_alarm")
+    with CaptureQueriesContext(connection) as queries:
+        assert store.next_queue("paused", limit=1) == []
+
+    [([explained],)] = execute(f"EXPLAIN (FORMAT JSON) {queries[-1]['sql']}")
+
+    scan = explained["Plan"]["Plans"][0]
+    assert scan["Index Name"] == "agents_alarm_line_of_queue"
+    assert "stage" in scan["Index Cond"]
