@@ -8,6 +8,7 @@ from django_agents.admin.approvals import ApprovalAdmin
 from django_agents.admin.fibers import FiberAdmin
 from django_agents.admin.inline import ApprovalInline
 from django_agents.admin.limits import LimitAdmin
+from django_agents.admin.queues import QueueAdmin
 from django_agents.admin.runs import RunAdmin
 from django_agents.admin.schedules import ScheduleAdmin
 from django_agents.admin.tasks import TaskAdmin
@@ -22,6 +23,7 @@ def register(site: admin.AdminSite) -> None:
     site.register(models.Approval, ApprovalAdmin)
     site.register(models.Fiber, FiberAdmin)
     site.register(models.LimitRecord, LimitAdmin)
+    site.register(models.Queue, QueueAdmin)
     site.register(models.Schedule, ScheduleAdmin)
     site.register(models.TaskRecord, TaskAdmin)
     site.register(models.Worker, WorkerAdmin)

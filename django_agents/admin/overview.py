@@ -15,15 +15,17 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_agents import health
-from django_agents.admin import cleanup, inbox, lists
+from django_agents.admin import cleanup, inbox, lists, queues
 from django_agents.admin.base import PageAdmin, template, wants_fragment
 from django_agents.admin.links import Links, Related, related
 from django_agents.database.clock import clock
 from django_agents.execution.models import AgentInstance
+from django_agents.health.schedules import LAST_RUN_FAILED, STOPPED
 from django_agents.models import (
     Approval,
     Fiber,
     LimitRecord,
+    Queue,
     Schedule,
     TaskRecord,
     Worker,
@@ -31,11 +33,12 @@ from django_agents.models import (
 )
 from django_agents.pages import display
 from django_agents.pages.display import HOUR
-from django_agents.queue.models import State
 
 WORK = (WorkflowRun, Schedule, Fiber, TaskRecord)
-OPERATED = (*WORK, AgentInstance, Worker, LimitRecord)
-MOST_FAILURES = 5
+OPERATED = (*WORK, AgentInstance, Worker, LimitRecord, Queue)
+MOST_FAILURES = MOST_INSTANCES = 5
+# Callbacks wait for each other all the time, and the page would flicker with them.
+NOTICEABLE = timedelta(seconds=10)
 
 # The chart.
 HOURS = 24
@@ -68,7 +71,10 @@ def context(links: Links) -> dict[str, Any]:
         "has_no_worker": not snapshot.workers,
         "tiles": list(_tiles(links, snapshot)),
         "chart": links.may_view(WorkflowRun) and chart(may_take_long=wants_fragment(links.request)),
-        "queues": [_queue(queue) for queue in snapshot.queues],
+        "queues": [queues.line(links, queue) for queue in snapshot.queues],
+        "paused_queues": [queues.line(links, queue) for queue in snapshot.paused_queues],
+        "queues_url": links.may_view(Queue) and links.url(Queue),
+        "instances": links.may_view(AgentInstance) and list(_instances(links, snapshot)),
         "put_off": [
             {
                 "because": display.text(work.because),
@@ -87,36 +93,40 @@ def whole(links: Links) -> dict[str, Any]:
 
 
 def _tiles(links: Links, now: health.Snapshot) -> Iterator[dict[str, str]]:
+    orphaned = _("Left by dead workers")
     # The model, the status to filter its list by, the count, its label and its tone.
     figures: list[tuple[Any, str, int, str, str]] = [
         (Worker, "", len(now.workers), _("Live workers"), "good"),
         (Worker, "", now.running, _("Running now"), "busy"),
+        (Worker, "", now.orphaned, orphaned, "bad"),
         (LimitRecord, "", now.waiting_for_limits, _("Waiting for limits"), "held"),
         (Approval, "pending", now.pending_approvals, _("Pending approvals"), "held"),
         (WorkflowRun, "errored", now.errored_runs, _("Errored runs, 24\xa0h"), "bad"),
         (Fiber, "errored", now.errored_fibers, _("Errored fibers, 24\xa0h"), "bad"),
         (TaskRecord, "errored", now.errored_tasks, _("Errored tasks, 24\xa0h"), "bad"),
-        (Schedule, "failed", now.failed_schedules, _("Failed schedules"), "bad"),
+        (Schedule, "failed", now.failing_schedules, _("Failed schedules"), "bad"),
     ]
     for model, status, count, label, tone in figures:
         if not links.may_view(model) or (model is Approval and not inbox.sees_all(links.request)):
             continue
         if not count:
             tone = "bad" if tone == "good" else "quiet"
-        if count or model not in (TaskRecord, LimitRecord):  # Many projects have neither.
+        # Many projects have no tasks and no limits, and workers seldom die.
+        if count or not (model in (TaskRecord, LimitRecord) or label is orphaned):
             url = links.url(model, status=status) if status else links.url(model)
             figure = lists.bounded_in_words(count)
             yield {"figure": figure, "label": label, "tone": tone, "url": url}
 
 
-def _queue(queue: health.QueueHealth) -> dict[str, Any]:
-    return {
-        "name": display.text(queue.name),
-        "due": lists.bounded_in_words(queue.due),
-        "lateness": display.took(queue.lateness),
-        "is_overdue": queue.is_overdue,
-        "workers": queue.workers,
-    }
+def _instances(links: Links, now: health.Snapshot) -> Iterator[dict[str, Any]]:
+    for instance in now.instances[:MOST_INSTANCES]:
+        if instance.lateness >= NOTICEABLE:
+            yield {
+                "link": links.to_agent(instance.address),
+                "due": lists.bounded_in_words(instance.count_waiting()),
+                "lateness": display.took(instance.lateness),
+                "is_overdue": instance.is_overdue,
+            }
 
 
 def _approvals(links: Links) -> Related:
@@ -132,7 +142,9 @@ def _failures(links: Links) -> list[Related]:
         model.objects.filter(status="errored").order_by("-finished_at")[:MOST_FAILURES]
         for model in (WorkflowRun, Fiber, TaskRecord)
     )
-    schedules = Schedule.with_hooks.filter(state=State.FAILED).order_by("-due_at")[:MOST_FAILURES]
+    parts = LAST_RUN_FAILED.order_by("-failed_runs"), STOPPED.order_by("-due_at")
+    ids = [pk for part in parts for pk in part.values_list("pk", flat=True)[:MOST_FAILURES]]
+    schedules = Schedule.with_hooks.filter(pk__in=ids).order_by("-failed_runs", "-due_at")
     return [
         related(links, _("Errored runs"), runs, status="errored"),
         related(links, _("Failed schedules and hooks"), schedules, status="failed"),

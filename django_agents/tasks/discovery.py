@@ -22,6 +22,10 @@ def remember(task: AnyTask) -> None:
         _seen[path] = task
 
 
+def known() -> list[AnyTask]:
+    return list(_seen.values())
+
+
 def loaded(path: str) -> Any:
     """What is at `path` already. A module's `__getattr__` could import, so it is not asked."""
     module, _, name = path.rpartition(".")

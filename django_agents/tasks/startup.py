@@ -25,6 +25,13 @@ def backend_paths() -> list[str]:
     return [str(entry.get("BACKEND")) for entry in entries if isinstance(entry, Mapping)]
 
 
+def queue_names() -> set[str]:
+    """Those of the loaded tasks that use this app."""
+    if not has_framework():
+        return set()
+    return {task.queue_name for task in import_module("django_agents.tasks.discovery").known()}
+
+
 def start() -> None:
     if not has_framework():
         return

@@ -148,13 +148,13 @@ def test_the_permission_to_view_limits_shows_no_work(agents, staff):
     assert viewer.post(pages[1]).status_code == 403
 
 
-@pytest.mark.parametrize("sample", [health.SAMPLE, 1])
+@pytest.mark.parametrize("sample", [health.queues.SAMPLE, 1])
 def test_waiting_for_a_limit_is_not_being_late(agents, monkeypatch, sample):
     def after(minutes):
         agents.travel_to(clock.now() + timedelta(minutes=minutes))
         return [queue.lateness / timedelta(minutes=1) for queue in health.snapshot().queues]
 
-    monkeypatch.setattr(health, "SAMPLE", sample)
+    monkeypatch.setattr(health.queues, "SAMPLE", sample)
     call(agents, 3, hourly())
     worker = beating(expires_at=clock.now() + timedelta(days=1))
     assert (after(59), health.snapshot().waiting_for_limits) == ([], 2)

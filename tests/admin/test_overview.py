@@ -10,6 +10,8 @@ from django_agents.models import WorkflowRun
 from tests.admin.pages import FRAGMENT, OVERVIEW, beating, url, words
 from tests.admin.scenery import populate
 from tests.admin.work import AdminEcho, AdminLabel, AdminShop
+from tests.retention.subjects import PrunedShop
+from tests.test_health import hold_up, pass_minutes
 
 
 def test_a_banner_gives_the_command_until_a_worker_is_alive(agents, operator):
@@ -34,6 +36,29 @@ def test_it_shows_lateness_failures_and_what_waits_for_people(agents, operator, 
     ]:
         assert expected in page
     assert words(operator.get(url(WorkflowRun, "overview"))) in page
+
+
+def test_an_instance_that_is_behind_is_named_to_those_who_may_see_it(agents, operator, staff):
+    hold_up(PrunedShop("<berlin>"), 30)
+    assert "behind" not in words(operator.get(OVERVIEW))
+    pass_minutes(agents, 120)
+    assert "PrunedShop/<berlin> 30 2 hours" in words(operator.get(OVERVIEW))
+    assert "berlin" not in words(staff("viewer", "view_worker").client.get(OVERVIEW))
+
+
+def test_the_work_of_a_dead_worker_is_not_running(agents, operator):
+    hold_up(PrunedShop(), 0, beating().pk)
+    assert "1 Live workers 1 Running now 0 Pending" in words(operator.get(OVERVIEW))
+    pass_minutes(agents, 120)
+    assert "0 Live workers 0 Running now 1 Left by dead workers" in words(operator.get(OVERVIEW))
+
+
+def test_a_recurring_schedule_whose_last_run_failed_is_a_failed_schedule(agents, operator):
+    PrunedShop().schedule_every(60, "fail"), PrunedShop().schedule_every(60, "succeed")
+    agents.advance(60, raise_errors=False)
+    page = words(operator.get(OVERVIEW))
+    assert "1 Failed schedules" in page
+    assert ("PrunedShop/default.fail" in page, "default.succeed" in page) == (True, False)
 
 
 @pytest.mark.urls("tests.admin.urls")
