@@ -64,6 +64,11 @@ jobs:
           sudo apt-get install -qq mariadb-server libmariadb-dev pkg-config
           sudo systemctl start mariadb
           sudo mariadb --execute "ALTER USER root@localhost IDENTIFIED BY ''"
+      - name: Install promtool
+        if: matrix.database == 'sqlite'
+        run: |
+          sudo apt-get update -qq
+          sudo .ci/install-promtool /usr/local/bin
       - run: make test
       - run: make test-slow
         if: ${{ !cancelled() }}
