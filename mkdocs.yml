@@ -32,6 +32,7 @@ nav:
       - settings.md
       - retention.md
       - observability.md
+      - metrics.md
   - Look up:
       - reference.md
       - values.md

@@ -52,6 +52,9 @@ class Attempt:
     callback: str | None = None
     payload: Any = None
     report_progress: Callable[[Any], None] | None = None
+    seconds_spent: float = 0  # By a process that was killed in it.
+    # The name to count it under, if that of its `work` may hold an id.
+    label: Callable[[], str] | None = None
 
     @property
     def idempotency_key(self) -> str:

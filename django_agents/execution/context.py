@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any
+from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 
@@ -28,9 +28,11 @@ from django_agents.execution.attempt import (
     TimedOut,
     Unwanted,
 )
+from django_agents.execution.counting import count_attempt
 from django_agents.execution.deadline import KeepAlive
 from django_agents.execution.middleware import Entered
 from django_agents.execution.scoreboard import Scoreboard
+from django_agents.execution.tally import tally
 from django_agents.queue.claim import Claim
 from django_agents.queue.limits.permits import Permit
 from django_agents.queue.models import RunsOn
@@ -38,6 +40,8 @@ from django_agents.queue.rescue import FREE_DISCONNECTS
 
 ABANDON_CHECK_SECONDS = 0.1
 GENERATORS = (GeneratorType, AsyncGeneratorType)
+
+R = TypeVar("R", bound=Result)
 
 _execution: ContextVar["Execution | None"] = logs.execution
 
@@ -69,7 +73,8 @@ class Execution:
         self._posted: list[Callable[[], None]] = []
         self._returned: Any = None
         self._error: BaseException | None = None
-        self._has_moved = self._was_told_to_stop = False
+        self._has_moved = self._was_told_to_stop = self._is_counted = False
+        self._started = time.monotonic()
         self.context = defaults.fork() if attempt.context is None else attempt.context
 
     @property
@@ -121,7 +126,6 @@ class Execution:
 
     def start(self) -> Awaitable[Any] | None:
         """Enter the middleware, and call the function. What this returns is still to be awaited."""
-        self._started = time.monotonic()
         self.context.run(self._enter)
         returned = self._returned
         return returned if returned is not None and inspect.isawaitable(returned) else None
@@ -151,8 +155,8 @@ class Execution:
             may_retry = False  # If the result cannot be stored, a retry only repeats side effects.
             encoded = "null" if encode is None else context.run(encode, returned)
         except BaseException as error:
-            return self.raised(error, may_retry=may_retry)
-        return Succeeded(encoded, time.monotonic() - self._started, context)
+            return self._counted(self.raised(error, may_retry=may_retry))
+        return self._counted(Succeeded(encoded, time.monotonic() - self._started, context))
 
     def raised(self, error: BaseException, *, may_retry: bool = True) -> Failed | Interrupted:
         if self.is_interrupted_by(error):
@@ -166,7 +170,17 @@ class Execution:
         self.unpost()
         self._release_permit()
         retry = self._attempt.retry if self.deadline.may_retry else None
-        return TimedOut.of(self.deadline.error(), self.attempt, retry, self.context.copy())
+        context = self.context.copy()
+        return self._counted(TimedOut.of(self.deadline.error(), self.attempt, retry, context))
+
+    def _counted(self, result: R) -> R:
+        """After a timeout, only that counts, however the code goes on to end."""
+        is_late = self.has_timed_out and not isinstance(result, TimedOut)
+        if tally.is_on and not self._is_counted and not is_late:
+            self._is_counted, label = True, self._attempt.label
+            seconds = time.monotonic() - self._started + self._attempt.seconds_spent
+            count_attempt(self.work, result, seconds, label and label())
+        return result
 
     def post(self, scoreboard: Scoreboard | None) -> None:
         """Show the parent process that this is under way, until it ends or times out."""

@@ -51,6 +51,7 @@ class Handler(ABC):
         self.alarm = claim.alarm
         claim.interrupted_by = self.interrupted_by
         self.number = claim.alarm.failures + 1  # Of the attempt.
+        self.has_started = False  # For the tally: a claim that is resumed begins again.
 
     @abstractmethod
     def begin(self) -> Attempt | Ending:

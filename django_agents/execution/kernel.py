@@ -9,10 +9,12 @@ from django_agents.core import errors, logs
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
+from django_agents.core.untraced import untraced
 from django_agents.database.clock import clock
 from django_agents.database.transactions import is_transient
 from django_agents.execution import defaults
 from django_agents.execution.attempt import Attempt, Failed, Interrupted, Result, TimedOut
+from django_agents.execution.counting import count_attempt
 from django_agents.execution.executors import Executor
 from django_agents.execution.handler import (
     Ending,
@@ -22,6 +24,7 @@ from django_agents.execution.handler import (
     handlers,
     subject_of,
 )
+from django_agents.execution.tally import tally
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.expiry import Begun
@@ -42,7 +45,7 @@ def process(claim: Claim, project_defaults: Context) -> None:
 def advance(claim: Claim, decide: Callable[[], Attempt | Ending | None]) -> None:
     """Act on what `decide` returns or raises. None means that an attempt is under way."""
     try:
-        following = decide()
+        following = untraced(decide)
         if isinstance(following, Attempt):
             _submit(claim, following, partial(_finish, claim.handler))
             return
@@ -82,7 +85,7 @@ def log(outcomes: Iterable[Outcome]) -> None:
 def admit(claim: Claim) -> Outcome | None:
     """Give a claim its handler, or else return its outcome: it is not to run here."""
     alarm = claim.alarm
-    if claim.signal != Signal.NONE or claim.is_lost:
+    if claim.signal != Signal.NONE or claim.is_lost or claim.is_queue_paused:
         return unbegun(claim)
     if alarm.type not in handlers:
         raise errors.UnknownWork(f'This worker has no handler for "{alarm.type}".')
@@ -92,7 +95,7 @@ def admit(claim: Claim) -> Outcome | None:
     if alarm.is_overdue and claim.handler is None:
         return handler.expire()
     if alarm.crash_count >= MOST_CRASHES:
-        return handler.give_up(errors.WorkerCrashedError(CRASHED_TOO_OFTEN))
+        return _give_up(handler, errors.WorkerCrashedError(CRASHED_TOO_OFTEN))
     if claim.handler is None and (moved := handler.move()) is not None:
         return moved
     claim.handler = handler
@@ -119,7 +122,17 @@ def _begin(claim: Claim) -> Attempt | Ending:
             permit.release()
 
 
+def _give_up(handler: Handler, error: Exception) -> Outcome:
+    outcome = handler.give_up(error)
+    if tally.is_on and (identify := subject_of(handler.alarm)) is not None:
+        count_attempt(identify, Failed.of(error, handler.number), 0)
+    return outcome
+
+
 def _start(handler: Handler) -> Attempt | Ending:
+    if tally.is_on and not handler.has_started and not handler.alarm.encoded_verdict:
+        handler.has_started, alarm = True, handler.alarm
+        tally.observe(("delay", alarm.queue), (clock.now() - alarm.due_at).total_seconds())
     if handler.alarm.expires_at is None:
         return handler.begin()
     if handler.alarm.is_overdue:  # Its permit was slow to come.
@@ -194,7 +207,7 @@ def _after_error(handler: Handler, error: Exception) -> Outcome:
     if is_transient(error):
         return _put_off(handler, cause)
     try:
-        return handler.give_up(error)
+        return _give_up(handler, error)
     except Exception:
         logger.exception("%s could not be marked as failed", describe(alarm))
     return PutOff(handler.claim, describe(alarm), cause)

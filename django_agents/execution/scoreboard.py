@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Self
 
 from django_agents.execution.attempt import Attempt
+from django_agents.execution.tally import Table
 from django_agents.queue.claim import Claim
 
 MOST_ATTEMPTS = 16_384
@@ -47,6 +48,7 @@ class Board(ctypes.Structure):
         ("is_released", ctypes.c_bool),
         ("slots_used", ctypes.c_int64),
         ("slots", Slot * MOST_ATTEMPTS),
+        ("tally", Table),
     )
 
 

@@ -34,14 +34,17 @@ def applied(encoded: str, attempt: Attempt) -> Attempt:
     if (verdict := json.loads(encoded).get(attempt.key)) is None:
         return attempt
     error: Exception
+    seconds = 0.0
     if "crash" in verdict:
         error, may_retry = WorkerCrashedError(verdict["crash"]), verdict["may_retry"]
     elif attempt.deadline is not None and attempt.deadline.allowance() is not None:
         error, may_retry = attempt.deadline.error(), attempt.deadline.may_retry
+        seconds = attempt.deadline.seconds or 0
     else:
         return attempt  # A deploy has taken its timeout away.
 
     def fail(*_: Any) -> NoReturn:
         raise error
 
-    return replace(attempt, function=fail, retry=attempt.retry if may_retry else None)
+    retry = attempt.retry if may_retry else None
+    return replace(attempt, function=fail, retry=retry, seconds_spent=seconds)

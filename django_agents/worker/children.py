@@ -12,6 +12,7 @@ import psutil
 from django.conf import settings
 
 from django_agents.execution.scoreboard import Scoreboard
+from django_agents.execution.tally import tally
 
 if sys.platform != "win32":
     import fcntl
@@ -54,6 +55,7 @@ class Child:
         self._process = process
         self._pipe: int | None = pipe
         self._lifeline: int | None = None
+        tally.follow(self.board.tally)
 
     @classmethod
     def start(cls, launcher: Launcher, *arguments: str, is_isolated: bool = False) -> Self:
@@ -146,6 +148,7 @@ class Child:
 
     def close(self) -> None:
         self.hang_up()
+        tally.forget(self.board.tally)
         self.scoreboard.close()
         if self._lifeline is not None:
             os.close(self._lifeline)

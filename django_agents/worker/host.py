@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from django.dispatch import Signal
 
 from django_agents.core.conf import conf
+from django_agents.core.untraced import untraced
 from django_agents.database import watchdog
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
@@ -44,7 +45,7 @@ class CommittingHost(Host):
         try:
             with watchdog.expecting_answers(connection(), conf.worker_timeout.total_seconds()):
                 # In a context of its own, as on the committer's thread.
-                contextvars.Context().run(commit_batch, [write])
+                contextvars.Context().run(untraced, commit_batch, [write])
         except Exception:
             return False  # The committer knows what to do about trouble.
         return True

@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from django.db import Error, connections
 
 from django_agents.core.logs import logger
+from django_agents.core.untraced import untraced
 from django_agents.database import lifecycle, watchdog
 from django_agents.database.transactions import PATIENCE_SECONDS, is_transient, worker_transaction
 from django_agents.execution import defaults, kernel, loop, thread_state
@@ -67,7 +68,7 @@ class IsolatedWorker(CommittingHost):
         self._board.is_ready = True
         while order := self._orders.get():
             number, alarm_id, token = order
-            if (alarm := _load(alarm_id, token)) is not None:
+            if (alarm := untraced(_load, alarm_id, token)) is not None:
                 self._work(number, alarm, context)
             self._connections.tidy()
             self._limits.check_memory()
@@ -145,6 +146,7 @@ class IsolatedWorker(CommittingHost):
             claim.hear(news[0])
             claim.is_lost |= bool(news[1])
             self.stopping |= bool(news[2])
+            claim.is_queue_paused |= bool(news[3])
 
     def _tick(self) -> None:
         while all(thread.is_alive() for thread in (self.committer, self.committer.retry_committer)):

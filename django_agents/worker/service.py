@@ -8,6 +8,7 @@ from django_agents.core.conf import conf
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
+from django_agents.core.untraced import untraced
 from django_agents.database import watchdog
 from django_agents.database.lifecycle import ThreadConnections
 from django_agents.database.routing import connection
@@ -40,7 +41,10 @@ class Service(threading.Thread, ABC):
         try:
             self._expect_answers()
             while not self.is_stopped:
-                self.serve()
+                if self.runs_users_code:
+                    self.serve()
+                else:
+                    untraced(self.serve)
         except BaseException:
             logger.critical("The thread %s has died", self.name, exc_info=True)
         finally:

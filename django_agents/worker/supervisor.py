@@ -20,6 +20,7 @@ from django_agents.database.lifecycle import ThreadConnections
 from django_agents.execution import defaults
 from django_agents.execution.executors.threads import abandon, stuck_count
 from django_agents.execution.handler import describe
+from django_agents.execution.tally import tally
 from django_agents.queue import notify
 from django_agents.queue.claim import Claim
 from django_agents.queue.writes import Release
@@ -126,6 +127,7 @@ class Supervisor:
         worker.executor.enforce_on_loop()
         lifecycle.close_idle()
         worker.isolation.tidy()
+        tally.gather()
         worker.limits.check_memory()
         if worker.limits.reached:
             self._make_way(logging.INFO, worker.limits.reached)

@@ -50,6 +50,7 @@ from django_agents.workflows import expected, limiting, records, waits, writes
 from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import WHOLE, StepRecord
 from django_agents.workflows.replay import Replay
+from django_agents.workflows.step_labels import label_of
 from django_agents.workflows.unwinding import AwaitLoop, StorageFailed
 
 
@@ -132,6 +133,7 @@ def attempt_at(
         function,
         args,
         work=partial(_identify, replay, record),
+        label=partial(label_of, type(replay.loaded.workflow), run.workflow, record),
         identity=("step", run.salt, *record.key),
         scheduled_for=record.wakes_at or record.started_at,
         number=record.attempts + 1,

@@ -14,6 +14,7 @@ from django_agents.database.clock import clock
 from django_agents.database.pipeline import Future
 from django_agents.execution import hooks
 from django_agents.execution.handler import work_of
+from django_agents.execution.tally import tally
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import insert_in_one_statement
@@ -189,6 +190,9 @@ def timed_out(claim: Claim, log: Callable[[], None]) -> Outcome:
     return Suspended(claim, _due_again(clock.now()), {"status": "queued"}, log=log)
 
 
+RUN_OUTCOMES = ["complete", "errored", "rejected"]
+
+
 class Ended(RunWrite, Outcome):
     def __init__(
         self,
@@ -228,6 +232,10 @@ class Ended(RunWrite, Outcome):
 
     def log(self) -> None:
         subject, run = describe(self.claim.alarm), self.run
+        if tally.is_on and run is not None and run.status in RUN_OUTCOMES:
+            outcome = "rejected" if isinstance(self.failure, WorkflowRejectedError) else run.status
+            seconds = (clock.now() - run.created_at).total_seconds()
+            tally.observe(("run", self.claim.alarm.callback, outcome), seconds)
         if run is None:
             logger.info("%s stopped, as it was paused or ended", subject)
         elif run.status == "terminated":

@@ -24,6 +24,7 @@ from tests.support.processes import REPOSITORY
 
 PACKAGE = Path(django_agents.__file__).parent
 MODULES = ["", ".admin", ".models", ".routing", ".signals", ".tasks", ".testing", ".tracing"]
+MODULES += [".contrib.prometheus"]
 # Users construct these. They are only handed instances of the other classes.
 CONSTRUCTED = {
     "Agent",

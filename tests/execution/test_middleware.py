@@ -318,7 +318,7 @@ class LanguageOrder(Workflow):
 
 
 def test_the_documented_middleware_carries_the_language(agents, settings, tmp_path, monkeypatch):
-    page = (REPOSITORY / "docs/observability.md").read_text()
+    page = (REPOSITORY / "docs/observability.md").read_text().partition("## Middleware")[2]
     source, configuration, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (tmp_path / "documented_middleware.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)

@@ -1,12 +1,17 @@
 import pytest
+from django.utils import timezone
 from opentelemetry import baggage, context, trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from django_agents import Workflow
+from django_agents.models import Alarm, Approval, Worker
+from django_agents.queue.models import IS_CLAIMED
 from tests.execution.conftest import TRACING
 from tests.execution.subjects import ObservedOrder, ObservedShop, observed_task
+from tests.queue.work import EngineAgent
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -91,3 +96,30 @@ def test_each_tick_has_a_trace_of_its_own_that_links_to_the_request(agents, span
     assert len({span.context.trace_id for span in spans()}) == 3
     links = [link.context.span_id for span in spans() for link in span.links]
     assert links == [origin.get_span_context().span_id] * 2
+
+
+@pytest.mark.slow
+def test_a_workers_own_queries_begin_no_traces_and_those_of_work_stay_in_theirs(
+    workers, exports, spans
+):
+    def queries():
+        return [span for span in exports.read("spans") if span["name"] == "query"]
+
+    options = exports.options(TRACING)
+    options["modules"] += ["tests.execution.instrumented", "tests.queue.work"]
+    workers.start(**options)
+    at_the_start = len(queries())
+
+    with request() as origin:
+        EngineAgent().queue("note")
+        ObservedShop("berlin").run_workflow(ObservedOrder)
+        observed_task.enqueue()
+    wait_until(lambda: Approval.objects.exists() and not Alarm.objects.filter(IS_CLAIMED).exists())
+    idle_from = timezone.now()
+    wait_until(Worker.objects.filter(beat_at__gt=idle_from).exists)
+
+    since = queries()[at_the_start:]
+    assert [span["attributes"]["sql"] for span in since if span["parent_id"] is None] == []
+    notes = [span for span in since if "testapp_note" in span["attributes"]["sql"]]
+    trace_id = f"0x{origin.get_span_context().trace_id:032x}"
+    assert {span["context"]["trace_id"] for span in notes} == {trace_id}

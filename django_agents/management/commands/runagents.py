@@ -21,6 +21,7 @@ from django_agents.execution.scoreboard import Scoreboard
 from django_agents.management import preflight
 from django_agents.management.console import logging_to
 from django_agents.management.heartbeat_file import HeartbeatFile
+from django_agents.management.metrics_port import counting
 from django_agents.management.processes import RELOAD_STATUS, ProcessSupervisor
 from django_agents.management.stopping import Stopper, on_signals, reset_signals_in_forks
 from django_agents.management.succession import Succession
@@ -45,6 +46,7 @@ COUNTS = {
     "processes": (1, 1_000),
     "max_jobs": (1, 10**12),
     "max_connections": (OWN_CONNECTIONS + 2, 100_000),
+    "metrics_port": (1, 65_535),
 }
 
 
@@ -102,7 +104,19 @@ class Command(BaseCommand):
             metavar="N",
             help="Database connections for each worker (default: 5, and 2 for each thread).",
         )
-        for flag in ("--child", "--child-isolated", "--isolate"):
+        parser.add_argument(
+            "--metrics-port",
+            type=int,
+            metavar="N",
+            help="Serve the counts of all this command's processes to Prometheus on this port.",
+        )
+        parser.add_argument(
+            "--metrics-host",
+            default="0.0.0.0",
+            metavar="ADDRESS",
+            help="The address for --metrics-port (default: %(default)s, which is all of them).",
+        )
+        for flag in ("--child", "--child-isolated", "--child-counts", "--isolate"):
             parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
         for flag in ("--child-working", "--child-retiring"):
             parser.add_argument(flag, action="append", default=[], help=argparse.SUPPRESS)
@@ -119,9 +133,14 @@ class Command(BaseCommand):
             preflight.require_fit_server()
         connections.close_all()
         self._launcher = Launcher(options["verbosity"])
+        if options["metrics_port"] is not None or options["child_counts"]:
+            self._launcher.command.append("--child-counts")
         is_child = options["child"] or options["child_isolated"]
         needs_parent = options["processes"] or options["reload"] or options["limits"].flags
-        with logging_to(self.stdout, options["verbosity"], names_process=is_child):
+        with (
+            logging_to(self.stdout, options["verbosity"], names_process=is_child),
+            counting(options),
+        ):
             if options["child_isolated"]:
                 self._take_over_process()
                 IsolatedWorker(options["scoreboard"], options["limits"]).run()
@@ -197,7 +216,7 @@ class Command(BaseCommand):
         return ProcessSupervisor(
             options["processes"] or 1,
             self._launcher,
-            ["--child", *_flags(options | {"heartbeat_file": None})],
+            ["--child", *_flags(options | {"heartbeat_file": None, "metrics_port": None})],
             once=options["once"],
             grace=options["grace"],
             keeps_spare=bool(options["limits"].flags) and not options["reload"],
@@ -236,6 +255,8 @@ def _flags(options: dict[str, Any]) -> list[str]:
     values = {name: options[name] for name in ("threads", "async_concurrency", "max_connections")}
     values["queues"], values["grace"] = ",".join(options["queues"]), f"{options['grace']:f}"
     values["heartbeat_file"] = options["heartbeat_file"] and options["heartbeat_file"].path
+    if options["metrics_port"] is not None:
+        values |= {name: options[name] for name in ("metrics_port", "metrics_host")}
     return [
         *(f"{_flag(name)}={value}" for name, value in values.items() if value is not None),
         *(_flag(name) for name in ("once", "reload") if options[name]),

@@ -1,0 +1,24 @@
+"""Metrics for Prometheus. `alerts.yml`, beside this file, has rules for them."""
+
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+try:
+    from prometheus_client.exposition import choose_encoder
+except ImportError as error:
+    raise ImportError(
+        'Metrics need prometheus_client. Install this package with its "prometheus" extra.'
+    ) from error
+
+from django_agents.contrib.prometheus.state import StateCollector
+
+__all__ = ["metrics"]
+
+
+@require_safe
+@never_cache
+def metrics(request: HttpRequest) -> HttpResponse:
+    """A view with the state of the whole system. It answers anybody, so protect its URL."""
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    return HttpResponse(encode(StateCollector()), content_type=content_type)
