@@ -13,8 +13,8 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
-from django.views.decorators.http import require_POST
 
+from django_agents.admin import ended_login
 from django_agents.admin.controls import Control, ControlViews
 from django_agents.admin.links import Links
 from django_agents.admin.lists import BoundedList, BoundedPaginator
@@ -102,12 +102,20 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     ) -> HttpResponse:
         raise PermissionDenied  # A control named "delete" takes this URL, where there is one.
 
+    @property
+    def urls(self) -> list[URLPattern]:
+        """Those of a subclass's `get_urls` too."""
+        urls = self.get_urls()
+        for url in urls:
+            url.callback = ended_login.keeping_forms(self.admin_site, url.callback)
+        return urls
+
     def get_urls(self) -> list[URLPattern]:
         guarded, prefix = self.admin_site.admin_view, f"django_agents_{self.opts.model_name}"
         urls = []
         for name, views in self._views.items():
             if views.control.for_selection:
-                view = guarded(require_POST(views.for_selection))
+                view = guarded(views.for_selection)
                 urls.append(path(f"selection/{name}/", view, name=f"{prefix}_{name}_selection"))
             urls.append(
                 path(f"<path:object_id>/{name}/", guarded(views.for_row), name=f"{prefix}_{name}")
@@ -150,6 +158,9 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             response.context_data = (response.context_data or {}) | more
             if wants_fragment(request):
                 response.template_name = template("rows")
+            elif (data := ended_login.unsent(request)) and data.get("action") in self._views:
+                listed = response.context_data["cl"].queryset
+                return self._views[str(data["action"])].ask_about(request, data, listed)
         return response
 
     # A row's page.

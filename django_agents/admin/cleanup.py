@@ -13,7 +13,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_agents import retention
-from django_agents.admin import lists
+from django_agents.admin import ended_login, lists
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import Links
 from django_agents.core.durations import MAX_DURATION, describe, to_timedelta
@@ -75,7 +75,7 @@ def page(pages: PageAdmin, request: HttpRequest) -> HttpResponse:
     if request.method == "POST" and (confirmed := ConfirmationForm(request.POST)).is_valid():
         _run(request, confirmed)
         return HttpResponseRedirect(request.path)
-    form = TermsForm(request.POST or request.GET or None)
+    form = TermsForm(request.POST or ended_login.unsent(request) or request.GET or None)
     context = {"title": gettext("Clean up old work"), "form": form, **pages.notices(request)}
     if form.is_valid():
         context |= _preview(form)

@@ -13,6 +13,7 @@ from django.forms import Form
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.utils.translation import gettext as _
 
+from django_agents.admin import ended_login
 from django_agents.core.errors import AgentsError
 from django_agents.pages import display
 
@@ -95,7 +96,7 @@ class ControlViews:
             words = _("%(name)s has changed since that page was opened, so nothing more was done.")
             messages.warning(request, words % {"name": display.text(row)})
             return HttpResponseRedirect(back)
-        if form.is_valid():
+        if form.is_valid() and request.method == "POST":
             try:
                 made = self._apply(request, row, form)
             except Refused as refusal:
@@ -122,25 +123,32 @@ class ControlViews:
     def as_action(self) -> Callable[..., HttpResponse]:
         @admin.action(description=self.control.label, permissions=[self.control.permission])
         def action(_pages: Any, request: HttpRequest, listed: QuerySet[Any]) -> HttpResponse:
-            ids: list[Any] = request.POST.getlist(ACTION_CHECKBOX_NAME)
-            if request.POST.get("select_across") == "1":
-                ids = list(listed.values_list("pk", flat=True)[: MOST_SELECTED + 1])
-            if len(ids) > MOST_SELECTED:
-                too_many = _("Select at most %(num)d at a time. Nothing was changed.")
-                messages.error(request, too_many % {"num": MOST_SELECTED})
-                return HttpResponseRedirect(request.get_full_path())
-            form = self.control.form(None, None, request.user)
-            return self._ask_about(request, form, [str(id) for id in ids])
+            return self.ask_about(request, request.POST, listed)
 
         action.__name__ = self.control.name
         return action
 
+    def ask_about(
+        self, request: HttpRequest, chosen: QueryDict, listed: QuerySet[Any]
+    ) -> HttpResponse:
+        self._check_permission(request)
+        ids: list[Any] = chosen.getlist(ACTION_CHECKBOX_NAME)
+        if chosen.get("select_across") == "1":
+            ids = list(listed.values_list("pk", flat=True)[: MOST_SELECTED + 1])
+        if len(ids) > MOST_SELECTED:
+            too_many = _("Select at most %(num)d at a time. Nothing was changed.")
+            messages.error(request, too_many % {"num": MOST_SELECTED})
+            return HttpResponseRedirect(request.get_full_path())
+        form = self.control.form(None, None, request.user)
+        return self._ask_about(request, form, [str(id) for id in ids])
+
     def for_selection(self, request: HttpRequest) -> HttpResponse:
         """Acts on the ids that were confirmed, and so never on a row that came later."""
         self._check_permission(request)
-        ids = request.POST.get("ids", "").split()[:MOST_SELECTED]
         form = self._form(request, None)
-        if not form.is_valid():
+        if not (ids := form.data.get("ids", "").split()[:MOST_SELECTED]):
+            return HttpResponseRedirect(self.pages.url(request) + _query_of(request))
+        if not form.is_valid() or request.method != "POST":
             return self._ask_about(request, form, ids)
         done = 0
         for id, row in self._rows(request, ids).items():
@@ -189,7 +197,7 @@ class ControlViews:
             raise PermissionDenied
 
     def _form(self, request: HttpRequest, row: Any) -> ControlForm:
-        data = request.POST if request.method == "POST" else None
+        data = request.POST if request.method == "POST" else ended_login.unsent(request)
         form = self.control.form(data, row, request.user)
         form.follow_link(request.GET)
         return form

@@ -40,6 +40,10 @@ class BoundedPaginator(Paginator):  # type: ignore[type-arg]
         """It keeps the list's order, which holds the database to the list's index."""
         return self.rows.values("pk")[: self.most + 1].count()
 
+    def validate_number(self, number: Any) -> int:
+        """Others may have emptied a page. Django would drop the search and the action for that."""
+        return min(max(int(number), 1), self.num_pages)
+
 
 class BoundedList(ChangeList):
     model_admin: "PageAdmin"
@@ -51,6 +55,7 @@ class BoundedList(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        self.page_num = self.paginator.validate_number(self.page_num)
         self.is_capped = self.result_count > self.paginator.most
         self.count_in_words = count_in_words(self.result_count, self.paginator.most)
         self.result_list = self.model_admin.for_list(self.result_list)

@@ -171,7 +171,7 @@ def test_a_superuser_opens_everything_and_a_get_changes_nothing(operator, scene)
         assert operator.get(url(row, control.name), FILLED).status_code == 200
         if control.for_selection:
             page = url(type(row), f"{control.name}_selection")
-            assert operator.get(page, {"ids": row.pk}).status_code == 405
+            assert operator.get(page, {"ids": row.pk}).status_code == 302
     assert operator.get(url(scene.approval), {"_approve": ""}).status_code == 200
     assert operator.get(url(WorkflowRun, "cleanup"), CLEANUP).status_code == 200
     assert everything_stored() == before
