@@ -20,7 +20,7 @@ class DjangoAgentsConfig(AppConfig):
         if not apps.is_installed("django.contrib.auth"):
             return  # A check says so, which it could not if the imports below failed first.
         # Importing these registers their handlers.
-        for kind in ("schedules", "fibers", "workflows", "retention"):
+        for kind in ("schedules", "fibers", "workflows", "operations", "retention"):
             import_module(f"django_agents.{kind}.handler")
         autodiscover_modules("agents")
         import_module("django_agents.tasks.startup").start()

@@ -20,6 +20,9 @@ from django_agents.live.streams import Stream
 from django_agents.queue import alarms
 from django_agents.queue.limits.permits import Permit
 
+# An alarm's `encoded_record` after a snooze. A schedule's has more, and the same outcome.
+SNOOZED = '{"last": {"outcome": "snoozed"}}'
+
 
 @dataclass(slots=True)
 class Attempt:
@@ -108,7 +111,11 @@ class Failed:
 
     def next_attempt(self) -> dict[str, Any]:
         """The changes to the alarm. Work that got as far as an error crashed nothing."""
-        return alarms.due(self.retry_at) | {"failures": self.attempts_used} | alarms.NO_TROUBLE
+        so_far = {
+            "failures": self.attempts_used,
+            "encoded_record": SNOOZED if self.is_snooze else "{}",
+        }
+        return alarms.due(self.retry_at) | so_far | alarms.NO_TROUBLE
 
     def log(self, subject: str) -> None:
         cause = printable(self.failure.text)

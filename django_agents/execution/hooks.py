@@ -55,6 +55,11 @@ def hook_alarm(
     )
 
 
+def keeps_its_subject(alarm: Alarm) -> bool:
+    """Whether its `lookup`, such as "run:7", names work that is not deleted while this exists."""
+    return alarm.type == HOOK_TYPE and ":" in (alarm.lookup or "")
+
+
 def call_later(hooks: Iterable[Alarm | None]) -> None:
     alarms.add_all([alarm for alarm in hooks if alarm is not None])
 

@@ -59,7 +59,7 @@ def spawn(
     def add() -> Fiber:
         now = clock.now()
         fiber = Fiber(**columns, created_at=now, expires_at=end_from(now, expiry))
-        if (holder := _holder_of_key(fiber, finished_too=if_exists == "keep")) is not None:
+        if (holder := _lock_holder(fiber, finished_too=if_exists == "keep")) is not None:
             if if_exists != "replace":
                 return holder
             cancel(holder.pk)
@@ -110,7 +110,7 @@ def cancel(fiber_id: int) -> bool:
 
 def retry(fiber: Fiber) -> None:
     def apply() -> Fiber:
-        holder = _holder_of_key(fiber)
+        holder = _lock_holder(fiber)
         row = store.lock(fiber.pk)
         if row is None or row.status != "errored":
             state = "deleted" if row is None else row.status
@@ -122,6 +122,12 @@ def retry(fiber: Fiber) -> None:
         return row
 
     vars(fiber).update(vars(write(apply)))
+
+
+def run_now(fiber: Fiber) -> None:
+    """End its wait for a retry or after a snooze."""
+    if not write(lambda: alarms.wake_now(Alarm.objects.filter(lane=fiber.lane))):
+        raise InvalidTransition(f"The fiber {fiber} is not waiting for a later time.")
 
 
 def delete_finished(fibers: Rows[Fiber]) -> int:
@@ -146,18 +152,26 @@ def destroy(fibers: Rows[Fiber]) -> None:
 
 def _delete_finished(ids: list[int]) -> int:
     finished = lock_ids(Fiber.objects.filter(pk__in=ids, finished_at__isnull=False))
-    lookups = [store.hook_lookup(pk) for pk in finished]
-    awaited = Alarm.objects.filter(lookup__in=lookups).values_list("subject_id", flat=True)
-    unwanted = set(finished).difference(awaited)
+    unwanted = set(finished).difference(with_hooks_to_run(finished))
     Fiber.objects.erase_ids(unwanted)
     return len(unwanted)
 
 
-def _holder_of_key(fiber: Fiber, *, finished_too: bool = False) -> Fiber | None:
-    """The fiber that has this one's key. The key's lock keeps the answer true."""
+def with_hooks_to_run(ids: list[int]) -> set[int | None]:
+    hooks = Alarm.objects.filter(lookup__in=[store.hook_lookup(pk) for pk in ids])
+    return set(hooks.values_list("subject_id", flat=True))
+
+
+def _lock_holder(fiber: Fiber, *, finished_too: bool = False) -> Fiber | None:
+    """The key's lock keeps the answer true."""
+    if fiber.key is not None and fiber.address is not None:
+        KeyLock.objects.lock("fiber", *fiber.address, fiber.key)
+    return holder_of_key(fiber, finished_too=finished_too)
+
+
+def holder_of_key(fiber: Fiber, *, finished_too: bool = False) -> Fiber | None:
     if fiber.key is None or fiber.address is None:
         return None
-    KeyLock.objects.lock("fiber", *fiber.address, fiber.key)
     # By no other indexed column, or a planner might read all the fibers of the instance.
     alike = Fiber.objects.filter(Q(owner=fiber.address.lane) | Q(owner=None), key=fiber.key)
     # One that expires would swallow the call, and never run.

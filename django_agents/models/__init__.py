@@ -8,6 +8,8 @@ from django_agents.live.models import SentEvent as SentEvent
 from django_agents.live.models import StreamHead as StreamHead
 from django_agents.live.models import StreamPart as StreamPart
 from django_agents.live.models import Watch as Watch
+from django_agents.operations.models import Operation as Operation
+from django_agents.operations.models import Receipt as Receipt
 from django_agents.queue.limits.models import Bucket as Bucket
 from django_agents.queue.limits.models import LimitRecord as LimitRecord
 from django_agents.queue.limits.models import PermitRecord as PermitRecord
@@ -21,6 +23,7 @@ from django_agents.schedules.models import Schedule
 from django_agents.tasks.models import TaskRecord as TaskRecord
 from django_agents.workflows.approvals.models import Approval, ApprovalEntry
 from django_agents.workflows.approvals.models import Approver as Approver
+from django_agents.workflows.models import OpenAttempt as OpenAttempt
 from django_agents.workflows.models import RunEvent as RunEvent
 from django_agents.workflows.models import RunTag as RunTag
 from django_agents.workflows.models import StepRecord as StepRecord

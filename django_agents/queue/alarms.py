@@ -111,6 +111,16 @@ def withdraw(alarms: Rows[Any], signal: Signal, *, keep_key: bool = False) -> in
     return count
 
 
+def wake_now(alarms: Rows[Any]) -> bool:
+    """Make those that sleep due. Returns whether there were any."""
+    ids = list(alarms.values_list("pk", flat=True))
+    states = Alarm.objects.filter(pk__in=ids).order_by("pk").locked().values_list("pk", "state")
+    sleeping = [pk for pk, state in states if state == State.SLEEPING]
+    statements.update(Alarm, sleeping, due())
+    notify.wake_after_commit()
+    return bool(sleeping)
+
+
 def send_signal(claimed_ids: list[int], signal: Signal, **changes: Any) -> None:
     """Signal claimed alarms that the caller has locked."""
     if not claimed_ids:

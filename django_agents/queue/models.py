@@ -127,6 +127,8 @@ class Alarm(AgentsWork):
     callback = ExactTextField(max_length=200, default="")
     key = ExactTextField(max_length=200, null=True)
     lookup = models.CharField(max_length=40, null=True)
+    # The one that a schedule had before a person changed its timing, which the code still asks by.
+    former_lookup = models.CharField(max_length=40, null=True)
     encoded_payload = models.TextField(default="null")
     encoded_options = models.TextField(default="{}")
     encoded_record = models.TextField(default="{}")
@@ -195,6 +197,11 @@ class Alarm(AgentsWork):
                 name="agents_alarm_by_lookup",
                 fields=["lookup", "key"],
                 where=Q(lookup__isnull=False),
+            ),
+            NarrowIndex(
+                name="agents_alarm_retimed",
+                fields=["former_lookup"],
+                where=Q(former_lookup__isnull=False),
             ),
             NarrowIndex(
                 name="agents_alarm_failing", fields=["failed_runs"], where=Q(failed_runs__gt=0)

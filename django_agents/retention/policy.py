@@ -18,6 +18,7 @@ from django_agents.workflows.models import WorkflowRun
 DEAD_WORKERS = timedelta(minutes=30)
 UNUSED_INSTANCES = timedelta(days=7)
 UNUSED_KEY_LOCKS = timedelta(minutes=30)
+ADMIN_RECORDS = timedelta(days=7)
 # What fibers and tasks call each status of the policy.
 OWN_STATUSES = {"complete": "complete", "errored": "errored", "terminated": "cancelled"}
 
@@ -62,6 +63,8 @@ def automatic(now: datetime | None = None, statuses: list[str] | None = None) ->
         *work,
         rules.UnusedInstances(now - UNUSED_INSTANCES, has_state__in=[False], encoded_state=None),
         rules.KeyLocks(now - UNUSED_KEY_LOCKS),
+        rules.Operations(now - ADMIN_RECORDS),
+        rules.Receipts(now - ADMIN_RECORDS),
     ]
     if (period := periods["approvals"]) is not None:
         found.append(rules.Approvals(now - period, run=None))
@@ -74,8 +77,12 @@ def finished_work(
     """The rules for runs, fibers, tasks and ended schedules. `own` has workflows' periods."""
     own = own | {label: dict.fromkeys(STATUSES) for label in known_only_elsewhere()}
     found: list[Rule] = []
-    leaving_parents = Q(pk__in=[])
-    # Errored runs go first, which frees their children.
+    leaving_parents, staying_hooks = Q(pk__in=[]), Q()
+    # Failed hooks go first, which frees the work that they are about.
+    if "errored" in statuses and (period := periods["errored"]) is not None:
+        found.append(rules.FailedAlarms(now - period, state=State.FAILED))
+        staying_hooks = Q(due_at__gt=now - period)
+    # Then errored runs, which frees their children.
     for status in sorted(statuses, key=lambda status: status != "errored"):
         cutoffs = {
             label: now - period
@@ -87,14 +94,13 @@ def finished_work(
             for label, cutoff in cutoffs.items():
                 leaving_parents |= Q(parent__workflow=label, parent__finished_at__lte=cutoff)
         for label, cutoff in cutoffs.items():
-            found.append(rules.Runs(cutoff, leaving_parents, status=status, workflow=label))
+            which = {"status": status, "workflow": label}
+            found.append(rules.Runs(cutoff, staying_hooks, leaving_parents, **which))
         if (period := periods[status]) is not None:
-            found.append(rules.Fibers(now - period, status=OWN_STATUSES[status]))
+            found.append(rules.Fibers(now - period, staying_hooks, status=OWN_STATUSES[status]))
             found.append(rules.Tasks(now - period, status=OWN_STATUSES[status]))
-            if status == "errored":
-                found.append(rules.FailedAlarms(now - period, state=State.FAILED))
             if status == "terminated":
-                found.append(rules.Fibers(now - period, status="expired"))
+                found.append(rules.Fibers(now - period, staying_hooks, status="expired"))
                 found.append(rules.ExpiredAlarms(now - period, state=State.EXPIRED))
     return found
 

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from django.db import Error
-from django.db.models import BooleanField, ExpressionWrapper, F, Q, QuerySet
+from django.db.models import BigIntegerField, BooleanField, ExpressionWrapper, F, Q, QuerySet
+from django.db.models.functions import Cast, Substr
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.database.models import Rows, Table
@@ -14,9 +15,10 @@ from django_agents.database.transactions import is_contention, worker_transactio
 from django_agents.execution.models import AgentInstance
 from django_agents.fibers.models import Fiber
 from django_agents.live import pruning
+from django_agents.operations.models import Operation, Receipt
 from django_agents.queue import rescue
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm, KeyLock, Worker
+from django_agents.queue.models import Alarm, KeyLock, State, Worker
 from django_agents.tasks.models import TaskRecord
 from django_agents.workflows.api import deletion
 from django_agents.workflows.approvals import api as approvals
@@ -119,15 +121,33 @@ class Expiry(Rule):
         return self.erase(due) if due else 0
 
 
-class Runs(Expiry):
+class WithHooks(Expiry):
+    """Work that stays while it has a hook to run, also one that has failed and can be retried."""
+
+    prefix: ClassVar[str]  # Of those hooks' `lookup`.
+
+    def __init__(self, cutoff: datetime, staying_hooks: Q, **columns: Any) -> None:
+        super().__init__(cutoff, **columns)
+        hooks = Alarm.objects.filter(state=State.FAILED, lookup__startswith=self.prefix)
+        subject = Cast(Substr("lookup", len(self.prefix) + 1), BigIntegerField())
+        self.unheld = self.rows.exclude(pk__in=hooks.filter(staying_hooks).values_list(subject))
+
+    def count(self, most: int) -> int:
+        return bounded_count(self.unheld, most)
+
+
+class Runs(WithHooks):
     """The runs of one class and status, with their steps, events and tags."""
 
     model = WorkflowRun
     noun = _("workflow runs")
     pinned = ("status", "workflow")
+    prefix = "run:"
 
-    def __init__(self, cutoff: datetime, leaving_parents: Q, **columns: Any) -> None:
-        super().__init__(cutoff, **columns)
+    def __init__(
+        self, cutoff: datetime, staying_hooks: Q, leaving_parents: Q, **columns: Any
+    ) -> None:
+        super().__init__(cutoff, staying_hooks, **columns)
         self.holds_children = columns["status"] in deletion.NEEDS_CHILDREN
         self._leaving_parents = leaving_parents
 
@@ -136,7 +156,7 @@ class Runs(Expiry):
         is_held = Q(parent__status__in=UNFINISHED) | (
             Q(parent__status="errored") & ~self._leaving_parents
         )
-        return bounded_count(self.rows.filter(undoing=False).exclude(is_held), most)
+        return bounded_count(self.unheld.filter(undoing=False).exclude(is_held), most)
 
     def trim(self, ids: list[int]) -> list[int]:
         for model in (StepRecord, RunEvent):
@@ -155,8 +175,9 @@ def _is_heavy(dependents: QuerySet[Any]) -> bool:
     return bounded_count(dependents, MOST_DEPENDENTS + 1) > MOST_DEPENDENTS
 
 
-class Fibers(Expiry):
+class Fibers(WithHooks):
     model = Fiber
+    prefix = "fiber:"
     noun = _("fibers")
 
     def erase(self, ids: list[int]) -> int:
@@ -222,6 +243,25 @@ class KeyLocks(Expiry):
 
     def count(self, most: int) -> int:
         return 0  # They are not job history, so a preview leaves them out.
+
+
+class Operations(Expiry):
+    """Bulk actions that have ended, or were never confirmed."""
+
+    model = Operation
+    noun = _("bulk actions")
+    since = "changed_at"
+
+    def __init__(self, cutoff: datetime) -> None:
+        super().__init__(cutoff)
+        self.condition &= Q(started_at=None) | Q(finished_at__isnull=False)
+        self.rows = self.table.filter(self.condition)
+
+
+class Receipts(KeyLocks):
+    model = Receipt  # type: ignore[assignment]
+    noun = _("receipts of forms")
+    since = "created_at"
 
 
 class LiveUpdates(Rule):

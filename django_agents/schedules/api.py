@@ -30,6 +30,7 @@ from django_agents.queue.models import Alarm, Signal, State, stored_type
 from django_agents.schedules.models import Schedule
 from django_agents.schedules.options import Options
 from django_agents.schedules.store import add, add_unless_there, build, lock_key, lookup_for
+from django_agents.schedules.ticks import ASKED
 from django_agents.schedules.timing import (
     Once,
     Recurrence,
@@ -191,13 +192,14 @@ def run_now(schedule: Schedule) -> None:
     """A recurring schedule then goes on with its usual times."""
 
     def changes(row: Schedule) -> dict[str, Any]:
-        if row.state != State.SLEEPING:
-            return {}
-        due = alarms.due()
-        tick = min(row.scheduled_for, due["due_at"])
-        if row.is_recurring and row.expires_at is not None:
-            due["expires_at"] = expiry_of(row.options, due["due_at"])
-        return due | {"scheduled_for": tick}
+        now, columns = clock.now(), {}
+        if row.state == State.SLEEPING:
+            columns = alarms.due(now) | {"scheduled_for": min(row.scheduled_for, now)}
+        if row.is_recurring:
+            columns |= _asked_for(row)
+            if row.expires_at is not None:
+                columns["expires_at"] = expiry_of(row.options, now)
+        return columns
 
     _control(schedule, "run_now", changes)
 
@@ -205,22 +207,29 @@ def run_now(schedule: Schedule) -> None:
 def retry(schedule: Schedule) -> None:
     def changes(row: Schedule) -> dict[str, Any]:
         lookup = _lookup(row, recurrence_of(row.options)) if row.is_recurring else {}
-        if lookup and Schedule.objects.filter(**lookup).exists():
+        if has_successor(row):
             raise InvalidTransition(f"{row} has been scheduled again since. Cancel this one.")
-        return alarms.due() | FRESH_ATTEMPTS | lookup
+        return alarms.due() | FRESH_ATTEMPTS | lookup | (_asked_for(row) if lookup else {})
 
     _control(schedule, "retry", changes)
 
 
-def retime(schedule: Schedule, timing: Once | Recurrence) -> None:
+def has_successor(failed: Schedule) -> bool:
+    if not failed.is_recurring:
+        return False
+    return Schedule.objects.filter(**_lookup(failed, recurrence_of(failed.options))).exists()
+
+
+def retime(schedule: Schedule, timing: Once | Recurrence, *, by_code: bool = False) -> None:
+    """Unless it is `by_code`, code that asks for the earlier timing still finds this schedule."""
+
     def changes(row: Schedule) -> dict[str, Any]:
-        if row.is_recurring == isinstance(timing, Once):
-            wanted = "a cron or an interval" if row.is_recurring else "a date or a delay"
-            raise InvalidArgument(f"The timing of this schedule must be {wanted}.")
+        check_kind(row, timing)
         columns: dict[str, Any] = {"type": timing.type}
         if isinstance(timing, Recurrence):
             columns["encoded_options"] = json.dumps(row.options | {"timing": timing.to_json()})
             columns |= _lookup(row, timing)
+            columns["former_lookup"] = None if by_code else row.former_lookup or row.lookup
         if row.state != State.CLAIMED:  # Or its outcome will work out the next time.
             first = timing.at if isinstance(timing, Once) else timing.next_after(clock.now())
             columns |= _start_at(row, after(first, offset_of(row.options)))
@@ -231,6 +240,18 @@ def retime(schedule: Schedule, timing: Once | Recurrence) -> None:
     _control(schedule, "retime", changes)
 
 
+def check_kind(schedule: Schedule, timing: Once | Recurrence) -> None:
+    if schedule.is_recurring == isinstance(timing, Once):
+        wanted = "a cron or an interval" if schedule.is_recurring else "a date or a delay"
+        raise InvalidArgument(f"The timing of this schedule must be {wanted}.")
+
+
+def _asked_for(row: Schedule) -> dict[str, Any]:
+    """So that `missed="skip"` does not take this run for a late tick."""
+    notes = row.record.get("tick", {}) | {ASKED: clock.now().isoformat()}
+    return {"encoded_record": json.dumps(row.record | {"tick": notes})}
+
+
 def _lookup(row: Schedule, timing: Recurrence) -> dict[str, Any]:
     address = Address(row.agent_label, row.agent_name)
     return {"lookup": lookup_for(address, timing, row.callback, row.encoded_payload)}
@@ -238,6 +259,8 @@ def _lookup(row: Schedule, timing: Recurrence) -> dict[str, Any]:
 
 def _start_at(row: Schedule, at: datetime) -> dict[str, Any]:
     record = {name: value for name, value in row.record.items() if name != "tick"}
+    if asked := row.record.get("tick", {}).get(ASKED):  # That run is still owed.
+        record["tick"], at = {ASKED: asked}, clock.now()
     expires_at = row.expires_at
     if row.is_recurring or (expires_at is not None and "expires" in row.options):
         expires_at = expiry_of(row.options, at)

@@ -190,7 +190,7 @@ def _put(wanted: Wanted) -> None:
             alarms.add(current := asked)
     else:
         if current.lookup != asked.lookup:
-            api.retime(current, wanted.timing)
+            api.retime(current, wanted.timing, by_code=True)
         if current.key != asked.key:
             _move_key(wanted.address, current, asked.key)
         store.renew(current, asked)

@@ -134,7 +134,7 @@ def _as_far_as_readable(text: str) -> dict[str, Any]:
     """A broken row can still be listed and mended. The worker that meets it flags it."""
     try:
         return dict(json.loads(text))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return {}
 
 

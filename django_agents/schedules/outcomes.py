@@ -96,7 +96,7 @@ def keep_as_failed(claim: Claim, record: dict[str, Any], failed: Failed) -> Call
         "state": State.FAILED,
         "due_at": failed.failed_at,  # Retention counts from here.
         "key": None,
-        "lookup": None,
+        "lookup": claim.alarm.lookup if hooks.keeps_its_subject(claim.alarm) else None,
         "expires_at": None,
         "failures": failed.number,
         "encoded_record": json.dumps(record | last_outcome("failed", failed)),

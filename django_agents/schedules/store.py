@@ -83,18 +83,21 @@ def add_unless_there(address: Address, schedule: Schedule, options: Options) -> 
     for holder in _lock_holders(address, schedule):
         if options.if_exists == "keep" and _is_pending(holder):
             return holder
-        if same is None and holder.is_recurring and holder.lookup == schedule.lookup:
+        if same is None and holder.is_recurring and _is_same(holder, schedule):
             same = holder
         else:
             replaced.append(holder)
     if same is None and schedule.is_recurring:
-        same = _lock_twin(schedule)
+        same = _lock_twin(schedule, "lookup") or _lock_twin(schedule, "former_lookup")
     if options.max_wait is not None:
         _bound_the_wait(schedule, replaced, options.max_wait, options.expires)
     for holder in replaced:
         _give_up_key(holder)
     if same is None:
         _check_has_a_tick(schedule)
+        if any(map(_is_paused, replaced)):  # Only a person lifts a pause.
+            schedule.state = State.PAUSED
+            schedule.expires_at = None if schedule.is_recurring else schedule.expires_at
         return add(schedule)
     if "declared" in same.options and "declared" not in schedule.options:
         return same  # Its options are the code's.
@@ -109,15 +112,25 @@ def _lock_holders(address: Address, schedule: Schedule) -> list[Schedule]:
     return [holder for holder in _lock(list(ids)) if holder.key == schedule.key]
 
 
-def _lock_twin(schedule: Schedule) -> Schedule | None:
+def _is_same(existing: Schedule, asked: Schedule) -> bool:
+    lookups = existing.lookup, existing.former_lookup
+    return existing.lookup is not None and asked.is_recurring and asked.lookup in lookups
+
+
+def _is_paused(schedule: Schedule) -> bool:
+    is_pausing = schedule.signal == Signal.PAUSE and schedule.is_recurring
+    return schedule.state == State.PAUSED or is_pausing
+
+
+def _lock_twin(schedule: Schedule, by: str) -> Schedule | None:
     """Two keys name two schedules, however alike they are. So one of the twins has no key."""
-    alike = Schedule.objects.filter(lookup=schedule.lookup)
+    alike = Schedule.objects.filter(**{by: schedule.lookup})
     if schedule.key is not None:
         alike = alike.filter(key=None)
     ids = sorted(alike.values_list("pk", "key"))
     for pk, _ in ids:
         for twin in _lock([pk]):
-            if twin.lookup == schedule.lookup and None in (twin.key, schedule.key):
+            if _is_same(twin, schedule) and None in (twin.key, schedule.key):
                 # A race, or the first release, which cannot see newer rows, may have added more.
                 if twin.key is None and (more := [n for n, key in ids if key is None and n > pk]):
                     alarms.withdraw(Alarm.objects.filter(pk__in=more), Signal.CANCEL)
@@ -184,6 +197,8 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
         "encoded_limit": asked.encoded_limit,
         "format": max(asked.format, existing.format),
     }
+    if asked.lookup == existing.lookup:  # The code has caught up with a change of its timing.
+        changes["former_lookup"] = None
     # In a lane, it counts by the width that it came with.
     if existing.state in (State.SLEEPING, State.PAUSED):
         changes["lane_width"] = asked.lane_width

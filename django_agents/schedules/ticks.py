@@ -13,6 +13,8 @@ from django_agents.schedules.timing import has_ended_by, recurrence_of
 MOST_CAUGHT_UP = 1000
 # Under `missed="skip"`, how late a tick may be and still run; at most half its period.
 ON_TIME = timedelta(minutes=1)
+# Among a tick's notes: when a person asked for it, with "Run now".
+ASKED = "asked"
 
 
 class Move(NamedTuple):
@@ -35,6 +37,7 @@ class Tick:
         policy = self._policy = options.get("missed", "once")
         self._is_first_try = not alarm.failures and not alarm.crash_count
         noted = {name: datetime.fromisoformat(text) for name, text in notes.items()}
+        self._was_asked_for = ASKED in noted
         self._began = noted.get("began", now)
         # A backlog is fixed when it is found, so a slow callback cannot add to it. A second
         # downtime in the middle of it can.
@@ -57,7 +60,7 @@ class Tick:
             return None
         if has_ended_by(self._options, self.scheduled_for):
             return Move(self.scheduled_for)
-        if self._policy == "skip":
+        if self._policy == "skip" and not self._was_asked_for:
             latest, following = self.scheduled_for, self.timing.next_after(self._began)
             if self._began - latest > min(ON_TIME, (following - latest) / 2):
                 return Move(following, missed=1 + self.timing.count(self._due, self._began))

@@ -28,18 +28,23 @@ ALLOWED = {
 
 def add(task: TaskRecord) -> TaskRecord:
     """Returns `task`, or if it is unique, the unfinished one that was there already."""
-    if (holder := _holder_of_key(task)) is not None:
+    if (holder := _lock_holder(task)) is not None:
         return holder
     TaskRecord.objects.insert(task)
     _wake(task)
     return task
 
 
-def _holder_of_key(task: TaskRecord) -> TaskRecord | None:
+def _lock_holder(task: TaskRecord) -> TaskRecord | None:
     """The key's lock keeps the answer true."""
+    if task.unique_key is not None:
+        KeyLock.objects.lock("task", task.unique_key)
+    return holder_of_key(task)
+
+
+def holder_of_key(task: TaskRecord) -> TaskRecord | None:
     if task.unique_key is None:
         return None
-    KeyLock.objects.lock("task", task.unique_key)
     for holder in TaskRecord.objects.filter(unique_key=task.unique_key, finished_at=None):
         # One that is about to expire would swallow the call, and never run.
         if holder.started_at or holder.expires_at is None or holder.expires_at > clock.now():
@@ -51,7 +56,7 @@ def retry(task: TaskRecord) -> None:
     """With fresh attempts. The earlier errors stay on its result."""
 
     def apply() -> None:
-        holder = _holder_of_key(task)
+        holder = _lock_holder(task)
         row = _lock_for(task, "retry", Signal.REVOKE)
         if holder is not None:
             raise InvalidTransition(f"The task {task} is unique, and {holder} is unfinished.")
@@ -61,6 +66,13 @@ def retry(task: TaskRecord) -> None:
         _wake(row)
 
     write(apply)
+
+
+def run_now(task: TaskRecord) -> None:
+    """End its wait for `run_after`, for a retry or after a snooze."""
+    own = Alarm.objects.filter(lane=task.lane, subject_id=task.pk)
+    if not write(lambda: alarms.wake_now(own)):
+        raise InvalidTransition(f"The task {task} is not waiting for a later time.")
 
 
 def cancel(task: TaskRecord) -> None:

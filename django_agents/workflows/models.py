@@ -135,6 +135,11 @@ class WorkflowRun(Job):
                 fields=["continued_as", "id"],
                 where=Q(continued_as__isnull=False),
             ),
+            NarrowIndex(
+                name="agents_run_latest",
+                fields=["id"],
+                where=Q(continued_as__isnull=True),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -353,6 +358,41 @@ class StepRecord(Table):
     def order(self) -> int:
         """Sorts as `sequence`. The first release wrote none, and took one step at a time."""
         return self.position - 2**32 if self.sequence is None else self.sequence
+
+
+class OpenAttempt(Table):
+    """An attempt at a step that is slow and under way, or that was cut off. No replay reads it."""
+
+    class Ending(models.TextChoices):
+        UNKNOWN = ""  # It is under way for as long as its claim lasts.
+        TIMED_OUT = "timeout"
+        STOPPED = "stopped"
+
+    OF_ITS_STEP = ("run_id", *StepKey._fields, "kind", "branch", "position")
+
+    id = models.BigIntegerField(primary_key=True)
+    run = link("WorkflowRun", "+")
+    name = ExactTextField(max_length=200)
+    occurrence = models.IntegerField(default=0)
+    item = models.IntegerField(default=WHOLE)
+    is_undo = models.BooleanField(default=False)
+    kind = models.CharField(max_length=30)
+    branch = models.TextField(null=True)
+    position = models.IntegerField()
+
+    number = models.IntegerField()
+    token = models.BigIntegerField()  # Of its claim.
+    started_at = models.DateTimeField()
+    ending = models.CharField(max_length=12, choices=Ending, default="")
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta(Table.Meta):
+        indexes = [models.Index(name="agents_attempt_of_run", fields=["run", "started_at"])]
+
+    @property
+    def step(self) -> StepRecord:
+        """A record with no status, for its name and its place."""
+        return StepRecord.unsaved(**{name: getattr(self, name) for name in self.OF_ITS_STEP})
 
 
 class RunEvent(Table):

@@ -16,7 +16,9 @@ def branch_key(branch: str) -> BranchKey:
 
 def around(steps: Records, record: StepRecord) -> Iterator[StepRecord]:
     """The `gather` or `race` that it is in, the one that this is in, and so on."""
-    while record.branch is not None and (group := branch_key(record.branch).group) in steps:
+    for _ in range(len(steps)):  # In a damaged record a group may lie inside itself.
+        if record.branch is None or (group := branch_key(record.branch).group) not in steps:
+            return
         record = steps[group]
         yield record
 

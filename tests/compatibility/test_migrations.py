@@ -20,6 +20,7 @@ MIGRATIONS = [
     "0004_branches_and_rounds",
     "0005_flow_control",
     "0006_pauses_and_failing_schedules",
+    "0007_operations",
 ]
 
 

@@ -54,7 +54,7 @@ def statuses(model):
 def test_every_table_has_a_rule(agents):
     old_runs(1)
     own_rule = set(expiries())
-    with_their_run = {"StepRecord", "RunEvent", "RunTag"}
+    with_their_run = {"StepRecord", "OpenAttempt", "RunEvent", "RunTag"}
     with_their_approval = {"ApprovalEntry", "Approver"}
     bounded = {"LaneLock", "Declaration", "LimitRecord"}  # By a constant, and by the code.
     bounded |= {"Queue"}  # One row for each queue that has ever been paused.

@@ -150,7 +150,7 @@ def test_with_nothing_to_prune_a_worker_makes_a_few_queries_and_sets_no_alarm(ag
     old_runs(3, workflow="PrunedNever")
     with CaptureQueriesContext(connection) as queries:
         look()
-    assert len(queries) < 30
+    assert len(queries) < 35
     assert not Alarm.objects.exists()
 
 

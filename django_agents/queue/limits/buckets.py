@@ -1,7 +1,7 @@
 """Counts a bucket's permits under its lock, and wakes as much waiting work as it has room for."""
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import TypeAlias
@@ -162,7 +162,7 @@ def wake_due() -> int:
     return len(rows)
 
 
-def _load(rows: list[Bucket], shares: Iterable[Share] = ()) -> dict[int, LockedBucket]:
+def _load(rows: list[Bucket], shares: Collection[Share] = ()) -> dict[int, LockedBucket]:
     permits = store.permits.ask([row.pk for row in rows])
     in_force, now = figures.in_force({row.name for row in rows}, shares), clock.now()
     buckets = {row.pk: LockedBucket(row, in_force.get(row.name), now) for row in rows}

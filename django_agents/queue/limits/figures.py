@@ -1,7 +1,7 @@
 """Keeps the stored figures of each limit at the newest that any code has given."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from django_agents.core import limits
 from django_agents.core.limits import Figures, Share
@@ -16,9 +16,10 @@ from django_agents.queue.limits import store
 from django_agents.queue.limits.models import Bucket, LimitRecord
 
 
-def in_force(names: Collection[str], shares: Iterable[Share] = ()) -> dict[str, Figures]:
+def in_force(names: Collection[str], shares: Collection[Share] = ()) -> dict[str, Figures]:
     """By name. Newer ones, from `shares` or this process's code, are stored on the way."""
-    stored = {row.name: row.figures for row in store.records(sorted(names))}
+    rows = store.records(sorted(names))
+    stored = {row.name: row.figures for row in rows}
     newest = {name: figures for name, figures in stored.items() if figures is not None}
     offered = [(share.name, share.figures) for share in shares]
     offered += [(name, own) for name in names if (own := limits.declared.get(name))]
@@ -27,6 +28,9 @@ def in_force(names: Collection[str], shares: Iterable[Share] = ()) -> dict[str, 
             newest[name] = figures
     for name in sorted(name for name in newest if newest[name] != stored.get(name)):
         _store(name, newest[name], stored.get(name))
+    keyed = {share.name for share in shares if share.key is not None}
+    for name in sorted(keyed.difference(row.name for row in rows if row.has_keys)):
+        LimitRecord.objects.filter(name=name).update(has_keys=True)
     return newest
 
 

@@ -16,6 +16,8 @@ class LimitRecord(Table):
 
     name = ExactTextField(_("name"), max_length=200)
     encoded_figures = models.TextField()
+    # Whether work has named it with a key. The buckets of idle keys are deleted.
+    has_keys = models.BooleanField(default=False, db_default=False)
 
     class Meta(Table.Meta):
         verbose_name = _("limit")

@@ -46,11 +46,14 @@ def delete_page(ids: Collection[int], *, await_hooks: bool = False) -> int:
     page = models.WorkflowRun.objects.filter(pk__in=ids)
     lock_ids(page)
     unwanted = set(deletable(page).values_list("pk", flat=True))
-    if await_hooks:
-        lookups = {reports.hook_lookup(pk): pk for pk in unwanted}
-        hooks = Alarm.objects.filter(lookup__in=list(lookups))
-        unwanted -= {lookups[lookup or ""] for lookup in hooks.values_list("lookup", flat=True)}
-    return _erase(unwanted)
+    return _erase(unwanted - with_hooks_to_run(unwanted) if await_hooks else unwanted)
+
+
+def with_hooks_to_run(ids: Collection[int]) -> set[int]:
+    """One that has failed counts, since it can be retried."""
+    lookups = {reports.hook_lookup(pk): pk for pk in ids}
+    hooks = Alarm.objects.filter(lookup__in=list(lookups))
+    return {lookups[lookup or ""] for lookup in hooks.values_list("lookup", flat=True)}
 
 
 def destroy(runs: Rows[models.WorkflowRun]) -> None:
@@ -75,7 +78,7 @@ def _erase(ids: Collection[int]) -> int:
     models.WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
     for pk, run_id in runs.exclude(continued_as=None).values_list("pk", "continued_as"):
         _forget_keys(pk, run_id)
-    for model in (models.StepRecord, models.RunEvent, models.RunTag):
+    for model in (models.StepRecord, models.OpenAttempt, models.RunEvent, models.RunTag):
         model.objects.filter(run_id__in=ids).erase()
     models.WorkflowRun.objects.erase_ids(ids)
     return len(ids)

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 from django_agents.core import values
@@ -38,7 +38,7 @@ COPIED_TO_A_FORK = [
 
 def retry(run: WorkflowRun) -> None:
     def apply(row: WorkflowRun) -> None:
-        if _has_undone(row):
+        if has_undone(row):
             raise InvalidTransition(
                 f"The run {row} has undone its steps, so it cannot go on. Use restart()."
             )
@@ -174,6 +174,29 @@ def _cut(
     return forgotten, list(tree.around(steps, first)) if first else []
 
 
+def starting_points(run: WorkflowRun, candidates: Iterable[StepRecord]) -> list[StepRecord]:
+    """Those from which a restart or a fork can go. It reads only groups and undone steps."""
+    rows = StepRecord.objects.filter(run_id=run.pk).defer("encoded_result", "traceback")
+    undone = set(rows.filter(is_undo=True).values_list("name", "occurrence"))
+    steps = {one.key: one for one in rows.filter(kind__in=records.GROUPS, is_undo=False)}
+    done = [one for one in store.steps_named(run.pk, starmap(StepKey, undone)) if one.is_step]
+    # Whatever comes before the first in each branch comes before the others too.
+    firsts = {one.branch: one for one in sorted(done, key=lambda one: -one.position)}
+    steps |= {one.key: one for one in firsts.values()}
+
+    def is_possible(step: StepRecord) -> bool:
+        try:
+            _check_not_lost(steps, step)
+        except InvalidArgument:
+            return False
+        if not firsts:
+            return True
+        later = {step.key, *(one.key for one in tree.after(steps, steps.get(step.key, step)))}
+        return all(one.key in later for one in firsts.values())
+
+    return list(filter(is_possible, candidates))
+
+
 def _check_not_lost(steps: Steps, step: StepRecord) -> None:
     """The winner of a race would keep its steps, and win again at once."""
     path = [step, *tree.around(steps, step)]
@@ -232,7 +255,7 @@ def _steps_of(run: WorkflowRun) -> Steps:
     return {record.key: record for record in rows.order_by("position")}
 
 
-def _has_undone(run: WorkflowRun) -> bool:
+def has_undone(run: WorkflowRun) -> bool:
     return StepRecord.objects.filter(run_id=run.pk, is_undo=True).exists()
 
 
@@ -276,7 +299,7 @@ def _down_the_tree(
     runs: list[WorkflowRun], act: Callable[[WorkflowRun], list[WorkflowRun]]
 ) -> None:
     for run in runs:
-        runs += [child for child in act(run) if not _has_undone(child)]
+        runs += [child for child in act(run) if not has_undone(child)]
 
 
 def _forget(

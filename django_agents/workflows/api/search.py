@@ -68,6 +68,16 @@ def search(
     return runs.order_by("-id")
 
 
+def with_descendants(ids: list[int]) -> list[int]:
+    found, generation = dict.fromkeys(ids), ids
+    runs = WorkflowRun.objects.values_list("pk", flat=True)
+    while generation:
+        children = (pk for some in chunks(generation) for pk in runs.filter(parent_id__in=some))
+        generation = [pk for pk in children if pk not in found]
+        found |= dict.fromkeys(generation)
+    return list(found)
+
+
 def pending_approvals(run: WorkflowRun) -> ApprovalRows:
     """Those of the run and of its descendants."""
     asked: list[int] = []
