@@ -18,6 +18,9 @@ from django_agents.queue.models import Alarm, RunsOn, Signal
 from django_agents.queue.rescue import is_suspected
 from django_agents.queue.writes import Outcome, Release
 
+# An attempt at a step that takes this long is shown as under way, which costs it a write.
+SLOW_SECONDS = 0.2
+
 
 class WithHook(NamedTuple):
     """An outcome that is committed after one more attempt, whatever becomes of that."""
@@ -78,6 +81,14 @@ class Handler(ABC):
     def release(self, **changes: Any) -> Outcome:
         """Return work that has begun to the queue. `begin` may not have been called."""
         return Release(self.claim, **changes)
+
+    def note_slow_attempts(self) -> None:  # noqa: B027
+        """Called ten times a second while its claim has open attempts. It must not block."""
+
+    def note_isolated_attempt(  # noqa: B027
+        self, encoded: str, *, is_running: Callable[[], bool] | None = None, timed_out: bool = False
+    ) -> None:
+        """Hear of what its process shows: an attempt that is slow, or else that died with it."""
 
     def move(self) -> Outcome | None:
         """The outcome that sends the work to another executor, if it needs one."""

@@ -19,6 +19,7 @@ from django_agents.execution.attempt import Attempt
 from django_agents.queue.claim import Claim
 
 MOST_ATTEMPTS = 16_384
+LONGEST_OPEN_ATTEMPT = 16_384  # It has three names, as JSON.
 
 
 class Slot(ctypes.Structure):
@@ -45,6 +46,9 @@ class Board(ctypes.Structure):
         ("ended", ctypes.c_int64),
         ("is_by_choice", ctypes.c_bool),  # Whether its work has `isolate`, or is only a suspect.
         ("is_released", ctypes.c_bool),
+        # The attempt at a step whose end it has yet to record, and since when that runs, or 0.
+        ("open_attempt", ctypes.c_char * LONGEST_OPEN_ATTEMPT),
+        ("running_since", ctypes.c_double),
         ("slots_used", ctypes.c_int64),
         ("slots", Slot * MOST_ATTEMPTS),
     )
@@ -98,6 +102,12 @@ class Scoreboard:
             attempt.deadline.on_change = None
         self.board.slots[index].alarm_id = 0
         self._free.append(index)
+
+    def show_attempt(self, encoded: str, running_since: float) -> None:
+        """In an order that lets the parent tell a whole text from one that is being replaced."""
+        self.board.running_since = 0
+        self.board.open_attempt = encoded.encode()
+        self.board.running_since = running_since
 
     def under_way(self) -> Iterator[Slot]:
         return (slot for slot in self.board.slots[: self.board.slots_used] if slot.alarm_id)

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +49,9 @@ class Host(ABC):
         """Commit on the caller's thread, if there is nothing to batch it with. Say if it did."""
         return False
 
+    def show_attempt(self, encoded: str, running_since: float = 0) -> None:  # noqa: B027
+        """Tell the parent of an isolated process which attempt is open, if any."""
+
     def passed(self, claim: "Claim", checkpoint: str) -> None:  # noqa: B027
         """Hear that a step or a stash was recorded. The test kit crashes here."""
 
@@ -69,6 +72,9 @@ class Claim:
         # Called when another alarm is due in its lane, which cannot be claimed until this ends.
         self.on_wake_up: Callable[[], None] | None = None
         self.wake_ups_seen = 0
+        # The attempts inside its own whose end is not on record, and who hears that it is too late.
+        self.open_attempts: dict[Hashable, Any] = {}
+        self.on_end: Callable[[Claim], None] | None = None
         self._last_write: Write | None = None
         self._lock = threading.Lock()
 
@@ -133,4 +139,6 @@ class Claim:
         with self._lock:
             was_concluded, self.is_concluded = self.is_concluded, True
             self.is_lost = True  # Threads that the work left behind write no more.
-            return not was_concluded
+        if not was_concluded and self.on_end is not None:
+            self.on_end(self)
+        return not was_concluded

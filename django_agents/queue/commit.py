@@ -33,6 +33,7 @@ def commit_batch(writes: Sequence[Write]) -> None:
             cls.lock(by_class[cls])
         held = _fence(writes)
         allowed = {write for write in held if write.signal != Signal.REVOKE}
+        allowed.update(write for write in writes if write.outlives_claim)
         for cls in classes:
             if group := [write for write in by_class[cls] if write in allowed]:
                 cls.apply(group)

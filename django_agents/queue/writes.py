@@ -44,6 +44,8 @@ class Write:
     is_progress = False
     # Whether the work goes on without waiting for it. If it fails, nothing later may be stored.
     is_optimistic = False
+    # Whether it is applied even if its claim is lost. Then no work may depend on it.
+    outlives_claim = False
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim

@@ -45,7 +45,7 @@ class IsolatedWorker(CommittingHost):
         lifecycle.limit(CONNECTIONS)
         self._connections = lifecycle.ThreadConnections(runs_users_code=True)
         self.executor = MainThreadExecutor(scoreboard, pools_for_sync_calls(threads=1)[1])
-        self._board = scoreboard.board
+        self._scoreboard, self._board = scoreboard, scoreboard.board
         self._limits = limits
         self._orders: SimpleQueue[tuple[int, int, int] | None] = SimpleQueue()
         self._news: dict[int, list[int]] = {}  # The parent's latest, by the claim's number.
@@ -83,6 +83,9 @@ class IsolatedWorker(CommittingHost):
     def spare(self, claim: Claim) -> None:
         super().spare(claim)
         self._board.spared = self._board.begun
+
+    def show_attempt(self, encoded: str, running_since: float = 0) -> None:
+        self._scoreboard.show_attempt(encoded, running_since)
 
     def conclude(self, outcome: Outcome) -> None:
         if outcome.claim.conclude():
@@ -125,6 +128,7 @@ class IsolatedWorker(CommittingHost):
         with _own_signal_handlers(), loop.for_async_to_sync():
             kernel.process(self._claim, context)
         self._settled.wait()
+        self.show_attempt("")
         self._claim = None
 
     def _read_orders(self, pipe: int) -> None:

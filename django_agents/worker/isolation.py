@@ -14,8 +14,8 @@ from typing import Self
 
 from django_agents.core.logs import logger
 from django_agents.execution import verdicts
-from django_agents.execution.handler import describe
-from django_agents.execution.scoreboard import Slot
+from django_agents.execution.handler import SLOW_SECONDS, describe
+from django_agents.execution.scoreboard import Board, Slot
 from django_agents.queue import rescue
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm
@@ -172,7 +172,7 @@ class Isolation:
 
     def _watch(self, child: Child, claim: Claim) -> Outcome | None:
         board, number = child.board, child.board.ended + 1
-        told, pause = None, FIRST_POLL_SECONDS
+        told, pause, noted = None, FIRST_POLL_SECONDS, 0.0
         while not child.has_ended():
             if board.ended == number:
                 claim.is_released = board.is_released
@@ -182,12 +182,16 @@ class Isolation:
                 told, order = news, [number, claim.alarm.pk, claim.alarm.token]
                 child.send(json.dumps([*order, *news]).encode() + b"\n")
             claim.is_spared = board.spared == number
+            if noted < (since := board.running_since) <= time.monotonic() - SLOW_SECONDS:
+                _note_slow(claim, board, noted := since)
             if overdue := child.scoreboard.overdue():
                 verdict = verdicts.timed_out(claim.alarm.encoded_verdict, overdue[0])
                 child.kill(wait=EXIT_SECONDS)
+                _note_cut_off(claim, board, timed_out=True)
                 return Release(claim, encoded_verdict=verdict)
             if claim.must_be_interrupted():
                 child.kill(wait=EXIT_SECONDS)
+                _note_cut_off(claim, board)
                 logger.info(
                     "%s is no longer wanted, so its process was killed", describe(claim.alarm)
                 )
@@ -199,7 +203,26 @@ class Isolation:
         if board.begun != number:
             raise CannotStart(f"Its isolated process {child.how_it_ended} before it began.")
         logger.warning("The process of %s %s", describe(claim.alarm), child.how_it_ended)
+        _note_cut_off(claim, board)
         return Crashed(claim, child)
+
+
+def _note_slow(claim: Claim, board: Board, since: float) -> None:
+    """The child cannot, since its code may hold the GIL."""
+
+    def is_running() -> bool:
+        return bool(board.running_since == since)
+
+    encoded = board.open_attempt.decode()
+    if is_running() and (handler := claim.handler) is not None:
+        handler.note_isolated_attempt(encoded, is_running=is_running)
+
+
+def _note_cut_off(claim: Claim, board: Board, *, timed_out: bool = False) -> None:
+    board.running_since = 0
+    if board.open_attempt and (handler := claim.handler) is not None:
+        with suppress(ValueError):  # It died while it wrote that, before the call.
+            handler.note_isolated_attempt(board.open_attempt.decode(), timed_out=timed_out)
 
 
 def _must_run_alone(alarm: Alarm) -> bool:

@@ -124,6 +124,9 @@ class Supervisor:
     def _check_resources(self) -> None:
         worker = self.worker
         worker.executor.enforce_on_loop()
+        for claim in worker.held.copy().values():
+            if claim.open_attempts and (handler := claim.handler) is not None:
+                handler.note_slow_attempts()
         lifecycle.close_idle()
         worker.isolation.tidy()
         worker.limits.check_memory()

@@ -43,12 +43,12 @@ from django_agents.execution.context import Execution
 from django_agents.execution.deadline import Deadline
 from django_agents.execution.executors import Background
 from django_agents.live.streams import Stream
-from django_agents.queue.fence import writing
+from django_agents.queue.fence import check_claim_early, writing
 from django_agents.queue.rescue import FREE_DISCONNECTS
 from django_agents.queue.writes import Outcome
-from django_agents.workflows import expected, limiting, records, waits, writes
+from django_agents.workflows import expected, limiting, open_attempts, records, waits, writes
 from django_agents.workflows.loaded import LoadedRun
-from django_agents.workflows.models import WHOLE, StepRecord
+from django_agents.workflows.models import WHOLE, OpenAttempt, StepRecord
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.unwinding import AwaitLoop, StorageFailed
 
@@ -273,6 +273,7 @@ def _call(
         return writes.timed_out(claim, partial(log_failure, replay, record, policy, result))
 
     def done(result: Result) -> None:
+        open_attempts.end(claim, record, result)
         if isinstance(result, TimedOut) and result.took_the_thread and background is None:
             replay.lose_thread()
             if replay.strand is not None and replay.is_spawned:
@@ -283,6 +284,7 @@ def _call(
             waiting.set_result(result)
 
     replay.note_attempt()
+    open_attempts.begin(claim, record)
     (background or replay.loaded.executor).submit(claim, attempt, done)
     if claim.is_lost and not meeting:
         raise ClaimLost("The step has timed out, and the run goes on elsewhere.")
@@ -324,6 +326,9 @@ def _call_atomically(replay: Replay, record: StepRecord, policy: Policy, attempt
             if not isinstance(result, Succeeded):
                 raise result.error  # To roll back.
             done = record_after(replay, record, policy, result)
+            if (row_id := open_attempts.row_closed_by(replay.claim, done)) is not None:
+                check_claim_early()  # Its row is written under the fence's lock.
+                OpenAttempt.objects.erase_ids([row_id])
             replay.save_in_transaction(done)
     except BaseException as error:
         if not committed:
@@ -337,4 +342,5 @@ def _call_atomically(replay: Replay, record: StepRecord, policy: Policy, attempt
             return
         with logs.about(attempt.work):
             logger.exception("An on_commit callback of the step %s failed", quoted(str(record)))
+    open_attempts.forget(replay.claim, done)
     replay.saved(done)

@@ -1,5 +1,6 @@
 """Runs workflows: replays the code against the record, and goes on from where that ends."""
 
+from collections.abc import Callable
 from concurrent.futures import wait
 from functools import partial
 from typing import Any
@@ -21,13 +22,21 @@ from django_agents.execution.models import agent_for
 from django_agents.live.streams import Stream
 from django_agents.queue.models import Alarm, RunsOn, Signal
 from django_agents.queue.writes import Outcome
-from django_agents.workflows import ending, parking, store, warm, workflow_classes, writes
+from django_agents.workflows import (
+    ending,
+    open_attempts,
+    parking,
+    store,
+    warm,
+    workflow_classes,
+    writes,
+)
 from django_agents.workflows.async_run import AsyncRun
 from django_agents.workflows.async_step import AsyncStep
 from django_agents.workflows.branch import Branch
 from django_agents.workflows.history import History
 from django_agents.workflows.loaded import LoadedRun
-from django_agents.workflows.models import WorkflowRun
+from django_agents.workflows.models import OpenAttempt, WorkflowRun
 from django_agents.workflows.replay import Replay
 from django_agents.workflows.scheduler import seconds_until
 from django_agents.workflows.step import Step
@@ -138,6 +147,18 @@ class RunHandler(Handler):
 
     def release(self, **changes: Any) -> Outcome:
         return writes.released(self.claim, **changes)
+
+    def note_slow_attempts(self) -> None:
+        open_attempts.note_slow(self.claim)
+
+    def note_isolated_attempt(
+        self, encoded: str, *, is_running: Callable[[], bool] | None = None, timed_out: bool = False
+    ) -> None:
+        if is_running is not None:
+            open_attempts.note(self.claim, encoded, is_running=is_running)
+        else:
+            ending = OpenAttempt.Ending.TIMED_OUT if timed_out else OpenAttempt.Ending.STOPPED
+            open_attempts.note(self.claim, encoded, ending=ending)
 
     @staticmethod
     def runs_on(alarm: Alarm) -> int:

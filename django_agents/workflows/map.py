@@ -21,7 +21,7 @@ from django_agents.execution.executors import Background, Executor
 from django_agents.queue.fence import write
 from django_agents.queue.limits.permits import Permit
 from django_agents.queue.rescue import is_suspected
-from django_agents.workflows import limiting, records, waits
+from django_agents.workflows import limiting, open_attempts, records, waits
 from django_agents.workflows.attempts import (
     Policy,
     Undo,
@@ -254,12 +254,16 @@ class Items:
         wake: Callable[[], None],
     ) -> None:
         def done(result: Result) -> None:
+            open_attempts.end(replay.claim, part, result)
             self._ended.append((part, result))
             wake()
 
         replay = self._replay
+        if not part.status:
+            part.started_at = clock.now()  # It may have waited for earlier items.
         attempt = attempt_at(replay, part, self._policy, self._function, self._items[part.item])
         attempt.permit = permit
+        open_attempts.begin(replay.claim, part)
         executor.submit(replay.claim, attempt, done)
         self._under_way += 1
 

@@ -22,6 +22,7 @@ UNNAMED_KINDS = [
 PASSIVE_KINDS = [*UNNAMED_KINDS, "patch", "timer", "wait_for_workflow"]
 WAITS = frozenset(["sleep", "timer", "wait_for_event", "wait_for_approval", "wait_for_workflow"])
 ATTEMPTED = ("do", "atomic", "map")
+CALLS = (*ATTEMPTED, "undo")  # These call the project's code.
 GROUPS = ("gather", "race")
 REOPENED = {
     "status": "waiting",

@@ -19,7 +19,7 @@ from django_agents.execution.deadline import Deadline
 from django_agents.queue import alarms
 from django_agents.queue.fence import write
 from django_agents.queue.models import Signal
-from django_agents.workflows import records, stack, store, writes
+from django_agents.workflows import open_attempts, records, stack, store, writes
 from django_agents.workflows.approvals import store as approvals
 from django_agents.workflows.branch import Branch
 from django_agents.workflows.loaded import Raised
@@ -165,12 +165,15 @@ class Replay:
         *earlier, last = [writes.RecordStep(self.claim, record) for record in changed]
         for one in (*earlier, last):
             one.is_progress = is_progress
+            one.closes = open_attempts.row_closed_by(self.claim, one.record)
         with self.bookkeeping():
             for one in earlier:
                 self.claim.submit(one)
             self.claim.commit(last)
             for one in earlier:
                 self.claim.wait_for(one)
+        for record in changed:
+            open_attempts.forget(self.claim, record)
         self.saved(*changed)
 
     def save_in_transaction(self, *changed: StepRecord) -> None:

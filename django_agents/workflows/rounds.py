@@ -14,7 +14,7 @@ from django_agents.queue.writes import Outcome
 from django_agents.workflows import store, writes
 from django_agents.workflows.approvals import store as approvals
 from django_agents.workflows.approvals.models import Approval
-from django_agents.workflows.models import FINISHED, RunEvent, StepRecord, WorkflowRun
+from django_agents.workflows.models import FINISHED, OpenAttempt, RunEvent, StepRecord, WorkflowRun
 
 KEPT_WITH_THE_ROUND = [
     "workflow",
@@ -70,8 +70,8 @@ def _add_round(run: WorkflowRun) -> WorkflowRun:
 
 def _hand_over(run: WorkflowRun, earlier: WorkflowRun, encoded_payload: str) -> None:
     """Give the earlier round all that the next cannot need, so that retention can take it."""
-    StepRecord.objects.filter(run_id=run.pk).update(run_id=earlier.pk)
-    Approval.objects.filter(run_id=run.pk).update(run_id=earlier.pk)
+    for model in (StepRecord, OpenAttempt, Approval):
+        model.objects.filter(run_id=run.pk).update(run_id=earlier.pk)
     read = RunEvent.objects.filter(run_id=run.pk, consumed__in=[True], key=None)
     read.update(run_id=earlier.pk)
     # The next round may wait for a child that its payload names.

@@ -21,13 +21,14 @@ from django_agents.queue.models import Alarm, RunsOn, Signal, State
 from django_agents.queue.writes import Outcome, Write
 from django_agents.workflows import reports, slots, store, wakeups
 from django_agents.workflows.approvals import store as approvals
-from django_agents.workflows.models import RunEvent, StepKey, StepRecord, WorkflowRun
+from django_agents.workflows.models import OpenAttempt, RunEvent, StepKey, StepRecord, WorkflowRun
 from django_agents.workflows.parking import Parking
 
 
 class RecordStep(Write):
     order = 10
     is_progress = True
+    closes: int | None = None  # An `OpenAttempt`.
 
     def __init__(self, claim: Claim, record: StepRecord) -> None:
         super().__init__(claim)
@@ -37,11 +38,12 @@ class RecordStep(Write):
         # Copies share `_state`, so a step is new only once, even if that write is then lost.
         state = self.record._state
         is_new, state.adding = state.adding, False
-        return is_new and insert_in_one_statement(self.claim, self.record)
+        return is_new and self.closes is None and insert_in_one_statement(self.claim, self.record)
 
     @classmethod
     def apply(cls, writes: Sequence[Self]) -> None:
         store.save_steps([write.record for write in writes])
+        OpenAttempt.objects.erase_ids([one.closes for one in writes if one.closes is not None])
 
 
 class TakeEvent(RecordStep):
