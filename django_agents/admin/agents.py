@@ -21,6 +21,8 @@ from django_agents.execution import state
 from django_agents.models import AgentInstance, Fiber, Schedule, WorkflowRun
 from django_agents.pages import display, search, stored
 from django_agents.queue.fence import write
+from django_agents.queue.models import Signal, State
+from django_agents.schedules.models import RECURRING_TYPES
 
 LONGEST_LISTED_STATE = 100
 
@@ -37,12 +39,25 @@ def _initial_state(instance: AgentInstance) -> str:
     return state.encode(registry.agents.get(instance.label)(instance.name).initial_state)
 
 
+def _of_declared_schedules(instance: AgentInstance) -> list[str]:
+    recurring = Schedule.objects.of(instance.address).filter(type__in=RECURRING_TYPES)
+    changed = recurring.filter(
+        Q(state=State.PAUSED) | Q(signal=Signal.PAUSE) | ~Q(former_lookup=None)
+    )
+    words = gettext(
+        "The schedule of %(name)s is declared in code, and has been paused or retimed. Workers "
+        "will make it anew: not paused, and with the code's timing."
+    )
+    declared = changed.filter(encoded_options__contains='"declared"').only("callback")
+    return [words % {"name": display.text(schedule.callback)} for schedule in declared]
+
+
 RESET = Control(
     "reset_state",
     _("Reset the state"),
     _("State reset"),
     _reset,
-    lambda instance: instance.has_state,
+    lambda instance: instance.has_state and registry.agents.find(instance.label) is not None,
     _("The state goes back to the initial state of its class. Connected clients are told."),
     for_selection=False,
 )
@@ -56,6 +71,7 @@ DESTROY = Control(
     permission="destroy",
     is_destructive=True,
     removes=True,
+    cautions=_of_declared_schedules,
     for_selection=False,
 )
 
@@ -74,6 +90,7 @@ class AgentAdmin(PageAdmin):
     excerpted = ["encoded_state"]
     ordering = ["-used_at"]
     list_display = ["instance", "state", "used"]
+    sortable_by = ["used"]
     list_filter = [LabelFilter, UseFilter]
     search_fields = ["name"]
     search_help_text = _("A class, a name, or both as in Shop/berlin.")
@@ -137,6 +154,6 @@ class AgentAdmin(PageAdmin):
         excerpt = display.text(row.encoded_state_excerpt, LONGEST_LISTED_STATE)
         return format_html("<code>{}</code>", excerpt)
 
-    @admin.display(description=_("last changed"))
+    @admin.display(description=_("last changed"), ordering="used_at")
     def used(self, row: AgentInstance) -> str:
         return display.relative(row.used_at)

@@ -1,7 +1,8 @@
 """What all of the app's admins share: read-only pages that update themselves, and controls."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
@@ -14,12 +15,16 @@ from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_agents.admin import ended_login
-from django_agents.admin.controls import Control, ControlViews
+from django_agents.admin import ended_login, once, operations
+from django_agents.admin.controls import Control, RowView
 from django_agents.admin.links import Links
 from django_agents.admin.lists import BoundedList, BoundedPaginator
+from django_agents.admin.selections import SelectionView
 from django_agents.models import Worker
 from django_agents.pages import display, stored
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 
 def template(name: str) -> str:
@@ -44,19 +49,19 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     controls: Sequence[Control] = ()
     bulky: Sequence[str] = ()  # Columns that a list never loads.
     excerpted: Sequence[str] = ()  # Columns of which a row's page loads only the beginning.
+    gone_words: "StrOrPromise" = ""  # Why a row may be missing, if that is the usual thing.
 
     list_per_page = 50
     list_max_show_all = 0
     ordering = ["-pk"]
-    sortable_by = ()
+    sortable_by = []
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
 
     def __init__(self, model: Any, admin_site: admin.AdminSite) -> None:
         super().__init__(model, admin_site)
-        self._views = {control.name: ControlViews(self, control) for control in self.controls}
-        selectable = [views for views in self._views.values() if views.control.for_selection]
-        self.actions = [_no_raw_delete, *(views.as_action() for views in selectable)]
+        self._bulk = {c.name: SelectionView(self, c) for c in self.controls if c.for_selection}
+        self.actions = [_no_raw_delete, *(view.as_action() for view in self._bulk.values())]
 
     # What a subclass fills in.
 
@@ -80,7 +85,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
         """The links above the list."""
         url = reverse("admin:app_list", args=["django_agents"], current_app=self.admin_site.name)
-        return [(_("Overview"), url)]
+        return [*self.links(request).failures(), (_("Overview"), url)]
 
     def notices(self, request: HttpRequest) -> dict[str, Any]:
         """Context that both the list and a row's page get."""
@@ -112,13 +117,16 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_urls(self) -> list[URLPattern]:
         guarded, prefix = self.admin_site.admin_view, f"django_agents_{self.opts.model_name}"
-        urls = []
-        for name, views in self._views.items():
-            if views.control.for_selection:
-                view = guarded(views.for_selection)
-                urls.append(path(f"selection/{name}/", view, name=f"{prefix}_{name}_selection"))
+
+        def route(pattern: str, name: str, view: Callable[..., HttpResponse]) -> URLPattern:
+            return path(pattern, guarded(view), name=f"{prefix}_{name}")
+
+        urls = [route("operations/<int:id>/", "operation", partial(operations.page, self))]
+        for name, view in self._bulk.items():
+            urls.append(route(f"selection/{name}/", f"{name}_selection", view.respond))
+        for one in self.controls:
             urls.append(
-                path(f"<path:object_id>/{name}/", guarded(views.for_row), name=f"{prefix}_{name}")
+                route(f"<path:object_id>/{one.name}/", one.name, RowView(self, one).respond)
             )
         return [*urls, *super().get_urls()]
 
@@ -155,12 +163,14 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if isinstance(response, TemplateResponse) and "cl" in (response.context_data or {}):
             title = str(capfirst(self.opts.verbose_name_plural))
             more = {"title": title, "tools": self.tools(request), **self.notices(request)}
+            more["operations"] = operations.under_way(self, request)
             response.context_data = (response.context_data or {}) | more
             if wants_fragment(request):
                 response.template_name = template("rows")
-            elif (data := ended_login.unsent(request)) and data.get("action") in self._views:
-                listed = response.context_data["cl"].queryset
-                return self._views[str(data["action"])].ask_about(request, data, listed)
+            elif self._bulk and (data := ended_login.unsent(request)):
+                listed = response.context_data["cl"].get_queryset(request)
+                if (view := self._bulk.get(data.get("action", ""))) is not None:
+                    return view.ask_about(request, data, listed)
         return response
 
     # A row's page.
@@ -197,11 +207,11 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             "title": display.text(row),
             "status_detail": getattr(row, "status_detail", ""),
             "row": row,
-            "body": template(self.body),
+            "gone_words": self.gone_words,
             "badge": self.badge(row),
             "history": self.controls and self.url(request, "history", object_id),
             "buttons": [
-                (control, self.url(request, control.name, object_id))
+                (control.as_offered(row), self.url(request, control.name, object_id))
                 for control in self.controls
                 if control.applies(row) and control.is_permitted(self, request, row)
             ],
@@ -209,20 +219,29 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             **self.notices(request),
             **self.describe(request, row),
         }
-        if wants_fragment(request):
-            return TemplateResponse(request, template(self.body), context)
-        return self.render(request, "row", context)
+        return self.render_live(request, self.body, context)
 
     def gone(self, request: HttpRequest) -> HttpResponse:
         if wants_fragment(request):
             raise Http404
         words = _("That %(noun)s no longer exists.") % {"noun": self.opts.verbose_name}
-        messages.warning(request, words)
+        messages.add_message(
+            request,
+            messages.INFO if self.gone_words else messages.WARNING,
+            self.gone_words or words,
+        )
         return HttpResponseRedirect(self.url(request))
+
+    def render_live(self, request: HttpRequest, body: str, context: dict[str, Any]) -> HttpResponse:
+        """A page that updates itself, or just the part that changes."""
+        if wants_fragment(request):
+            return TemplateResponse(request, template(body), context | {once.FIELD: once.token()})
+        return self.render(request, "row", context | {"body": template(body)})
 
     def render(self, request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
         request.current_app = self.admin_site.name
         shared = self.admin_site.each_context(request) | {"opts": self.opts, "subtitle": None}
+        shared[once.FIELD] = once.token()
         return AnyTextResponse(request, template(name), shared | context)
 
     def links(self, request: HttpRequest) -> Links:

@@ -13,9 +13,10 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_agents import retention
-from django_agents.admin import ended_login, lists
+from django_agents.admin import ended_login, lists, once
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import Links
+from django_agents.admin.previews import PreviewedForm, refuse_ambiguous_duration
 from django_agents.core.durations import MAX_DURATION, describe, to_timedelta
 from django_agents.core.errors import AgentsError
 from django_agents.database.clock import clock
@@ -25,6 +26,15 @@ from django_agents.models import WorkflowRun
 PERMISSIONS = [
     f"django_agents.delete_{name}" for name in ("workflowrun", "fiber", "taskrecord", "schedule")
 ]
+WORDS = {
+    "label": _("Delete these"),
+    "is_destructive": True,
+    "explanation": _(
+        "Workers delete old work by themselves. This deletes it sooner. Unfinished work, work "
+        "whose hooks have failed or have yet to run, runs that a parent still needs, runs that "
+        "their workflow keeps for ever, and the record of approvals all stay."
+    ),
+}
 
 
 def tools(links: Links) -> list[tuple[str, str]]:
@@ -33,7 +43,7 @@ def tools(links: Links) -> list[tuple[str, str]]:
     return [(gettext("Clean up"), links.url(WorkflowRun, "cleanup"))]
 
 
-class TermsForm(forms.Form):
+class TermsForm(PreviewedForm):
     statuses = forms.MultipleChoiceField(
         label=_("Work that ended as"),
         choices=[(status, WorkflowRun.Status(status).label) for status in retention.STATUSES],
@@ -44,45 +54,52 @@ class TermsForm(forms.Form):
     older_than = forms.CharField(
         label=_("Longer ago than"),
         initial="7 days",
+        max_length=200,
         help_text=_("Such as “12 hours” or “30 days”."),
     )
 
     def clean_older_than(self) -> timedelta:
-        text = self.cleaned_data["older_than"]
+        refuse_ambiguous_duration(text := self.cleaned_data["older_than"])
         try:
-            age = to_timedelta(text, gettext("The age"))
+            return to_timedelta(text, gettext("The age"))
         except AgentsError as error:
             raise forms.ValidationError(str(error)) from None
-        if age and not any(character.isalpha() or character == ":" for character in text):
-            # Elsewhere a bare number is seconds. Whoever types "30" here means days.
-            raise forms.ValidationError(gettext("Give a unit too, as in “30 days”."))
-        return age
-
-
-class ConfirmationForm(TermsForm):
-    previewed_at = forms.DateTimeField()
 
     def cleanup(self) -> retention.Cleanup:
         """Keeps work that reached the age after the preview, since it was never shown."""
-        since = max(clock.now() - self.cleaned_data["previewed_at"], timedelta())
-        age = self.cleaned_data["older_than"] + since
+        age = self.cleaned_data["older_than"] + max(clock.now() - self.read_at, timedelta())
         return retention.Cleanup(self.cleaned_data["statuses"], min(age, MAX_DURATION))
+
+    def summary(self) -> str:
+        statuses = (str(WorkflowRun.Status(one).label) for one in self.cleaned_data["statuses"])
+        terms = {"statuses": ", ".join(statuses), "age": describe(self.cleaned_data["older_than"])}
+        return gettext("%(statuses)s, older than %(age)s") % terms
+
+    def preview(self) -> dict[str, Any]:
+        counts = self.cleanup().preview(lists.MOST_COUNTED + 1)
+        return {
+            "title": self.summary(),
+            "lines": [(noun, lists.count_in_words(count)) for noun, count in counts.items()],
+            "why_not": "" if any(counts.values()) else gettext("There is nothing to delete."),
+        }
 
 
 def page(pages: PageAdmin, request: HttpRequest) -> HttpResponse:
     if not request.user.has_perms(PERMISSIONS):
         raise PermissionDenied
-    if request.method == "POST" and (confirmed := ConfirmationForm(request.POST)).is_valid():
-        _run(request, confirmed)
+    data = request.POST or ended_login.unsent(request) or request.GET or None
+    form = TermsForm(data, None, request.user)
+    if request.method == "POST" and form.is_confirmed():
+        if once.is_first(request):
+            _run(request, form)
+        else:
+            messages.info(request, gettext("This cleanup was sent twice, and done once."))
         return HttpResponseRedirect(request.path)
-    form = TermsForm(request.POST or ended_login.unsent(request) or request.GET or None)
-    context = {"title": gettext("Clean up old work"), "form": form, **pages.notices(request)}
-    if form.is_valid():
-        context |= _preview(form)
-    return pages.render(request, "cleanup", context)
+    context = {"title": gettext("Clean up old work"), "form": form, "back": pages.url(request)}
+    return pages.render(request, "control", context | {"control": WORDS} | pages.notices(request))
 
 
-def _run(request: HttpRequest, form: ConfirmationForm) -> None:
+def _run(request: HttpRequest, form: TermsForm) -> None:
     cleanup = form.cleanup()
     if cleanup.is_large():
         cleanup.run_in_background()
@@ -94,23 +111,7 @@ def _run(request: HttpRequest, form: ConfirmationForm) -> None:
     LogEntry.objects.create(
         user_id=request.user.pk,  # type: ignore[misc]
         content_type=get_content_type_for_model(WorkflowRun),
-        object_repr=f"{gettext('Cleanup')}: {_terms(form)}"[:200],
+        object_repr=f"{gettext('Cleanup')}: {form.summary()}"[:200],
         action_flag=DELETION,
         change_message=outcome,
     )
-
-
-def _terms(form: TermsForm) -> str:
-    statuses = (str(WorkflowRun.Status(one).label) for one in form.cleaned_data["statuses"])
-    terms = {"statuses": ", ".join(statuses), "age": describe(form.cleaned_data["older_than"])}
-    return gettext("%(statuses)s, older than %(age)s") % terms
-
-
-def _preview(form: TermsForm) -> dict[str, Any]:
-    counts = retention.Cleanup(**form.cleaned_data).preview(lists.MOST_COUNTED + 1)
-    return {
-        "terms": _terms(form),
-        "counts": [(noun, lists.count_in_words(count)) for noun, count in counts.items()],
-        "has_work": any(counts.values()),
-        "previewed_at": clock.now().isoformat(),
-    }

@@ -8,47 +8,55 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import filters
+from django_agents.admin import filters, jobs
 from django_agents.admin.controls import Control
-from django_agents.admin.jobs import DELETE, JobAdmin, expired
-from django_agents.core.errors import InvalidTransition
+from django_agents.admin.jobs import JobAdmin, expired
 from django_agents.fibers import api as fibers
 from django_agents.models import Fiber
+from django_agents.operations import actions
 from django_agents.pages import display, search, stored
 
-
-def _cancel(fiber: Fiber) -> None:
-    if not fibers.cancel(fiber.pk):
-        raise InvalidTransition(gettext("It has already finished."))
-
-
-RETRY = Control("retry", _("Retry"), _("Retried"), Fiber.retry, lambda f: f.status == "errored")
+RETRY = Control(
+    "retry",
+    _("Retry"),
+    _("Retried"),
+    Fiber.retry,
+    lambda fiber: fiber.status == "errored" and fibers.holder_of_key(fiber) is None,
+)
 CANCEL = Control(
     "cancel",
     _("Cancel"),
     _("Cancelled"),
-    _cancel,
+    actions.cancel_fiber,
     lambda fiber: not fiber.is_finished,
     _("A running fiber stops at its next stash. A cancelled one cannot be started again."),
     is_destructive=True,
 )
+DELETE = jobs.delete_control(
+    actions.delete_fiber,
+    lambda fiber: fiber.is_finished and not fibers.with_hooks_to_run([fiber.pk]),
+    _("A finished fiber is deleted with its snapshot and its result."),
+)
 
 
 class FiberAdmin(JobAdmin):
-    controls = [RETRY, CANCEL, DELETE]
+    controls = [jobs.run_now_control(fibers.run_now), RETRY, CANCEL, DELETE]
     bulky = [*JobAdmin.bulky, "encoded_snapshot"]
     excerpted = [*JobAdmin.excerpted, "encoded_snapshot"]
     list_filter = [
         filters.StatusFilter,
+        filters.ErrorFilter,
+        filters.FailureFilter,
         filters.DateFilter,
         filters.AgentFilter,
         filters.InstanceFilter,
     ]
     search_fields = ["key"]
-    search_help_text = _("An id, a key or an agent. A method finds only recent fibers.")
+    search_help_text = _("An id, a key or an agent. A method or an error finds only recent fibers.")
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         recent = search.newest_contain(rows, term, ["callback", "key", "agent_name"])
+        recent |= self.with_error(term)
         return search.has_id(term) | Q(key=term) | search.of_agent(term) | recent
 
     def prepare_rows(self, rows: list[Any]) -> None:

@@ -11,6 +11,7 @@ from django.http import HttpRequest
 from django.utils import formats, timezone
 from django.utils.translation import gettext_lazy as _
 
+from django_agents.admin import failure_groups
 from django_agents.admin.links import address_in
 from django_agents.core import registry
 from django_agents.database.clock import clock
@@ -47,6 +48,11 @@ class Filter(SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
         value = self.value()
         return self.narrow(queryset, value) if value else queryset
+
+    @property
+    def other_parameters(self) -> list[tuple[str, Any]]:
+        given = self.request.GET.items()
+        return [(key, value) for key, value in given if key not in (self.parameter_name, "p")]
 
 
 class StatusFilter(Filter):
@@ -91,6 +97,37 @@ class InstanceFilter(Filter):
         return rows.of(address) if hasattr(rows, "of") else rows.filter(**owned_by(address))
 
 
+class ErrorFilter(Filter):
+    title = _("error")
+    parameter_name = "error"
+    template = "admin/django_agents/error_filter.html"
+
+    def has_output(self) -> bool:
+        return True
+
+    def name_of(self, value: str) -> str:
+        return value
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        return rows.filter(failure_groups.with_error(rows.model, value))
+
+
+class FailureFilter(Filter):
+    """Shown only once a link from the page of failures has set it."""
+
+    title = _("group of failures")
+    parameter_name = "failure"
+
+    def name_of(self, value: str) -> str | None:
+        return None if (key := failure_groups.Key.decode(value)) is None else str(key)
+
+    def narrow(self, rows: Any, value: str) -> Any:
+        key = failure_groups.Key.decode(value)
+        if key is None or failure_groups.KINDS[key.kind].model is not rows.model:
+            raise IncorrectLookupParameters(self.parameter_name)
+        return key.narrow(rows)
+
+
 class DateFilter(Filter):
     title = _("date")
     parameter_name = "date"
@@ -117,11 +154,6 @@ class DateFilter(Filter):
         rows = rows.filter(**within)
         sign = "" if self.looks_ahead else "-"
         return rows if rows.query.order_by else rows.order_by(sign + self.field, f"{sign}pk")
-
-    @property
-    def other_parameters(self) -> list[tuple[str, Any]]:
-        given = self.request.GET.items()
-        return [(key, value) for key, value in given if key not in (self.parameter_name, "p")]
 
 
 def _day(text: str) -> tuple[datetime, datetime]:

@@ -1,42 +1,51 @@
 """What the pages of runs, fibers and tasks share."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import cleanup, status_detail
+from django_agents.admin import cleanup, failure_groups, status_detail
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.controls import Control
-from django_agents.core.errors import InvalidTransition
 from django_agents.database.clock import clock
 from django_agents.database.models import BULKY, Job
-from django_agents.pages import display, stored
+from django_agents.models import Alarm
+from django_agents.pages import display, search, stored
+from django_agents.queue.models import State
 
 LONGEST_LISTED_PROGRESS = 2_000
 
 
-def _delete(job: Job) -> None:
-    if not job.delete()[0]:
-        raise InvalidTransition(gettext("It has not finished, or its hooks have yet to run."))
+def waits_for_its_time(job: Any) -> bool:
+    own = Alarm.objects.filter(lane=job.lane, subject_id=job.pk)
+    return job.status == "queued" and State.SLEEPING in own.values_list("state", flat=True)
 
 
-DELETE = Control(
-    "delete",
-    _("Delete"),
-    _("Deleted"),
-    _delete,
-    lambda job: job.is_finished,
-    _("Finished work is deleted with its result and its steps. Approvals stay on record."),
-    permission="delete",
-    is_destructive=True,
-    removes=True,
-)
+def run_now_control(apply: Callable[[Any], None]) -> Control:
+    return Control("run_now", _("Run now"), _("Due now"), apply, waits_for_its_time)
+
+
+def delete_control(
+    apply: Callable[[Any], None], applies: Callable[[Any], bool], explanation: Any
+) -> Control:
+    return Control(
+        "delete",
+        _("Delete"),
+        _("Deleted"),
+        apply,
+        applies,
+        explanation,
+        permission="delete",
+        is_destructive=True,
+        removes=True,
+    )
 
 
 def expired(at: datetime | None) -> str:
@@ -48,7 +57,15 @@ class WorkAdmin(PageAdmin):
     """The list of work that finishes and is kept for a while."""
 
     body = "job"
-    list_display = ["name", "state", "in_brief"]
+    list_display = ["name", "state", "in_brief", "created", "finished"]
+    sortable_by = ["created", "finished"]
+
+    def with_error(self, term: str) -> Q:
+        """Among the newest that have errored. The error filter reads them all."""
+        newest = self.model.objects.filter(status="errored").order_by("-pk")
+        oldest = newest.values_list("pk", flat=True)[search.MOST_SCANNED - 1 : search.MOST_SCANNED]
+        recent = Q(status="errored", pk__gte=next(iter(oldest), 0))
+        return recent & failure_groups.with_error(self.model, term)
 
     def prepare_rows(self, rows: list[Any]) -> None:
         status_detail.annotate(rows)
@@ -56,9 +73,17 @@ class WorkAdmin(PageAdmin):
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
         return [*cleanup.tools(self.links(request)), *super().tools(request)]
 
-    @admin.display(description=_("status, created"))
+    @admin.display(description=_("status"))
     def state(self, row: Any) -> str:
-        return display.with_note(self.badge(row), display.relative(row.created_at))
+        return self.badge(row)
+
+    @admin.display(description=_("created"), ordering="created_at")
+    def created(self, row: Any) -> str:
+        return display.relative(row.created_at)
+
+    @admin.display(description=_("finished"), ordering="finished_at", empty_value="")
+    def finished(self, row: Any) -> str:
+        return display.relative(row.finished_at)
 
 
 class JobAdmin(WorkAdmin):

@@ -48,7 +48,7 @@ class LimitAdmin(PageAdmin):
         return ""
 
     def in_brief(self, row: Any) -> str:
-        return display.unless_damaged(lambda: _figures(row.usage)) or gettext(
+        return display.unless_damaged(lambda: _figures(row)) or gettext(
             "Its figures cannot be read. The next work that names it stores them again."
         )
 
@@ -94,7 +94,8 @@ def _has_rate(usage: Usage) -> bool:
     return usage.figures is not None and usage.figures.rate is not None
 
 
-def _figures(usage: Usage) -> str:
+def _figures(limit: Any) -> str:
+    usage: Usage = limit.usage
     if (figures := usage.figures) is None:
         return ""
     parts = []
@@ -104,7 +105,7 @@ def _figures(usage: Usage) -> str:
         parts.append(gettext("Rate: %(count)s in %(period)s.") % terms)
     if figures.concurrency is not None:
         parts.append(gettext("Concurrency: %(count)s.") % {"count": in_words(figures.concurrency)})
-    if any(key.key is not None for key in usage.keys):
+    if limit.has_keys or any(key.key is not None for key in usage.keys):
         parts.append(gettext("Each key is counted apart."))
     return " ".join(parts) if any(figures[1:]) else gettext("It has been removed from the code.")
 

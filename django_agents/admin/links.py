@@ -12,9 +12,10 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
+from django.utils.translation import gettext as _
 
 from django_agents.core.address import Address
-from django_agents.models import AgentInstance
+from django_agents.models import AgentInstance, Fiber, Schedule, TaskRecord, WorkflowRun
 from django_agents.pages import display
 
 MOST_SHOWN = 10
@@ -45,6 +46,14 @@ class Links:
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}"
         path = reverse(name, args=[quote(id) for id in ids], current_app=self.site.name)
         return f"{path}?{urlencode(query)}" if query else path
+
+    def failures(self) -> list[tuple[str, str]]:
+        """The link to the page of failures, for those who can see any."""
+        may_see = any(map(self.may_view, (WorkflowRun, TaskRecord, Fiber, Schedule)))
+        if not may_see or not self.site.is_registered(WorkflowRun):
+            return []
+        url = reverse("admin:django_agents_failures", current_app=self.site.name)
+        return [(_("Failures"), url)]
 
     def to(self, model: type[Model], pk: Any, label: object) -> str:
         words = display.text(label)

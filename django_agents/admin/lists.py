@@ -1,16 +1,19 @@
 """Pagination whose cost does not grow with the table."""
 
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from django.contrib.admin.views.main import ChangeList
+from django.contrib.admin.views.main import ORDER_VAR, ChangeList
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.http import HttpRequest
 from django.utils import formats
 
 from django_agents.database import querysets
+from django_agents.pages import display
 from django_agents.pages.search import LARGEST_ID
+from django_agents.workflows.models import UNFINISHED
 
 if TYPE_CHECKING:
     from django_agents.admin.base import PageAdmin
@@ -20,6 +23,10 @@ MOST_COUNTED = 1_000
 
 def count_in_words(count: int, most: int = MOST_COUNTED) -> str:
     return formats.number_format(min(count, most), force_grouping=True) + "+" * (count > most)
+
+
+def in_full(count: int) -> str:
+    return count_in_words(count, count)
 
 
 def bounded_in_words(count: int) -> str:
@@ -50,10 +57,43 @@ class BoundedList(ChangeList):
     paginator: BoundedPaginator
 
     def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
-        """A filter may choose the order that its index serves. The URL may not."""
-        return list(queryset.query.order_by or self.model_admin.get_ordering(request))
+        """The chosen column, or else the order that a filter's index serves."""
+        if self.sorting is None:
+            return list(queryset.query.order_by or self.model_admin.get_ordering(request))
+        sign, field = self.sorting
+        if field == "finished_at":
+            return [(F(field).desc if sign else F(field).asc)(nulls_last=True), f"{sign}pk"]
+        return [sign + field, f"{sign}pk"]
+
+    @cached_property
+    def sorting(self) -> tuple[str, str] | None:
+        """The sign and the field. Django would let a URL sort by several, which no index serves."""
+        first = str(self.params.pop(ORDER_VAR, "")).partition(".")[0]
+        column = display.unless_damaged(lambda: self.list_display[int(first.removeprefix("-"))])
+        if column is None or column not in (self.sortable_by or ()):
+            return None
+        self.params[ORDER_VAR] = first
+        return "-" * first.startswith("-"), str(self.get_ordering_field(column))
+
+    def _within_reach(self, sign: str, most: int) -> QuerySet[Any]:
+        """Ends are indexed for each status. The first `most` of any one bound those of all."""
+        rows: QuerySet[Any] = self.queryset
+        bounds: list[datetime] = []
+        finished = [
+            status for status in self.model_admin.model.Status.values if status not in UNFINISHED
+        ]
+        for status in finished:
+            ends = rows.filter(status=status).order_by(f"{sign}finished_at")
+            bounds += filter(None, ends.values_list("finished_at", flat=True)[most : most + 1])
+        if not bounds:
+            return rows
+        within = {"finished_at__gte": max(bounds)} if sign else {"finished_at__lte": min(bounds)}
+        return rows.filter(status__in=finished, **within)
 
     def get_results(self, request: HttpRequest) -> None:
+        if self.sorting is not None and self.sorting[1] == "finished_at":
+            most = self.model_admin.get_paginator(request, self.queryset).most
+            self.queryset = self._within_reach(self.sorting[0], most)
         super().get_results(request)
         self.page_num = self.paginator.validate_number(self.page_num)
         self.is_capped = self.result_count > self.paginator.most

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import BooleanField, Case, Q, QuerySet, When
@@ -12,6 +13,7 @@ from django_agents.pages import display
 from django_agents.workflows.models import WHOLE, BranchKey
 from django_agents.workflows.records import GROUPS
 
+ORDER = ("is_undo", "position", "item")
 IS_WITHDRAWN = Case(
     When(Q(status="waiting", finished_at__isnull=False), then=True),
     default=False,
@@ -32,20 +34,23 @@ class Branch:
 
 
 class Outline:
-    """`ids` has every record, and undos last. Only a run with branches is read to sort them."""
+    """`ids` has every record, and undos last. They are read only if SQL cannot sort them."""
 
-    def __init__(self, run_id: int) -> None:
-        steps = StepRecord.objects.filter(run_id=run_id).order_by("is_undo", "position", "item")
+    def __init__(self, run_id: int, unrecorded: Sequence[StepRecord] = ()) -> None:
+        """`unrecorded` have negative ids, and so come before a record of the same step."""
+        steps = StepRecord.objects.filter(run_id=run_id).order_by(*ORDER)
         self.branch_of: dict[int, Branch] = {}
         self.ids: Sequence[int] | QuerySet[Any, int] = steps.values_list("pk", flat=True)
         groups = steps.filter(kind__in=GROUPS, item=WHOLE).values_list("name", "occurrence", "pk")
-        if group_ids := {(name, occurrence): pk for name, occurrence, pk in groups}:
-            self.ids = self._sort(steps, group_ids)
+        group_ids = {(name, occurrence): pk for name, occurrence, pk in groups}
+        if group_ids or unrecorded:
+            rows = list(steps.values_list(*ORDER, "pk", "branch", IS_WITHDRAWN))
+            rows += [(*attrgetter(*ORDER, "pk", "branch")(one), False) for one in unrecorded]
+            self.ids = self._sort([row[len(ORDER) :] for row in sorted(rows)], group_ids)
 
-    def _sort(self, steps: QuerySet[StepRecord], groups: dict[tuple[str, int], int]) -> list[int]:
+    def _sort(self, rows: list[Any], groups: dict[tuple[str, int], int]) -> list[int]:
         branches: dict[str | None, Branch | None] = {None: None}
         inside: dict[int, list[Branch]] = defaultdict(list)
-        rows = list(steps.values_list("pk", "branch", IS_WITHDRAWN))
         top = []
         for pk, encoded, is_withdrawn in rows:
             if encoded not in branches:

@@ -8,13 +8,14 @@ from django import forms
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import rerun_controls
+from django_agents.admin import jobs, rerun_controls
 from django_agents.admin.controls import Control, ControlForm
-from django_agents.admin.jobs import DELETE
 from django_agents.core.errors import InvalidTransition
 from django_agents.core.names import MAX_NAME_LENGTH
 from django_agents.models import StepRecord, WorkflowRun
+from django_agents.operations import actions
 from django_agents.pages import display
+from django_agents.workflows.api import deletion, reruns
 from django_agents.workflows.store import ALLOWED
 
 MOST_AWAITED = 10
@@ -94,17 +95,24 @@ def _allows(control: str) -> Callable[[WorkflowRun], bool]:
     )
 
 
+def _is_deletable(run: WorkflowRun) -> bool:
+    is_needed = not deletion.deletable(WorkflowRun.objects.filter(pk=run.pk)).exists()
+    return not is_needed and not deletion.with_hooks_to_run([run.pk])
+
+
 RESTART = Control(
     "restart",
     _("Restart"),
     _("Restarted"),
-    rerun_controls.restart,
+    actions.restart_run,
     _allows("restart"),
     _(
         "Steps from there on are forgotten and run again, with new idempotency keys. "
         "From a step in a branch, the branches beside it keep their steps."
     ),
     form=rerun_controls.RestartForm,
+    cautions=rerun_controls.of_cut_off_steps,
+    selection_cautions=rerun_controls.of_restarting_all,
 )
 
 FORK = Control(
@@ -118,6 +126,7 @@ FORK = Control(
         "chosen step on run again, with new idempotency keys. This run stays as it is."
     ),
     form=rerun_controls.ForkForm,
+    cautions=rerun_controls.of_cut_off_steps,
     for_selection=False,
 )
 
@@ -130,13 +139,22 @@ CONTROLS = [
         lambda run: _allows("pause")(run) and run.status != "paused",
     ),
     Control("resume", _("Resume"), _("Resumed"), WorkflowRun.resume, _allows("resume")),
-    Control("retry", _("Retry"), _("Retried"), WorkflowRun.retry, _allows("retry")),
+    Control(
+        "retry",
+        _("Retry"),
+        _("Retried"),
+        actions.retry_run,
+        lambda run: _allows("retry")(run) and not reruns.has_undone(run),
+        form=rerun_controls.RerunForm,
+        cautions=rerun_controls.of_rejection,
+        selection_cautions=rerun_controls.of_retrying_all,
+    ),
     Control(
         "send_event",
         _("Send an event"),
         _("Event sent"),
         _send,
-        lambda run: not run.is_finished,
+        lambda run: not run.is_finished and not run.undoing,
         _("The run keeps an event until a step waits for its type. An event never approves."),
         form=EventForm,
         for_selection=False,
@@ -156,5 +174,9 @@ CONTROLS = [
         form=TerminateForm,
         is_destructive=True,
     ),
-    DELETE,
+    jobs.delete_control(
+        actions.delete_run,
+        _is_deletable,
+        _("A finished run is deleted with its result and its steps. Approvals stay on record."),
+    ),
 ]

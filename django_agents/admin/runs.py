@@ -13,7 +13,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import cleanup, filters, inbox, overview
+from django_agents.admin import cleanup, failures, filters, inbox, overview
 from django_agents.admin.jobs import JobAdmin
 from django_agents.admin.links import MOST_SHOWN, Line, Links, Related, related
 from django_agents.admin.run_controls import CONTROLS, FORK, RESTART
@@ -72,6 +72,8 @@ class RunAdmin(JobAdmin):
     excerpted = [*JobAdmin.excerpted, "encoded_metadata"]
     list_filter = [
         filters.StatusFilter,
+        filters.ErrorFilter,
+        filters.FailureFilter,
         filters.DateFilter,
         filters.WorkflowFilter,
         filters.InstanceFilter,
@@ -79,7 +81,9 @@ class RunAdmin(JobAdmin):
         RoundFilter,
     ]
     search_fields = ["workflow_id"]
-    search_help_text = _("An id, a workflow or an agent. A part of an id finds only recent runs.")
+    search_help_text = _(
+        "An id, a workflow or an agent. A part of an id, or an error, finds only recent runs."
+    )
 
     def get_urls(self) -> list[URLPattern]:
         """The pages that belong to no one model live here."""
@@ -87,9 +91,13 @@ class RunAdmin(JobAdmin):
             path(
                 f"{name}/",
                 self.admin_site.admin_view(partial(view, self)),
-                name=f"django_agents_workflowrun_{name}",
+                name=f"django_agents_{prefix}{name}",
             )
-            for name, view in [("cleanup", cleanup.page), ("overview", overview.fragment)]
+            for prefix, name, view in [
+                ("workflowrun_", "cleanup", cleanup.page),
+                ("workflowrun_", "overview", overview.fragment),
+                ("", "failures", failures.page),
+            ]
         ]
         return [*urls, *super().get_urls()]
 
@@ -99,6 +107,7 @@ class RunAdmin(JobAdmin):
             | Q(workflow__in=search.labels_like(term, workflow_classes))
             | search.of_agent(term)
             | search.newest_contain(rows, term, ["workflow_id", "workflow", "agent_name"])
+            | self.with_error(term)
         )
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
@@ -108,8 +117,11 @@ class RunAdmin(JobAdmin):
                 gettext("This is an earlier round of {run}."),
                 run=self._link_to(request, row.continued_as_id),
             )
+        timeline = Timeline(row, request.GET.get("steps"))
+        if timeline.has_running or row.undoing:  # Though it has finished, it is not over.
+            context["refresh_seconds"] = 2
         return context | {
-            "timeline": Timeline(row, request.GET.get("steps")),
+            "timeline": timeline,
             **{
                 f"{control.name}_url": self.url(request, control.name, row.pk)
                 for control in (RESTART, FORK)

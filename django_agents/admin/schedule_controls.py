@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -9,19 +11,26 @@ from django.utils import timezone, translation
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin.controls import Control, ControlForm
-from django_agents.core.durations import describe, looks_like_duration
-from django_agents.core.errors import AgentsError, InvalidTransition
-from django_agents.core.moments import to_zone
+from django_agents.admin.controls import Control
+from django_agents.admin.previews import PreviewedForm, refuse_ambiguous_duration
+from django_agents.core.durations import describe, looks_like_duration, to_timedelta
+from django_agents.core.errors import AgentsError, InvalidArgument
+from django_agents.core.moments import after, to_zone
+from django_agents.core.options import check_period
+from django_agents.database.clock import clock
 from django_agents.execution.hooks import HOOK_TYPE
 from django_agents.models import Schedule
+from django_agents.operations import actions
 from django_agents.pages import display
+from django_agents.queue.models import State
 from django_agents.schedules import api as schedules
 from django_agents.schedules.timing import (
     CronTiming,
     Interval,
     Once,
     Recurrence,
+    has_ended_by,
+    offset_of,
     read_when,
     recurrence_of,
 )
@@ -34,7 +43,7 @@ def recurrence(schedule: Schedule) -> Recurrence | None:
     return display.unless_damaged(lambda: recurrence_of(schedule.options))
 
 
-class TimingForm(ControlForm):
+class TimingForm(PreviewedForm):
     timing = forms.CharField(label=_("Timing"), max_length=200)
     zone = forms.CharField(label=_("Time zone"), max_length=100, required=False)
 
@@ -53,6 +62,14 @@ class TimingForm(ControlForm):
                 with translation.override("en"):  # Durations are read in English only.
                     self.initial["timing"] = f"every {describe(period)}"
 
+    def clean_timing(self) -> str:
+        refuse_ambiguous_duration(text := str(self.cleaned_data["timing"]))
+        if re.fullmatch(r"(?i)(at\s*)?\d+:\d\d(:\d\d)?\s*([ap]m)?", text):
+            advice = self.fields["timing"].help_text
+            refusal = gettext("This could be a time of day or a length of time. %(advice)s")
+            raise forms.ValidationError(refusal % {"advice": advice})
+        return text
+
     def clean_zone(self) -> Any:
         try:
             return to_zone(self.cleaned_data["zone"] or None)
@@ -63,16 +80,25 @@ class TimingForm(ControlForm):
         if not self.errors:
             try:
                 self.timing_read = self._read(self.cleaned_data["timing"])
+                schedules.check_kind(self.row, self.timing_read)
             except AgentsError as error:
                 self.add_error("timing", str(error))
 
     def _read(self, text: str) -> Once | Recurrence:
         period, says_every = re.subn(r"(?i)^every\s+", "", text)
         if says_every:
-            return Interval.from_now(period if looks_like_duration(period) else f"1 {period}")
+            return self._every(period if looks_like_duration(period) else f"1 {period}")
         timing = read_when(text, self.cleaned_data["zone"])
-        is_period = self.row.is_recurring and timing.type == "delayed"
-        return Interval.from_now(text) if is_period else timing
+        if timing.type != "delayed":
+            return timing
+        if self.row.is_recurring and not text.lower().startswith("in "):
+            return self._every(text)
+        return Once(timing.type, after(self.read_at, to_timedelta(text)))
+
+    def _every(self, text: str) -> Interval:
+        if (period := check_period(text, "The interval")) < display.SECOND:
+            raise InvalidArgument(gettext("An interval that is set here must be a second or more."))
+        return Interval(period, self.read_at)
 
     def arguments(self) -> dict[str, Any]:
         return {"timing": self.timing_read}
@@ -81,36 +107,54 @@ class TimingForm(ControlForm):
         timing = self.timing_read
         return display.on_the_clock(timing.at) if isinstance(timing, Once) else timing.describe()
 
+    def preview(self) -> dict[str, Any]:
+        timing, now, options = self.timing_read, clock.now(), self.row.options
+        offset = display.unless_damaged(lambda: offset_of(options)) or timedelta()
+        times = [timing.at if isinstance(timing, Once) else timing.next_after(now)]
+        while not isinstance(timing, Once) and len(times) < 3:
+            times.append(timing.next_after(times[-1]))
+        ticks = [after(time, offset) for time in times]
+        left = [
+            at for at in ticks if not display.unless_damaged(partial(has_ended_by, options, at))
+        ]
+        past = gettext("This has passed, so it runs at once.")
+        return {
+            "title": gettext("Once") if isinstance(timing, Once) else timing.describe(),
+            "lines": [
+                (display.on_the_clock(at), past if at <= now else display.from_now(at))
+                for at in left
+            ],
+            "why_not": "" if left else gettext("It would not run again before its “until”."),
+        }
+
 
 def is_declared(schedule: Schedule) -> bool:
-    return bool(display.unless_damaged(lambda: schedule.options.get("declared")))
-
-
-def _cancel(schedule: Schedule) -> None:
-    if is_declared(schedule):
-        refusal = gettext("It is declared in code, and would come back. Pause it instead.")
-        raise InvalidTransition(refusal)
-    if not schedule.delete()[0]:
-        raise InvalidTransition(gettext("It has already finished or been cancelled."))
-
-
-def _when_readable(control: Callable[..., None]) -> Callable[..., None]:
-    def apply(schedule: Schedule, **arguments: Any) -> None:
-        is_readable = isinstance(display.unless_damaged(lambda: schedule.record), dict)
-        if not is_readable or (schedule.is_recurring and recurrence(schedule) is None):
-            refusal = gettext("Its stored timing is damaged. Cancel it, and schedule it again.")
-            raise InvalidTransition(refusal)
-        control(schedule, **arguments)
-
-    return apply
+    return bool(schedule.options.get("declared"))
 
 
 def _allows(control: str) -> Callable[[Schedule], bool]:
     return lambda schedule: schedules.is_allowed(schedule, control)
 
 
+def _is_readable(schedule: Schedule) -> bool:
+    return not schedule.is_recurring or recurrence(schedule) is not None
+
+
+def _may_retry(schedule: Schedule) -> bool:
+    if not _allows("retry")(schedule) or not _is_readable(schedule):
+        return False
+    has_successor = display.unless_damaged(lambda: schedules.has_successor(schedule))
+    return has_successor is False and not actions.has_lost_its_subject(schedule)
+
+
 SCHEDULE_CONTROLS = [
-    Control("run_now", _("Run now"), _("Due now"), schedules.run_now, _allows("run_now")),
+    Control(
+        "run_now",
+        _("Run now"),
+        _("Due now"),
+        schedules.run_now,
+        lambda schedule: schedule.state == State.SLEEPING,
+    ),
     Control(
         "pause",
         _("Pause"),
@@ -119,16 +163,23 @@ SCHEDULE_CONTROLS = [
         lambda schedule: _allows("pause")(schedule) and not _allows("resume")(schedule),
     ),
     Control(
-        "resume", _("Resume"), _("Resumed"), _when_readable(schedules.resume), _allows("resume")
+        "resume",
+        _("Resume"),
+        _("Resumed"),
+        actions.resume_schedule,
+        lambda schedule: _allows("resume")(schedule) and _is_readable(schedule),
     ),
-    Control("retry", _("Retry"), _("Retried"), schedules.retry, _allows("retry")),
+    Control("retry", _("Retry"), _("Retried"), actions.retry_schedule, _may_retry),
     Control(
         "retime",
         _("Change the timing"),
         _("Timing changed"),
-        _when_readable(schedules.retime),
+        schedules.retime,
         lambda schedule: _allows("retime")(schedule) and schedule.type != HOOK_TYPE,
-        _("The next run is worked out from now. A paused schedule stays paused."),
+        _(
+            "A paused schedule stays paused. Code that asks for a recurring schedule by its "
+            "earlier timing finds this one, and leaves the new timing as it is."
+        ),
         form=TimingForm,
         for_selection=False,
     ),
@@ -136,7 +187,7 @@ SCHEDULE_CONTROLS = [
         "cancel",
         _("Cancel"),
         _("Cancelled"),
-        _cancel,
+        actions.cancel_schedule,
         lambda schedule: not is_declared(schedule),
         _("A cancelled schedule is removed. A callback that is running may finish."),
         is_destructive=True,

@@ -4,13 +4,13 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest
 from django.utils.html import format_html
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from django_agents.admin import filters, jobs, status_detail
+from django_agents.admin import failure_groups, filters, jobs, status_detail
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import anchor
 from django_agents.admin.schedule_controls import SCHEDULE_CONTROLS, is_declared, recurrence
@@ -38,7 +38,9 @@ OUTCOMES = {
     "failed": _("Failed"),
     "hung": _("Hung"),
     "expired": _("Expired"),
+    "cancelled": _("Cancelled"),
 }
+OUTCOME_OF_TASK = {"complete": "done", "errored": "failed", "cancelled": "cancelled"}
 AFTER_DOWNTIME = {
     "once": _("Runs once"),
     "skip": _("Waits for its next time"),
@@ -54,6 +56,8 @@ class StateFilter(filters.Filter):
     def narrow(self, rows: Any, value: str) -> Any:
         if value == "running":  # In the index's order, or the planner would walk the table.
             return rows.filter(IS_CLAIMED).order_by("worker_id", "pk")
+        if value == "failed":
+            return rows.failing()
         states = STATUSES[value][1]
         # SQLite matches a narrow index to `=`, but not to an IN of one.
         return rows.filter(state=states[0]) if len(states) == 1 else rows.filter(state__in=states)
@@ -95,10 +99,20 @@ class ScheduleAdmin(PageAdmin):
     controls = SCHEDULE_CONTROLS
     bulky = ["encoded_payload"]
     excerpted = ["encoded_payload"]
-    list_display = ["name", "timing", "current_status"]
-    list_filter = [StateFilter, KindFilter, DueFilter, filters.AgentFilter, filters.InstanceFilter]
+    list_display = ["name", "timing", "current_status", "due"]
+    sortable_by = ["due"]
+    gone_words = _("This schedule is over. One is removed when it has succeeded, or is cancelled.")
+    list_filter = [
+        StateFilter,
+        filters.ErrorFilter,
+        filters.FailureFilter,
+        KindFilter,
+        DueFilter,
+        filters.AgentFilter,
+        filters.InstanceFilter,
+    ]
     search_fields = ["callback"]
-    search_help_text = _("An id, or a part of a callback, a key or an agent.")
+    search_help_text = _("An id, or a part of a callback, a key, an agent or an error.")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Schedule]:
         return Schedule.with_hooks.all()
@@ -106,22 +120,27 @@ class ScheduleAdmin(PageAdmin):
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         """This table holds no history, so all of it is read."""
         parts = search.contains(term, ["callback", "key", "agent_label", "agent_name"])
+        parts |= failure_groups.with_error(Schedule, term)
         return search.has_id(term) | search.of_agent(term) | parts
 
     def prepare_rows(self, rows: list[Any]) -> None:
         status_detail.annotate(rows)
+        _note_last_tasks([row for row in rows if row.address is None])
         for row in rows:
             if row.state == State.EXPIRED:
                 row.status_detail = jobs.expired(row.due_at)
 
     def badge(self, row: Any) -> str:
+        if row.is_failing and row.status == "pending":
+            return display.badge("failed", gettext("Failing"))
         tone = "scheduled" if row.status == "pending" and not row.put_off_because else row.status
         return display.badge(tone, STATUSES[row.status][0])
 
     def in_brief(self, row: Any) -> str:
-        if row.state == State.FAILED and (error := _last(row).get("error")):
-            return display.error(error)
-        return str(row.status_detail)
+        error = display.error(text) if row.is_failing and (text := _last(row).get("error")) else ""
+        if error and row.state == State.FAILED:
+            return error
+        return format_html("{} {}", row.status_detail, error)
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         record, last = _record(row), _last(row)
@@ -143,6 +162,7 @@ class ScheduleAdmin(PageAdmin):
             "next_times": display.unless_damaged(lambda: [*map(display.moment, _next_times(row))]),
             "is_declared": is_declared(row),
             "last": _outcome(row),
+            "failed_runs": _failed_runs(row.failed_runs, last),
             "error": display.lines(str(last.get("error", ""))),
             "traceback": display.lines(str(last.get("traceback", ""))),
             "values": display.facts((gettext("Payload"), payload)),
@@ -170,6 +190,32 @@ class ScheduleAdmin(PageAdmin):
     @admin.display(description=_("status"))
     def current_status(self, row: Any) -> str:
         return display.with_note(self.badge(row), self.in_brief(row))
+
+    @admin.display(description=_("due"), ordering="due_at", empty_value="")
+    def due(self, row: Schedule) -> str:
+        return display.relative(row.next_run_at)
+
+
+def _note_last_tasks(schedules: list[Any]) -> None:
+    """A tick only enqueues a task, so how that ended is the outcome."""
+    enqueued = {one.pk: one for one in schedules if _last(one).get("outcome") == "enqueued"}
+    ticks = TaskRecord.objects.filter(path=OuterRef("callback"), schedule_id=OuterRef("pk"))
+    newest = Subquery(ticks.order_by("-pk").values("pk")[:1])
+    ids = list(Schedule.objects.filter(pk__in=enqueued).values_list(newest, flat=True))
+    tasks = TaskRecord.objects.filter(pk__in=ids, finished_at__isnull=False)
+    for task in tasks.only("schedule_id", "status", "error", "finished_at"):
+        enqueued[task.schedule_id].last = {
+            "outcome": OUTCOME_OF_TASK.get(task.status),
+            "at": str(task.finished_at),
+            "error": task.error or "",
+        }
+
+
+def _failed_runs(count: int, last: dict[str, Any]) -> str:
+    if count <= (last.get("outcome") in ("failed", "hung")):  # The outcome says it all.
+        return ""
+    words = ngettext("Its last run failed.", "Its last %(num)d runs failed.", count)
+    return words % {"num": count}
 
 
 def _timing(row: Schedule) -> str:
@@ -201,7 +247,8 @@ def _record(schedule: Schedule) -> dict[str, Any]:
 
 
 def _last(schedule: Schedule) -> dict[str, Any]:
-    return display.unless_damaged(lambda: dict(_record(schedule)["last"])) or {}
+    recorded = display.unless_damaged(lambda: dict(_record(schedule)["last"]))
+    return getattr(schedule, "last", recorded or {})
 
 
 def _next_times(schedule: Schedule) -> list[datetime]:

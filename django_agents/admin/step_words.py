@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from django_agents.admin import attempts
+from django_agents.admin.attempts import Unsettled
 from django_agents.admin.outline import Branch
 from django_agents.models import StepRecord, WorkflowRun
 from django_agents.pages import display
 from django_agents.workflows import limiting
-from django_agents.workflows.records import GROUPS, WAITS
+from django_agents.workflows.records import CALLS, GROUPS, WAITS
 
 LONGEST_LABEL = 60
-CALLS = ("do", "atomic", "map", "undo")
 
 
 class State(NamedTuple):
@@ -50,11 +51,21 @@ def note_limits(steps: Iterable[StepRecord]) -> None:
         vars(step)["awaited_limit"] = display.text(fact(step, "limit"), 2 * LONGEST_LABEL)
 
 
+def note_maps(steps: Iterable[StepRecord], running: list[StepRecord]) -> None:
+    """Mark each map that has an item running, as `is_under_way`."""
+    wholes = {one.whole for one in running if one.kind == "map"}
+    for step in steps:
+        if step.key in wholes and step.is_open:
+            vars(step)["is_under_way"] = True
+
+
 def is_snoozed(step: StepRecord) -> bool:
     return step.kind in CALLS and step.status == "waiting" and step.wakes_at is not None
 
 
 def state(step: StepRecord, run: WorkflowRun) -> State:
+    if "is_under_way" in vars(step):
+        return State(_("Under way"), "busy")
     if step.is_withdrawn:
         return State(_("Withdrawn") if step.kind in WAITS else _("Stopped"), "quiet")
     if is_cut_short(step, run):
@@ -83,17 +94,32 @@ def _patch(step: StepRecord) -> str:
     return _("True from call %(num)d on") % {"num": since + 1}
 
 
-def note(step: StepRecord, run: WorkflowRun) -> str:
-    attempts = ngettext("%(num)d attempt", "%(num)d attempts", step.attempts)
+def note(step: StepRecord, run: WorkflowRun, *, was_cut_off: bool) -> str:
+    count = ngettext("%(num)d attempt", "%(num)d attempts", step.attempts)
     has_attempts_to_tell = step.attempts > 1 or step.status == "retrying"
     is_copied = run.forked_from_id and step.finished_at and step.finished_at < run.created_at
     parts = [
         step.kind,
         state(step, run).words,
-        attempts % {"num": step.attempts} if has_attempts_to_tell else "",
+        count % {"num": step.attempts} if has_attempts_to_tell else "",
+        _("May have taken effect") if was_cut_off else "",
         _("Copied") if is_copied else "",
     ]
     return " · ".join(filter(None, parts))
+
+
+def attempt_note(one: Unsettled, run: WorkflowRun) -> str:
+    parts = [one.step.kind, one.how]
+    if one.times > 1:
+        parts.append(_("%(num)d times") % {"num": one.times})
+    elif one.number > 1:
+        parts.append(_("Attempt %(num)d") % {"num": one.number})
+    if not one.is_running:
+        has_effect = attempts.may_have_effect(one.step)
+        parts.append(_("May have taken effect") if has_effect else _("Rolled back"))
+    elif run.is_finished and not run.undoing:
+        parts.append(_("Told to stop, but may take effect"))
+    return " · ".join(parts)
 
 
 def branch_state(branch: Branch, group: StepRecord) -> State | None:

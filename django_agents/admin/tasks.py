@@ -1,7 +1,6 @@
 """The admin pages of tasks."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from django.contrib import admin
@@ -24,21 +23,28 @@ def _allows(control: str) -> Callable[[TaskRecord], bool]:
     return lambda task: task.status in tasks.ALLOWED[control]
 
 
-RETRY = Control("retry", _("Retry"), _("Retried"), tasks.retry, _allows("retry"))
+RETRY = Control(
+    "retry",
+    _("Retry"),
+    _("Retried"),
+    tasks.retry,
+    lambda task: _allows("retry")(task) and tasks.holder_of_key(task) is None,
+)
 CANCEL = Control(
     "cancel",
     _("Cancel"),
     _("Cancelled"),
     tasks.cancel,
     _allows("cancel"),
-    _("Its result will say that it failed. Code that is already running goes on to its end."),
+    _(
+        "A cancelled task cannot be retried, and its result reads as failed. If it is running, "
+        "async code is cancelled and an isolated process is killed. Plain code is told to stop, "
+        "but may run to its end and have its effect."
+    ),
     is_destructive=True,
 )
-DELETE = replace(
-    jobs.DELETE,
-    apply=tasks.delete,
-    applies=_allows("delete"),
-    explanation=_("A finished task is deleted with its result."),
+DELETE = jobs.delete_control(
+    tasks.delete, _allows("delete"), _("A finished task is deleted with its result.")
 )
 
 
@@ -55,16 +61,19 @@ class StatusFilter(filters.StatusFilter):
 
 
 class TaskAdmin(jobs.WorkAdmin):
-    controls = [RETRY, CANCEL, DELETE]
+    controls = [jobs.run_now_control(tasks.run_now), RETRY, CANCEL, DELETE]
     bulky = [*BULKY]
     excerpted = ["encoded_payload", "encoded_result", "encoded_progress"]
-    list_filter = [StatusFilter, filters.DateFilter]
+    list_filter = [StatusFilter, filters.ErrorFilter, filters.FailureFilter, filters.DateFilter]
     search_fields = ["path"]
-    search_help_text = _("A result's id or a dotted path. A part of one finds only recent tasks.")
+    search_help_text = _(
+        "A result's id or a dotted path. A part of one, or an error, finds only recent tasks."
+    )
 
     def matching(self, rows: QuerySet[Any], term: str) -> Q:
         number = term.partition("-")[0]
-        return search.has_id(number) | Q(path=term) | search.newest_contain(rows, term, ["path"])
+        recent = search.newest_contain(rows, term, ["path"]) | self.with_error(term)
+        return search.has_id(number) | Q(path=term) | recent
 
     def for_list(self, rows: QuerySet[Any]) -> Any:
         rows = super().for_list(rows)

@@ -24,6 +24,7 @@ class WorkerAdmin(PageAdmin):
     bulky = ["declares"]
     ordering = ["-started_at", "pk"]
     list_display = ["name", "state", "in_brief", "beat"]
+    sortable_by = ["beat"]
     search_fields = ["host"]
     search_help_text = _("A host or a process id.")
 
@@ -72,7 +73,7 @@ class WorkerAdmin(PageAdmin):
     def in_brief(self, row: Any) -> str:
         return str(gettext("Claims: %(claims)d. Threads: %(threads)d.") % vars(row))
 
-    @admin.display(description=_("last heartbeat"))
+    @admin.display(description=_("last heartbeat"), ordering="beat_at")
     def beat(self, row: Worker) -> str:
         return display.relative(row.beat_at)
 

@@ -60,7 +60,18 @@ def select(client, control, rows, **more):
 
 
 def confirm(client, asking, **data):
-    return client.post(asking.context["target"], {"ids": asking.context["ids"], **data})
+    return client.post(asking.context["target"], hidden_in(asking) | data)
+
+
+def hidden_in(response):
+    """What the page's hidden fields would send."""
+    found = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', response.text)
+    return {name: unescape(value) for name, value in found}
+
+
+def previewed(client, page, data):
+    """Press Preview, and give what the button under the preview would send."""
+    return hidden_in(client.post(page, data | {"_preview": ""})) | data
 
 
 def beating(**fields):

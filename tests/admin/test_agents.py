@@ -1,7 +1,8 @@
 import re
 
+from django_agents import Retry
 from django_agents.models import AgentInstance, Fiber, WorkflowRun
-from tests.admin.pages import settled, url, words
+from tests.admin.pages import buttons, settled, url, words
 from tests.admin.scenery import populate
 from tests.admin.work import AdminEcho, AdminShop
 
@@ -44,3 +45,18 @@ def test_an_unfinished_fiber_is_not_deleted(agents, operator):
     fiber = AdminShop().spawn_fiber("crawl")
     assert "It has not finished" in words(operator.post(url(fiber, "delete")))
     assert Fiber.objects.exists()
+
+
+def test_a_fiber_that_waits_to_retry_can_be_run_now(agents, operator, monkeypatch):
+    monkeypatch.setattr(AdminShop, "crawl", lambda self, payload, fiber: 1 / 0)
+    fiber = settled(agents, AdminShop().spawn_fiber("crawl", retry=Retry(2, delay="1 hour")))
+    assert buttons(operator.get(url(fiber))) == ["run_now", "cancel"]
+    operator.post(url(fiber, "run_now"))
+    assert settled(agents, fiber).status == "errored"
+
+
+def test_a_fiber_whose_key_is_taken_offers_no_retry(agents, operator):
+    fiber = settled(agents, AdminShop().spawn_fiber("crawl", key="k"))
+    assert "retry" in buttons(operator.get(url(fiber)))
+    AdminShop().spawn_fiber("crawl", key="k")
+    assert "retry" not in buttons(operator.get(url(fiber)))

@@ -86,7 +86,12 @@ def test_damaged_values_take_no_page_down(agents, operator, manager, damage):
         columns = [field.name for field in model._meta.fields if field.name.startswith("encoded_")]
         if columns:
             model._base_manager.update(**dict.fromkeys(columns, damage))
-    for page in [*pages_of(*vars(scene).values()), url(scene.cron, "retime")]:
+    others = [
+        url(scene.cron, "retime"),
+        url(scene.errored, "restart"),
+        f"{url(WorkflowRun)}failures/",
+    ]
+    for page in [*pages_of(*vars(scene).values()), *others]:
         assert operator.get(page).status_code == 200, page
 
 

@@ -135,8 +135,7 @@ def test_a_selection_is_confirmed_and_each_refusal_is_reported(manager, mine, co
     assert fresh(open_one).status == "pending"
     done = confirm(manager.client, asking, **{"decision-reason": "In bulk"})
     assert told(done) == [
-        '"Stale" was cancelled. The run was terminated.',
-        f"{status.capitalize()}: 1 of 2.",
+        f'{status.capitalize()}: 1 of 2. "Stale" was cancelled. The run was terminated.'
     ]
     assert (fresh(open_one).status, fresh(open_one).reason) == (status, "In bulk")
 
@@ -144,13 +143,13 @@ def test_a_selection_is_confirmed_and_each_refusal_is_reported(manager, mine, co
 def test_a_selection_says_which_still_need_more_votes(staff, manager, mine):
     approval = mine("Large", users=[manager.pk, staff("clerk").pk], quorum=2)
     done = confirm(manager.client, select(manager.client, "approve", [approval]))
-    assert told(done)[0] == "Large: Your vote counts, and it needs more."
+    assert "Large: Your vote counts, and it needs more." in told(done)[0]
 
 
 def test_a_selection_uses_each_forms_proposed_values_or_says_why_not(manager, mine):
     fine, too_much = mine(initial={"amount": 5}), mine("Big", initial={"amount": 500})
     done = confirm(manager.client, select(manager.client, "approve", [fine, too_much]))
-    assert told(done)[0] == "Big: Ensure this value is less than or equal to 100."
+    assert "Big: Ensure this value is less than or equal to 100." in told(done)[0]
     assert fresh(fine).metadata["amount"] == 5
 
 

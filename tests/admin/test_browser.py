@@ -5,12 +5,15 @@ from decimal import Decimal
 import pytest
 from django.db import connections
 
-from django_agents.admin import overview
+from django_agents.admin import overview, selections
 from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
+from tests.admin.outage import OutageOrder
 from tests.admin.pages import OVERVIEW, ask, fresh, settled, url
 from tests.admin.scenery import pages_of, populate
 from tests.admin.tab import Tab
+from tests.admin.test_lists import add_finished_runs
 from tests.admin.work import AdminLabel, AdminShipping, AdminShop, AdminSignOff, note
+from tests.support import wait_until
 from tests.testapp.models import Note
 
 PHONE = {"width": 360, "height": 740}
@@ -109,6 +112,11 @@ def test_each_control_of_a_run(tab, agents):
     tab.press("Clean up…")
     tab.page.get_by_label("Longer ago than").fill("0")
     agents.advance(1)
+    tab.press("Preview")
+    tab.page.get_by_label("Longer ago than").fill("30 days")
+    tab.press("Delete these")
+    tab.shows("nothing was done")
+    tab.page.get_by_label("Longer ago than").fill("0")
     tab.press("Preview", "Delete these")
     tab.shows("Deleted workflow runs: 1")
     assert not WorkflowRun.objects.exists()
@@ -139,6 +147,8 @@ def test_each_control_of_a_schedule_a_fiber_and_an_agent(tab, agents, manager):
     assert Note.objects.about("tidied").exists()
     tab.press("Pause", "Change the timing…")
     tab.page.get_by_label("Timing").fill("every 2 hours")
+    tab.press("Preview")
+    tab.shows("Every 2 hours", within="#ag-preview")
     tab.press("Change the timing")
     tab.shows("Paused", within="#ag-standing")
     tab.press("Resume")
@@ -165,6 +175,44 @@ def test_each_control_of_a_schedule_a_fiber_and_an_agent(tab, agents, manager):
     tab.shows("Destroyed")
     assert not AgentInstance.objects.exists()
     assert not WorkflowRun.objects.of(scene.instance.address).exists()
+
+
+def test_an_outage_is_retried_from_the_page_of_failures(tab, workers, monkeypatch):
+    monkeypatch.setattr(selections, "MOST_AT_ONCE", 2)
+    for text in [*(f"Order {number}: HTTP 503" for number in range(3)), "Order 3: HTTP 402"]:
+        OutageOrder.start(text)
+    workers.start_all(2, modules=["tests.admin.outage"])
+    wait_until(lambda: not WorkflowRun.objects.unfinished().exists())
+    note("mended")
+    page = tab.page
+    page.set_viewport_size(PHONE)
+    tab.open(url(WorkflowRun))
+    page.get_by_role("link", name="Failures").click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.locator("tr", has_text="HTTP 503").get_by_role("button", name="Retry").click()
+    tab.shows("Retry: 3 workflow runs")
+    page.get_by_role("button", name="Retry").dblclick()
+    tab.shows("Retried: 3 of 3.")
+    wait_until(lambda: WorkflowRun.objects.filter(status="complete").count() == 3)
+    assert "402" in WorkflowRun.objects.get(status="errored").error
+
+
+@pytest.mark.exhaustive
+def test_all_of_a_long_list_can_be_selected_and_a_double_click_sends_one_event(tab):
+    add_finished_runs(1_020)
+    page, run = tab.page, AdminShipping.start()
+    tab.open(f"{url(WorkflowRun)}?status=complete")
+    page.locator("#action-toggle").check()
+    page.get_by_role("button", name="Select all 1,000+").click()
+    page.get_by_label("Action:").select_option("delete")
+    page.locator("button[name=index]").click()
+    tab.shows("Delete: 1,020 workflow runs")
+
+    tab.open(url(run, "send_event"))
+    page.get_by_label("Type").fill("paid")
+    page.get_by_role("button", name="Send an event").dblclick(delay=20)
+    tab.shows("Event sent")
+    assert run.events.count() == 1
 
 
 def test_a_fibers_page_follows_a_real_worker(tab, workers, gates):

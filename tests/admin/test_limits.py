@@ -82,11 +82,12 @@ def one_of_each_kind(agents, key):
 
 def test_each_kind_of_work_names_its_limit_and_is_linked_from_there(agents, operator):
     *others, run = rows = one_of_each_kind(agents, "acme")
+    room = "The next in line has room in 50 minutes."
     for row in others:
-        sentence = "Due 10 minutes ago. Waiting for the limit “api” for “acme”."
+        sentence = f"Due 10 minutes ago. Waiting for the limit “api” for “acme”. {room}"
         assert all(sentence in words(operator.get(page)) for page in (url(row), url(type(row))))
     page = words(operator.get(url(run)))
-    assert 'Waiting for the limit "api" for "acme", for the step "call".' in page
+    assert f'Waiting for the limit "api" for "acme", for the step "call". {room}' in page
     assert 'do · Waiting for the limit "api" for "acme"' in page
     html = operator.get(url(LimitRecord.objects.get())).text
     assert all(url(row) in html for row in rows)
@@ -113,6 +114,13 @@ def test_a_limit_shows_its_figures_its_use_and_its_busiest_keys(agents, operator
     page = words(operator.get(url(LimitRecord.objects.get())))
     assert "large 1 0 3 small 1 0 1 busy 0 1 0 Without a key 1 0 0" in page
     assert "4 Waiting for limits" in words(operator.get(OVERVIEW))
+
+
+def test_an_idle_limit_still_says_that_it_has_keys(agents, operator):
+    call(agents, 1, hourly("acme"))
+    agents.advance("2 hours")
+    assert not Bucket.objects.exists()
+    assert "Each key is counted apart." in words(operator.get(url(LimitRecord)))
 
 
 def test_counting_stops_and_says_so(agents, operator, monkeypatch):

@@ -1,16 +1,20 @@
 from datetime import timedelta
+from random import Random
 
 import pytest
+from django.contrib import admin
 from django.db import connection
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from django_agents.admin import lists
 from django_agents.models import AgentInstance, Approval, Fiber, Schedule, WorkflowRun
 from django_agents.pages import search
-from tests.admin.pages import FRAGMENT, listed, select, told, url, words
+from tests.admin.pages import FRAGMENT, listed, url, words
 from tests.admin.scenery import pages_of, populate
 from tests.admin.work import AdminEcho, AdminLabel, AdminShop
+from tests.queue.test_store import plan_of
 
 RUNS = "/admin/django_agents/workflowrun/"
 
@@ -59,12 +63,10 @@ def test_every_page_of_a_list_can_be_reached_though_its_count_is_bounded(operato
     add_finished_runs(1_120)
     first = words(operator.get(RUNS))
     assert "1,000+ workflow runs" in first
-    assert "Select all" not in first
+    assert "Select all 1,000+ workflow runs" in first
     last = operator.get(RUNS, {"p": 23})
     assert len(listed(last)) == 20
     assert "1,120 workflow runs" in words(last)
-    too_many = select(operator, "delete", [WorkflowRun.objects.first()], select_across=1)
-    assert "at most 1000" in told(too_many)[0]
 
 
 def test_runs_are_found_by_id_class_agent_status_and_date(agents, operator):
@@ -144,3 +146,46 @@ def test_a_fragment_is_the_rows_alone_and_leaves_messages_for_the_next_page(agen
         assert run.workflow_id in words(fragment)
         assert "<html" not in fragment.text
     assert f"Paused: {run}" in words(operator.get(RUNS))
+
+
+def test_work_sorts_by_its_times_with_the_unfinished_last(operator, monkeypatch):
+    monkeypatch.setattr(lists, "MOST_COUNTED", 3)
+    monkeypatch.setattr(admin.site.get_model_admin(WorkflowRun), "list_per_page", 2)
+    add_finished_runs(12)
+    ids, now = list(WorkflowRun.objects.values_list("pk", flat=True)), timezone.now()
+    Random(1).shuffle(ids)
+    for rank, pk in enumerate(ids):
+        times = {"finished_at": now + timedelta(rank), "created_at": now - timedelta(rank + 1)}
+        status = "complete" if rank % 4 else "errored"
+        WorkflowRun.objects.filter(pk=pk).update(status=status, **times)
+    queued = AdminEcho.start().pk
+
+    def in_order(column):
+        pages = (operator.get(RUNS, {"o": column, "p": page}) for page in range(1, 8))
+        return [pk for page in pages for pk in listed(page)]
+
+    assert in_order("5") == [*ids, queued]
+    assert in_order("-5.4") == [*ids[::-1], queued]
+    assert in_order("-4") == [queued, *ids]
+
+
+def test_each_time_column_of_each_list_sorts(agents, operator, manager):
+    for model in {type(row) for row in vars(populate(agents, manager)).values()} - {Approval}:
+        changelist = operator.get(url(model)).context["cl"]
+        assert changelist.sortable_by
+        for name in changelist.sortable_by:
+            response = operator.get(url(model), {"o": f"-{changelist.list_display.index(name)}"})
+            assert "sorted descending" in response.text
+            assert sorted(listed(response)) == sorted(row.pk for row in changelist.result_list)
+
+
+@pytest.mark.sqlite
+@pytest.mark.postgresql
+def test_the_list_of_runs_does_not_read_past_earlier_rounds(operator):
+    add_finished_runs(1_500)
+    first = WorkflowRun.objects.earliest("pk")
+    WorkflowRun.objects.exclude(pk=first.pk).update(continued_as=first)
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE django_agents_workflowrun")
+    rows = operator.get(RUNS).context["cl"].queryset
+    assert "agents_run_latest" in plan_of(lambda: list(rows[:50]))

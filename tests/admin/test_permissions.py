@@ -65,8 +65,8 @@ def test_a_visitor_who_is_not_staff_is_sent_to_log_in(staff, scene):
         assert statuses_of_viewing(outsider, row) == {302}
     for row, control in controls_of(scene):
         assert statuses_of_using(outsider, row, control) == {302}
-    for view in ("cleanup", "overview"):
-        assert "/login/" in outsider.post(url(WorkflowRun, view), CLEANUP).url
+    for view in ("cleanup", "overview", "failures", "operations/1"):
+        assert "/login/" in outsider.post(f"{url(WorkflowRun)}{view}/", CLEANUP).url
     assert everything_stored() == before
 
 
@@ -145,7 +145,7 @@ def test_a_permission_for_single_rows_holds_in_a_selection(agents, operator, mon
     pages = admin.site.get_model_admin(WorkflowRun)
     monkeypatch.setattr(pages, "has_change_permission", lambda request, obj=None: obj != barred)
     done = operator.post(url(WorkflowRun, "pause_selection"), {"ids": f"{barred.pk} {allowed.pk}"})
-    assert told(done) == [f"{barred}: You may not do that.", "Paused: 1 of 2."]
+    assert told(done) == [f"Paused: 1 of 2. {barred}: You may not do that."]
     assert (fresh(allowed).status, fresh(barred).status) == ("paused", "queued")
 
 

@@ -124,9 +124,8 @@ def test_where_it_stopped_is_not_offered_after_an_error_or_an_undo(agents, opera
 def test_of_a_selection_only_the_terminated_go_on(agents, operator, errored, signing):
     signing.terminate()
     asking = select(operator, "restart", [errored, signing])
-    refusal, count = told(confirm(operator, asking, step="stopped"))
-    assert "Only a terminated run" in refusal
-    assert count == "Restarted: 1 of 2."
+    [summary] = told(confirm(operator, asking, step="stopped"))
+    assert summary.startswith(f"Restarted: 1 of 2. {errored}: Only a terminated run")
     assert (settled(agents, signing).status, done("opened")) == ("waiting", [1])
 
 

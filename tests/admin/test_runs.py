@@ -177,10 +177,10 @@ def test_deleting_a_selection_keeps_to_the_rules(agents, operator, waiting):
     done, parent = AdminEcho.start(), settled(agents, AdminParent.start())
     child = parent.children.get()
     child.terminate()
-    messages = told(confirm(operator, select(operator, "delete", [waiting, child, done])))
-    assert "is waiting" in messages[0]
-    assert "still needed by its parent" in messages[1]
-    assert messages[2] == "Deleted: 1 of 3."
+    [summary] = told(confirm(operator, select(operator, "delete", [waiting, child, done])))
+    for part in ("Deleted: 1 of 3.", "is waiting", "still needed by its parent"):
+        assert part in summary
+    assert "delete" not in buttons(operator.get(url(child)))
     assert set(WorkflowRun.objects.all()) == {waiting, parent, child}
     assert not StepRecord.objects.filter(run_id=done.pk).exists()
 

@@ -6,10 +6,10 @@ from django.utils import timezone
 
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
-from django_agents.models import Alarm, Schedule
+from django_agents.models import AgentInstance, Alarm, Schedule
 from django_agents.queue import alarms
 from django_agents.worker.inline import InlineWorker
-from tests.admin.pages import buttons, fresh, listed, settled, told, url, words
+from tests.admin.pages import buttons, fresh, listed, previewed, settled, told, url, words
 from tests.admin.work import AdminEcho, AdminListener, AdminShop, note
 from tests.queue.test_store import plan_of
 from tests.testapp.models import Note
@@ -25,6 +25,11 @@ def at_noon(agents):
 @pytest.fixture
 def nightly(at_noon):
     return shop.schedule("0 3 * * *", shop.tidy)
+
+
+def retime(client, schedule, **data):
+    page = url(schedule, "retime")
+    return client.post(page, previewed(client, page, data))
 
 
 def test_a_cron_is_shown_in_words_with_its_next_three_times(operator, nightly):
@@ -52,7 +57,10 @@ def test_the_last_outcome_and_the_missed_ticks_are_shown(agents, operator):
     ],
 )
 def test_a_timing_is_accepted_as_people_type_it(operator, nightly, typed, zone, shown):
-    response = operator.post(url(nightly, "retime"), {"timing": typed, "zone": zone}, follow=True)
+    page, data = url(nightly, "retime"), {"timing": typed, "zone": zone}
+    assert shown in words(operator.post(page, data))
+    assert fresh(nightly).due_at == nightly.due_at
+    response = operator.post(page, previewed(operator, page, data), follow=True)
     assert shown in response.context["timing"]
 
 
@@ -61,6 +69,12 @@ def test_a_timing_is_accepted_as_people_type_it(operator, nightly, typed, zone, 
     [
         ("0 25 * * *", "", "25"),
         ("every 2 months", "", "Months and years vary"),
+        ("30", "", "Give a unit"),
+        ("every 30", "", "Give a unit"),
+        ("09:30:00", "", "a time of day or a length of time"),
+        ("every 6M", "", "minutes or months"),
+        ("every 1 ms", "", "a second or more"),
+        ("in 2 hours", "", "must be a cron or an interval"),
         ("every 0 s", "", "interval"),
         ("2031-05-01 09:00", "", "must be a cron or an interval"),
         ("0 3 * * *", "Mars/Olympus", "Mars/Olympus"),
@@ -76,14 +90,85 @@ def test_the_form_offers_a_timing_that_it_accepts_in_any_language(operator, sett
     settings.LANGUAGE_CODE = "de"
     schedule = shop.schedule_every("90 minutes", shop.tidy)
     initial = operator.get(url(schedule, "retime")).context["form"].initial
-    assert operator.post(url(schedule, "retime"), initial).status_code == 302
+    assert retime(operator, schedule, **initial).status_code == 302
     assert fresh(schedule).due_at == schedule.due_at
 
 
 def test_a_one_time_schedule_can_be_moved(operator):
     schedule = shop.schedule("1 hour", shop.tidy)
-    operator.post(url(schedule, "retime"), {"timing": "2031-05-01 09:00", "zone": "UTC"})
+    retime(operator, schedule, timing="2031-05-01 09:00", zone="UTC")
     assert fresh(schedule).next_run_at == datetime(2031, 5, 1, 9, tzinfo=UTC)
+
+
+def test_a_timing_is_set_to_just_what_was_previewed(agents, operator):
+    schedule = shop.schedule("1 day", shop.tidy)
+    page, at = url(schedule, "retime"), clock.now() + timedelta(hours=2)
+    data = previewed(operator, page, {"timing": "in 2 hours"})
+    agents.advance("10 minutes")
+    assert "not what was previewed" in words(operator.post(page, data | {"timing": "in 2 days"}))
+    operator.post(page, data)
+    assert fresh(schedule).due_at == at
+    assert "This has passed" in words(operator.post(page, {"timing": "2030-05-01 09:00"}))
+
+
+@pytest.mark.parametrize("key", [None, "nightly"])
+def test_code_that_asks_again_finds_the_schedule_as_a_person_left_it(operator, key):
+    schedule = shop.schedule("0 3 * * *", shop.tidy, key=key)
+    operator.post(url(schedule, "pause"))
+    for asked, typed in [(3, 4), (3, 5), (5, 6), (5, 7)]:  # The code catches up with the second.
+        assert shop.schedule(f"0 {asked} * * *", shop.tidy, key=key) == schedule
+        retime(operator, schedule, timing=f"0 {typed} * * *")
+        shop.schedule(f"0 {asked} * * *", shop.tidy, key=key)
+        only = shop.get_schedules().get()
+        assert (only.status, only.options["timing"]["cron"]) == ("paused", f"0 {typed} * * *")
+
+
+@pytest.mark.parametrize("timings", [("0 3 * * *", "0 4 * * *"), ("1 hour", "2 hours")])
+def test_a_pause_passes_to_the_schedule_that_takes_over_its_key(operator, timings):
+    operator.post(url(shop.schedule(timings[0], shop.tidy, key="k"), "pause"))
+    shop.schedule(timings[1], shop.tidy, key="k")
+    assert shop.get_schedules().get().status == "paused"
+
+
+@pytest.mark.parametrize("meanwhile", [(), ("pause", "resume")])
+def test_run_now_is_not_skipped_however_late_a_worker_comes(agents, operator, meanwhile):
+    schedule = shop.schedule("0 3 * * *", shop.tidy, missed="skip")
+    for control in ("run_now", *meanwhile):
+        operator.post(url(schedule, control))
+    assert "run_now" not in buttons(operator.get(url(schedule)))
+    agents.travel_to(clock.now() + timedelta(minutes=10))
+    assert settled(agents, schedule).due_at == schedule.due_at
+    assert Note.objects.about("tidied").count() == 1
+    agents.travel_to(schedule.due_at + timedelta(minutes=10))
+    assert settled(agents, schedule).record["missed"] == 1
+
+
+def test_a_cron_whose_last_run_failed_is_listed_as_failed(agents, operator, nightly):
+    schedule = shop.schedule_every("1 hour", shop.send_report)
+    agents.advance("2 hours", raise_errors=False)
+    page = operator.get(url(Schedule), {"status": "failed"})
+    assert listed(page) == [schedule.pk]
+    assert "Failing Due in 1 hour. NonRetryableError: The mail server is down" in words(page)
+    assert "Its last 2 runs failed." in words(operator.get(url(schedule)))
+
+
+def test_a_schedule_that_has_succeeded_is_not_said_to_be_missing(agents, operator):
+    schedule = settled(agents, shop.queue(shop.send_report))
+    note("mended")
+    operator.post(url(schedule, "retry"))
+    agents.drain()
+    page = words(operator.get(url(schedule), follow=True))
+    assert "removed when it has succeeded" in page
+    assert "no longer exists" not in page
+
+
+def test_destroying_an_agent_warns_that_a_declared_schedule_comes_back(operator, nightly):
+    shop.set_state({})
+    page = url(AgentInstance.objects.get(), "destroy")
+    Alarm.objects.update(encoded_options=nightly.encoded_options.replace("{", '{"declared": 1,', 1))
+    assert "declared in code" not in words(operator.get(page))
+    operator.post(url(nightly, "pause"))
+    assert "tidy is declared in code, and has been paused" in words(operator.get(page))
 
 
 def test_a_failed_hook_is_listed_and_retried_like_a_schedule(agents, operator):

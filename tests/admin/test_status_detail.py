@@ -1,8 +1,10 @@
 """Each unfinished thing is running, due at a known time, or waiting for something named."""
 
+from datetime import timedelta
+
 import pytest
 
-from django_agents.models import Alarm, Schedule, Worker, WorkflowRun
+from django_agents.models import Alarm, Queue, Schedule, Worker, WorkflowRun
 from django_agents.queue.models import State
 from tests.admin.pages import OVERVIEW, beating, settled, url, words
 from tests.admin.work import AdminImpatient, AdminShipping, AdminShop, AdminSignOff, AdminSingleFile
@@ -33,12 +35,19 @@ def test_due_work_says_whether_any_worker_would_take_it(said, due):
     assert said(due) == "Due just now. No live worker takes the queue “default”."
     beating()
     assert said(due) == "Due just now. Waiting for a free worker."
+    Queue.objects.create(name="default", paused_at=due.created_at)
+    assert said(due) == "Due just now. Its queue “default” is paused."
 
 
 def test_claimed_work_names_its_worker_or_its_loss(said, operator, due):
     worker = beating()
     Alarm.objects.update(state=State.CLAIMED, worker_id=worker.pk)
+    if not isinstance(due, Schedule):
+        assert said(due) == "Taken by web-1:4021, and yet to begin."
+        type(due).objects.update(status="running")
     assert said(due) == "Running on web-1:4021."
+    Worker.objects.update(beat_at=worker.beat_at - timedelta(hours=2))
+    assert said(due) == "Held by web-1:4021, which has been silent for 2 hours and may be lost."
     assert url(due) in operator.get(url(worker)).text
     Worker.objects.update(expires_at=worker.started_at)
     assert said(due).startswith("Its worker was lost.")

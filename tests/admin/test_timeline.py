@@ -3,13 +3,14 @@
 import pytest
 
 from django_agents.admin import timeline
-from django_agents.models import StepRecord, WorkflowRun
+from django_agents.models import StepRecord
 from tests.admin.pages import settled, url, words
 from tests.admin.work import (
     AdminAsync,
     AdminBrokenBranch,
     AdminDeep,
     AdminPayment,
+    AdminShipping,
     AdminSignOff,
     AdminWide,
 )
@@ -91,12 +92,16 @@ def test_concurrent_steps_of_an_async_run_overlap_and_its_timers_are_shown(agent
     ]
 
 
-def test_what_is_under_way_is_drawn_from_the_last_record_though_others_wait(agents, rows):
-    run = settled(agents, AdminSignOff.start())
-    agents.advance("1 hour")
-    WorkflowRun.objects.update(status="running")
-    last = rows(run)[-1]
-    assert (last["name"], last["took"]) == ("Under way", "1 hour")
+def test_a_restart_is_offered_only_from_steps_where_it_can_work(agents, rows):
+    def starts(run):
+        return [row["name"] for row in rows(run) if row.get("start_from")]
+
+    raced, undone = settled(agents, AdminSignOff.start()), settled(agents, AdminShipping.start())
+    raced.deliver_event("paid")
+    undone.terminate(undo=True)
+    agents.drain()
+    assert starts(undone) == ["reserve"]
+    assert ("payment" in starts(raced), "deadline" in starts(raced)) == (True, False)
 
 
 def test_a_patch_and_an_expected_error_are_not_drawn_as_trouble(agents, operator, rows):

@@ -49,7 +49,13 @@ class AdminImpatient(Agent):
 class AdminListener(Agent):
     def on_workflow_complete(self, run, result):
         fail_while_broken("The ledger is locked")
-        note("heard")
+        Note.objects.write("heard", text=str(run.result))
+
+    def crawl(self, payload, fiber):
+        return payload
+
+    def on_fiber_complete(self, fiber):
+        self.on_workflow_complete(fiber, None)
 
 
 class AmountForm(forms.Form):

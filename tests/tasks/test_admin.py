@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from django_agents.models import Alarm, Schedule, TaskRecord
-from tests.admin.pages import beating
+from tests.admin.pages import beating, words
 from tests.tasks import jobs
 from tests.testapp.models import Note
 
@@ -84,7 +84,7 @@ def test_a_tasks_schedule_can_be_run_now(agents, admin_client, module):
     admin_client.post(reverse("admin:django_agents_schedule_run_now", args=[pk]))
     agents.drain()
     page = reverse("admin:django_agents_schedule_change", args=[pk])
-    assert "Enqueued" in admin_client.get(page).text
+    assert "Last outcome Done" in words(admin_client.get(page))
     task = TaskRecord.objects.get(status="complete")
     assert page in admin_client.get(f"{url('changelist')}{task.pk}/change/").text
 
@@ -94,3 +94,24 @@ def test_a_workers_page_links_to_the_task_that_it_holds(admin_client):
     Alarm.objects.update(worker_id=worker.pk)
     page = admin_client.get(reverse("admin:django_agents_worker_change", args=[worker.pk]))
     assert url("change", result) in page.text
+
+
+def test_a_snoozed_task_says_so_and_can_be_run_now(agents, admin_client, module):
+    code = """
+from django_agents import Snooze
+calls = []
+@task
+def nap():
+    calls.append(None)
+    if len(calls) == 1:
+        raise Snooze("3 hours")
+"""
+    result = module("napping", code).nap.enqueue()
+    assert "Run now" not in words(admin_client.get(url("change", result)))
+    agents.drain()
+    page = words(admin_client.get(url("change", result)))
+    assert ("Snoozed. Due in 3 hours." in page, "Run now" in page) == (True, True)
+    admin_client.post(url("run_now", result))
+    agents.drain()
+    assert TaskRecord.objects.get().status == "complete"
+    assert "not waiting" in words(admin_client.post(url("run_now", result), follow=True))

@@ -8,6 +8,7 @@
     let failures = 0;
     let isPressed = false;
     let isAsking = false;
+    let isSent = false;
     let timer;
 
     const isChanged = (field) =>
@@ -17,6 +18,7 @@
         const selection = getSelection();
         return (
             isPressed ||
+            isSent ||
             (!selection.isCollapsed && selection.containsNode(region, true)) ||
             region.querySelector("select:focus") !== null ||
             [...region.querySelectorAll("input, select")].some(isChanged)
@@ -121,6 +123,11 @@
         for (const type of ["pointerup", "pointercancel", "change"]) {
             document.addEventListener(type, () => (isPressed = false));
         }
+        // A second click must send the same form, and not a newer one.
+        region.addEventListener("submit", () => {
+            isSent = true;
+            setTimeout(() => (isSent = false), PATIENCE_SECONDS * 1000);
+        });
         document.addEventListener("visibilitychange", tick);
         askLater();
     }
