@@ -6,6 +6,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 
+from django_agents.admin import ended_login
 from django_agents.core.errors import (
     ApprovalChanged,
     ApprovalNotPending,
@@ -13,7 +14,7 @@ from django_agents.core.errors import (
     NotAnApprover,
 )
 from django_agents.models import Approval
-from django_agents.pages import display, drafts, search, stored
+from django_agents.pages import display, search, stored
 from django_agents.pages.approvals import record, summary, wording
 from django_agents.pages.approvals.forms import ReasonForm
 from django_agents.workflows.approvals import api, eligibility, files, forms, votes
@@ -41,8 +42,7 @@ class Selection:
         self.pages, self.request, self.verb = pages, request, verb
         self.is_approving = verb == "approve"
         query = request.GET.copy()
-        for name in ("p", drafts.UNSENT):  # The list's page may be gone afterwards.
-            query.pop(name, None)
+        query.pop("p", None)  # The list's page may be gone afterwards.
         self.query = f"?{query.urlencode()}" if query else ""
         self.back = pages.url(request) + self.query
 
@@ -56,17 +56,13 @@ class Selection:
     def respond(self, pk: int | None = None) -> HttpResponse:
         """`pk` is of a URL that names one request."""
         request = self.request
-        draft = drafts.take(request)
-        typed = request.POST if request.method == "POST" else draft and draft.data
+        typed = request.POST if request.method == "POST" else ended_login.unsent(request)
         if typed is None and pk is None:
             messages.warning(request, _("Nothing was decided. Select the requests again."))
             return HttpResponseRedirect(self.back)
         shown = shown_in(typed.get("ids", "") if typed else "") or ({pk: 1} if pk else {})
         form = ReasonForm(typed)
-        if request.method != "POST":
-            warning = wording.after_login(is_kept=True) if typed else ""
-            return self._ask(list(shown), form, warning)
-        if not form.is_valid():
+        if request.method != "POST" or not form.is_valid():
             return self._ask(list(shown), form)
         if not (changed := self._decide(shown, form.cleaned_data["reason"])):
             return HttpResponseRedirect(self.back)
@@ -147,7 +143,6 @@ class Selection:
             "target": pages.url(request, f"{self.verb}_selection") + self.query,
             "back": self.back,
             "form": form,
-            "draft": drafts.token_for(request),
         }
         return pages.render(request, "approval_selection", context)
 

@@ -17,7 +17,7 @@ from django_agents.admin.base import PageAdmin, wants_fragment
 from django_agents.admin.filters import DateFilter, WorkflowFilter
 from django_agents.core.errors import InvalidArgument
 from django_agents.models import Approval, WorkflowRun
-from django_agents.pages import display, drafts, search
+from django_agents.pages import display, search
 from django_agents.pages.approvals import summary
 from django_agents.pages.approvals.decision import DecisionPage
 from django_agents.pages.approvals.export import ExportForm
@@ -82,10 +82,8 @@ class ApprovalAdmin(PageAdmin):
         self.actions = [*(self.actions or ()), *decisions]
 
     def get_urls(self) -> list[URLPattern]:
-        site = self.admin_site
-
         def route(pattern: str, view: Any, name: str, **arguments: Any) -> URLPattern:
-            guarded = drafts.kept_across_login(site.admin_view(view), site.has_permission)
+            guarded = self.admin_site.admin_view(view)
             return path(pattern, guarded, arguments, f"django_agents_approval_{name}")
 
         urls = [

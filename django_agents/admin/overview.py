@@ -102,9 +102,9 @@ def _tiles(links: Links, now: health.Snapshot) -> Iterator[dict[str, str]]:
         (Worker, "", now.orphaned, orphaned, "bad"),
         (LimitRecord, "", now.waiting_for_limits, _("Waiting for limits"), "held"),
         (Approval, "pending", now.pending_approvals, _("Pending approvals"), "held"),
-        (WorkflowRun, "errored", now.errored_runs, _("Errored runs, 24\xa0h"), "bad"),
-        (Fiber, "errored", now.errored_fibers, _("Errored fibers, 24\xa0h"), "bad"),
-        (TaskRecord, "errored", now.errored_tasks, _("Errored tasks, 24\xa0h"), "bad"),
+        (WorkflowRun, "errored", now.errored_runs, _("Errored runs (24h)"), "bad"),
+        (Fiber, "errored", now.errored_fibers, _("Errored fibers (24h)"), "bad"),
+        (TaskRecord, "errored", now.errored_tasks, _("Errored tasks (24h)"), "bad"),
         (Schedule, "failed", now.failing_schedules, _("Failed schedules"), "bad"),
     ]
     for model, status, count, label, tone in figures:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from django.contrib.auth.decorators import login_not_required
 from django.core import signing
 from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect, QueryDict
+from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 
 # The hidden input that says whose page a form is from.
@@ -49,7 +50,7 @@ def take(request: HttpRequest) -> Draft | None:
     """What this user had typed on this page, once."""
     if request.method != "GET" or not is_kept(request):
         return None
-    _, encoded, had_files = request.session.pop(_key(request))
+    _owner, encoded, had_files = request.session.pop(_key(request))
     return Draft(QueryDict(encoded), had_files)
 
 
@@ -74,6 +75,12 @@ def kept_across_login(view: View, may_enter: Callable[[HttpRequest], bool]) -> V
         return response
 
     return login_not_required(csrf_exempt(keeping))
+
+
+def after_login(*, is_kept: bool) -> str:
+    if is_kept:
+        return _("Your login had ended, so nothing was done. Check this, and send it again.")
+    return _("Your login had ended, so nothing was done, and what you had entered is lost.")
 
 
 def _signed(request: HttpRequest) -> tuple[str | None, list[str]]:

@@ -23,6 +23,7 @@ MIGRATIONS = [
     "0007_fill_inboxes",
     "0008_revocations",
     "0009_pauses_and_failing_schedules",
+    "0010_operations",
 ]
 
 

@@ -84,7 +84,7 @@ def test_a_login_that_expires_on_a_phone_without_javascript(place, tab_of, ask, 
     page.get_by_label("Password").fill("secret")
     page.get_by_label("Password").press("Enter")
 
-    tab.shows("You had been signed out")
+    tab.shows("Your login had ended")
     tab.expect(page.get_by_label("Amount")).to_have_value("40")
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     (tmp_path / "bill.txt").write_text("Taxi")

@@ -83,7 +83,7 @@ def test_an_ended_login_loses_nothing_that_was_typed_but_a_password(place, ask, 
 
     back = sign_in(clerk, login)
 
-    assert "You had been signed out, so nothing was recorded." in words(back)
+    assert "Your login had ended, so nothing was done. Check this" in words(back)
     assert fresh(approval).status == "pending"
     Form(clerk.client, back).send()
     assert (fresh(approval).metadata["amount"], fresh(approval).reason) == (40, "Too much")
@@ -95,7 +95,7 @@ def test_what_one_user_typed_is_not_given_to_the_next(place, ask, clerk, manager
     manager.client = clerk.client
     back = sign_in(manager, form.send(amount="40"))
     assert Form(manager.client, back).values["amount"] == "100.00"
-    assert "is no longer in the form" in words(back)
+    assert "what you had entered is lost" in words(back)
 
 
 def test_a_comment_keeps_what_is_typed_in_the_form(place, ask, clerk):
@@ -233,7 +233,7 @@ def test_a_login_in_another_tab_loses_nothing_and_lets_no_forgery_in(place, ask,
 
     back = form.send(amount="40")
 
-    assert (fresh(approval).status, "nothing was recorded" in words(back)) == ("pending", True)
+    assert (fresh(approval).status, "nothing was done" in words(back)) == ("pending", True)
     Form(clerk.client, back).send()
     assert fresh(approval).metadata["amount"] == 40
 

@@ -93,8 +93,8 @@ class DecisionPage(ABC):
     def _resume(self) -> HttpResponseBase:
         typed, had_files = drafts.take(self.request) or (None, False)
         if drafts.UNSENT in self.request.GET and (typed is not None or self._is_asked()):
-            self.warnings.append(wording.after_login(is_kept=typed is not None))
-        elif typed is not None and "_comment" in typed:
+            self.warnings.append(drafts.after_login(is_kept=typed is not None))
+        elif typed is not None and "_comment" in typed and "decision-comment" not in typed:
             self.notice = _("Your comment is in the record.")
         return self._show(typed, had_files)
 

@@ -72,12 +72,6 @@ def why_not_asked(role: Role) -> str:
     return _("You are not one of this request's approvers, or no longer are.")
 
 
-def after_login(*, is_kept: bool) -> str:
-    if is_kept:
-        return _("You had been signed out, so nothing was recorded. Check this, and send it again.")
-    return _("What you last sent was not recorded, and is no longer in the form. Enter it again.")
-
-
 def trouble(approval: Approval, error: Exception) -> str:
     """For an approver. The text of an error in the project's code goes to the log alone."""
     if isinstance(error, AgentsError) and not isinstance(error, ValidationError):
