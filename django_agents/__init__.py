@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from django_agents.schedules.decorators import cron, every
     from django_agents.testing.mixin import AgentsTestMixin
     from django_agents.workflows.approvals.terms import SYSTEM, Approvers, Decision, Escalation
-    from django_agents.workflows.async_step import AsyncStep
+    from django_agents.workflows.async_step import AsyncStep, current_step
     from django_agents.workflows.step import Step
     from django_agents.workflows.waits import Event
     from django_agents.workflows.workflow import Workflow, WorkflowEvent
@@ -50,7 +50,7 @@ _LAZY = {
     "schedules.decorators": ["cron", "every"],
     "testing.mixin": ["AgentsTestMixin"],
     "workflows.approvals.terms": ["SYSTEM", "Approvers", "Decision", "Escalation"],
-    "workflows.async_step": ["AsyncStep"],
+    "workflows.async_step": ["AsyncStep", "current_step"],
     "workflows.step": ["Step"],
     "workflows.waits": ["Event"],
     "workflows.workflow": ["Workflow", "WorkflowEvent"],
@@ -100,6 +100,7 @@ __all__ = [
     "WorkflowTimeoutError",
     "cron",
     "current",
+    "current_step",
     "every",
     "rpc",
 ]

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 from email.utils import parsedate_tz
 from inspect import iscoroutinefunction
 from random import SystemRandom
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from django_agents.core.durations import Duration, to_timedelta, took
 from django_agents.core.errors import (
@@ -95,6 +95,8 @@ class Retry:
     backoff: Backoff
     delays: tuple[timedelta, ...] | None
     on: Any  # A tuple of classes, a function, or None.
+    # Whether an error that a step names in `raises` is retried like any other before it is raised.
+    _retries_expected_errors: ClassVar[bool] = False
 
     def __init__(
         self,

@@ -68,6 +68,7 @@ class Succeeded:
     encoded: str
     seconds: float
     context: Context
+    facts: dict[str, Any]  # What the code has noted for a step's record, besides its result.
 
 
 @dataclass(slots=True)

@@ -61,6 +61,7 @@ class Execution:
         self.claim = claim
         self.deadline = attempt.deadline
         self.work = attempt.work
+        self.facts: dict[str, Any] = {}
         self.has_timed_out = self.was_cancelled = self.has_left_transaction = False
         if claim is not None and claim.alarm.encoded_verdict:
             attempt = verdicts.applied(claim.alarm.encoded_verdict, attempt)
@@ -152,7 +153,7 @@ class Execution:
             encoded = "null" if encode is None else context.run(encode, returned)
         except BaseException as error:
             return self.raised(error, may_retry=may_retry)
-        return Succeeded(encoded, time.monotonic() - self._started, context)
+        return Succeeded(encoded, time.monotonic() - self._started, context, self.facts)
 
     def raised(self, error: BaseException, *, may_retry: bool = True) -> Failed | Interrupted:
         if self.is_interrupted_by(error):

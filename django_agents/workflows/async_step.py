@@ -1,7 +1,9 @@
 """The `step` that an `async def run` is given."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import (
     TYPE_CHECKING,
@@ -17,7 +19,7 @@ from typing import (
 )
 
 from django_agents.core import values
-from django_agents.core.errors import ReplayError
+from django_agents.core.errors import AgentsError, ReplayError
 from django_agents.core.limits import Limit
 from django_agents.core.names import check_name
 from django_agents.core.options import INHERIT, Timeout
@@ -35,6 +37,8 @@ T = TypeVar("T")
 
 Later: TypeAlias = Coroutine[Any, Any, T]
 Branches: TypeAlias = Mapping[Key, Callable[["AsyncStep"], Awaitable[Any]]]
+
+_current: ContextVar["AsyncStep | None"] = ContextVar("django_agents.step", default=None)
 
 
 def _awaited(
@@ -216,6 +220,12 @@ class AsyncStep:
         self._run.check_on_loop(name)
         return self._run.unawaited.coroutine(name, "", partial(self._run.continue_as_new, encoded))
 
+    async def _give_to(self, code: Callable[["AsyncStep"], Any]) -> Any:
+        """Call `run` or a branch, in the task that is made for it."""
+        _current.set(self)
+        value = code(self)
+        return await value if inspect.isawaitable(value) else value
+
     def _retrace(self, name: str, kind: str) -> None:
         """Even a recorded result has to wait for its turn."""
 
@@ -231,8 +241,25 @@ class AsyncStep:
         record = run.reach(self._branch, name, group.kind)
 
         async def call(label: str) -> Any:
-            value = group.functions[label](AsyncStep(run, self._branch.child(record, label)))
-            return await value if inspect.isawaitable(value) else value
+            return await AsyncStep(run, self._branch.child(record, label))._give_to(
+                group.functions[label]
+            )
 
         start = partial(await_group, run, self._branch, record, group, call)
         return run.unawaited.coroutine(name, group.kind, start)
+
+
+def step_at_hand() -> AsyncStep | None:
+    """None but on a run's own loop. A step's function inherits the variable, and runs elsewhere."""
+    step = _current.get()
+    return step if step and step._run.loop is asyncio._get_running_loop() else None
+
+
+def current_step() -> AsyncStep:
+    """The `step` of the async `run`, or of the branch, that this code is part of."""
+    if (step := step_at_hand()) is None:
+        raise AgentsError(
+            "current_step() works only in an `async def run` and what it awaits, and not inside a "
+            "step. A model's tool is a step, unless it is declared with durable=False."
+        )
+    return step

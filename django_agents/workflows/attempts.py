@@ -149,7 +149,7 @@ def attempt_at(
 def record_after(replay: Replay, record: StepRecord, policy: Policy, result: Result) -> StepRecord:
     """The step's record after an attempt. An error that is not the step's own ends the pass."""
     if isinstance(result, Succeeded):
-        return records.complete(record, result.encoded)
+        return records.complete(record, result.encoded, **result.facts)
     if isinstance(result, Failed):
         return _record_failure(replay, record, policy, result)
     if (ending := replay.cut_short_by) is not None:
@@ -180,7 +180,8 @@ def _is_expected(policy: Policy, result: Failed) -> bool:
     is_the_apps = isinstance(
         result.error, WorkTimeoutError | WorkerCrashedError | UnstorableResult | RetryAfter | Snooze
     )
-    return isinstance(result.error, policy.raises) and not is_the_apps
+    is_retried = policy.retry._retries_expected_errors and result.retry_at is not None
+    return isinstance(result.error, policy.raises) and not is_the_apps and not is_retried
 
 
 def error_of(replay: Replay, record: StepRecord, policy: Policy) -> Exception:

@@ -85,6 +85,9 @@ class Branch:
             self._pass(record)
         return record
 
+    def times_reached(self, name: str) -> int:
+        return self._next.get(self._qualified(name), 0)
+
     def patch(self, name: str, now: Callable[[], datetime]) -> bool:
         """One record notes the first occurrence that was true."""
         key = StepKey(self._qualified(f"patch({name})"), 0)

@@ -112,14 +112,15 @@ def _convert(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _path(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
+    """With its bases, since a library may give a subclass the very name of its base."""
+    return f"{cls.__module__}:{cls.__qualname__}:{','.join(b.__name__ for b in cls.__bases__)}"
 
 
 def _find(path: str, known: list[type[Exception]]) -> type[Exception] | None:
     """By its name alone if it must be, since a deploy may have moved the class."""
-    name = path.partition(":")[2]
+    module, name, *_ = path.split(":")
     alike = [cls for cls in known if cls.__qualname__ == name]
-    return next((cls for cls in alike if _path(cls) == path), alike[0] if alike else None)
+    return max(alike, key=lambda cls: (cls.__module__ == module, _path(cls) == path), default=None)
 
 
 def _with_subclasses(classes: Classes) -> Iterator[type[Exception]]:

@@ -177,9 +177,9 @@ class RunHandler(Handler):
                 event = WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)
                 if not loaded.is_async:
                     return replay, encode_result(loaded.workflow.run(event, Step(replay))), None
+                main = partial(loaded.workflow.run, event)
                 self._code = AsyncRun(
-                    replay.branch,
-                    lambda code: loaded.workflow.run(event, AsyncStep(code, code.root)),
+                    replay.branch, lambda code: AsyncStep(code, code.root)._give_to(main)
                 )
                 return replay, encode_result(self._code.play(is_on_a_runner)), None
         except BaseException as error:
