@@ -92,8 +92,18 @@ def note(step: StepRecord, run: WorkflowRun) -> str:
         state(step, run).words,
         attempts % {"num": step.attempts} if has_attempts_to_tell else "",
         _("Copied") if is_copied else "",
+        *_model_and_tokens(step),
     ]
     return " · ".join(filter(None, parts))
+
+
+def _model_and_tokens(step: StepRecord) -> list[str]:
+    match fact(step, "tokens"):
+        case [int() as read, int() as written] if read or written:
+            counts = {"read": f"{read:,}", "written": f"{written:,}"}
+            model = display.text(fact(step, "model") or "", LONGEST_LABEL)
+            return [model, _("%(read)s tokens in, %(written)s out") % counts]
+    return []
 
 
 def branch_state(branch: Branch, group: StepRecord) -> State | None:

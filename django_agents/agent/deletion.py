@@ -1,5 +1,6 @@
 """Deletes an agent instance, with its state and all its work."""
 
+from django_agents.chat import store as chat
 from django_agents.core.address import Address
 from django_agents.database.models import owned_by
 from django_agents.execution.models import AgentInstance
@@ -19,5 +20,6 @@ def destroy(address: Address) -> None:
         AgentInstance.objects.lock(address)
         fibers.destroy(Fiber.objects.of(address))
         alarms.withdraw(Alarm.objects.filter(lane=address.lane, **owned_by(address)), Signal.REVOKE)
+    chat.erase(address)
     AgentInstance.objects.filter(pk=address.id).erase()
     publishing.forget(address)

@@ -84,12 +84,16 @@ def publish_event(address: Address, frame: FrameData) -> None:
 def forget(address: Address) -> None:
     """Drop what is kept for a destroyed instance. `seq` is kept, since clients remember it."""
     _delete_by_key(SentEvent.objects.filter(agent_id=address.id))
-    for ids in StreamHead.objects.filter(agent_id=address.id).id_pages():
-        StreamHead.objects.erase_ids(ids)
-        _delete_by_key(StreamPart.objects.filter(head_id__in=ids))
+    forget_streams(address)
     if cls := registry.agents.find(address.label):
         initial = plain_json.encode(cls.initial_state, "initial_state")
         publish(address, frames.state(plain_json.decode(initial)))
+
+
+def forget_streams(address: Address) -> None:
+    for ids in StreamHead.objects.filter(agent_id=address.id).id_pages():
+        StreamHead.objects.erase_ids(ids)
+        _delete_by_key(StreamPart.objects.filter(head_id__in=ids))
 
 
 def _delete_by_key(rows: Rows[Any]) -> None:

@@ -1,5 +1,6 @@
 """Where Django finds the models. Those outside `__all__`, and undocumented fields, are private."""
 
+from django_agents.chat.models import ChatMessage as ChatMessage
 from django_agents.execution.models import AgentInstance as AgentInstance
 from django_agents.fibers.models import Fiber
 from django_agents.live.models import EventCounter as EventCounter

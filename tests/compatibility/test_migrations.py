@@ -17,6 +17,7 @@ MIGRATIONS = [
     "0003_executors",
     "0004_branches_and_rounds",
     "0005_flow_control",
+    "0006_chat",
 ]
 
 

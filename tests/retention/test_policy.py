@@ -56,6 +56,7 @@ def test_every_table_has_a_rule(agents):
     own_rule = set(expiries())
     with_their_run = {"StepRecord", "RunEvent", "RunTag"}
     with_their_approval = {"ApprovalEntry", "Approver"}
+    with_their_agent = {"ChatMessage"}  # Like its state, until it is cleared or destroyed.
     bounded = {"LaneLock", "Declaration", "LimitRecord"}  # By a constant, and by the code.
     self_cleaning = {"Bucket", "PermitRecord"}
     live = {"EventCounter", "Frame", "SentEvent", "StreamHead", "StreamPart", "Watch"}
@@ -63,7 +64,7 @@ def test_every_table_has_a_rule(agents):
     tables = apps.get_app_config("django_agents").get_models()
     assert {table.__name__ for table in tables if not table._meta.proxy} == (
         own_rule | with_their_run | with_their_approval | bounded | self_cleaning | live
-    )
+    ) | with_their_agent
 
 
 def test_by_default_success_is_kept_for_a_week_and_trouble_for_a_month(agents):

@@ -1,0 +1,1 @@
+"""Stores the conversations of chat agents. It needs no LLM library."""

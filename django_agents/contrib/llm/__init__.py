@@ -1,0 +1,1 @@
+"""What the integrations with LLM libraries share. It imports none of them."""

@@ -1,0 +1,151 @@
+"""The workflow that answers one question of a chat, and saves the answer as it grows."""
+
+from typing import TYPE_CHECKING, Any
+
+from asgiref.sync import sync_to_async
+from pydantic_ai import (
+    CallToolsNode,
+    FunctionToolResultEvent,
+    ModelMessage,
+    ModelRequest,
+    ModelRequestNode,
+    RunContext,
+)
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+
+from django_agents.chat import store
+from django_agents.chat.models import ChatMessage
+from django_agents.contrib.llm import approvals, output
+from django_agents.contrib.pydantic_ai import content
+from django_agents.core.failures import MAX_MESSAGE_LENGTH, storable
+from django_agents.core.options import check_timeout
+from django_agents.execution.models import AgentInstance
+from django_agents.workflows.async_step import AsyncStep
+from django_agents.workflows.workflow import Workflow, WorkflowEvent
+
+if TYPE_CHECKING:
+    from django_agents.contrib.pydantic_ai.chat import ChatAgent
+
+STOP_EVENT = "stop"
+CHANGED = {"type": "chat_changed"}
+
+
+class Unwanted(Exception):
+    """The answer was stopped or deleted."""
+
+
+class Answering(Workflow, label="django_agents.Answering"):
+    """Each chat agent has a subclass, with its own options."""
+
+    concurrency = 1  # For each conversation, which makes the queue of its questions.
+    agent: "ChatAgent"
+
+    async def run(self, event: WorkflowEvent, step: AsyncStep) -> None:
+        chat, transcript = self.agent, Transcript(self.agent, event.workflow_id, step)
+        output.idle_timeout.set(check_timeout(chat.idle_timeout))
+        approvals.cancel_on.set(STOP_EVENT)
+        try:
+            history = await step.do("load history", _load_history, chat, event.workflow_id)
+            if history is None:
+                return
+            options = dict(await sync_to_async(chat.get_run_options)())
+            capabilities = [*options.pop("capabilities", ()), ReinjectSystemPrompt(), transcript]
+            result = await chat.agent.run(
+                event.payload,
+                message_history=content.as_history(history),
+                capabilities=capabilities,
+                **{"conversation_id": chat._address.id, **options},
+            )
+            await transcript.finish(result.all_messages()[-1])
+        except Unwanted:
+            pass
+        except Exception as error:
+            await step.atomic("save error", _save_error, chat, event.workflow_id, error)
+            raise  # So that staff see it, and can retry the run from the failed step.
+
+
+class Transcript(AbstractCapability[Any]):
+    """Collects the answer by itself, since other capabilities may rewrite the run's history."""
+
+    def __init__(self, chat: "ChatAgent", workflow_id: str, step: AsyncStep) -> None:
+        self._chat = chat
+        self._workflow_id = workflow_id
+        self._step = step
+        self._messages: list[ModelMessage] = []
+        self._calls = 0
+        self._results: list[Any] = []
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if isinstance(node, CallToolsNode):
+            self._messages.append(node.model_response)
+            self._calls, self._results = len(node.model_response.tool_calls), []
+            if self._calls:
+                await self._save_or_stop(open_calls=self._calls)
+        elif isinstance(node, ModelRequestNode) and self._messages:
+            self._messages.append(node.request)
+            await self._save_or_stop(open_calls=0)
+        return node
+
+    async def on_event(self, ctx: RunContext[Any], *, event: Any) -> None:
+        if isinstance(event, FunctionToolResultEvent):
+            self._results.append(event.part)
+            if len(self._results) < self._calls:  # The last is saved with the next request.
+                so_far = ModelRequest(list(self._results), state="interrupted")
+                await self._save([*self._messages, so_far])
+
+    async def finish(self, last: ModelMessage) -> None:
+        ending = [last] if isinstance(last, ModelRequest) else []  # The result of an output tool.
+        await self._save([*self._messages, *ending], open_calls=0, status="complete")
+
+    async def _save_or_stop(self, **columns: Any) -> None:
+        if not await self._save(self._messages, **columns):
+            raise Unwanted
+
+    async def _save(self, messages: list[ModelMessage], **columns: Any) -> bool:
+        columns["model_calls"] = self._step._branch.times_reached(self._chat._model_step)
+        arguments = self._chat, self._workflow_id, list(messages), columns
+        return await self._step.atomic("save answer", _save_answer, *arguments)
+
+
+def _load_history(chat: "ChatAgent", workflow_id: str) -> list[str] | None:
+    """The latest whole exchanges that fit, or None if this answer is no longer wanted."""
+    answer = store.answer_of(workflow_id)
+    if answer is None or answer.status != "open":
+        return None
+    history: list[str] = []
+    exchange: list[str] = []
+    room = chat.max_history
+    for message in store.newest_first(chat._address, before=answer.pk):
+        if message.workflow_id == workflow_id:
+            continue
+        if (room := room - len(message.encoded_content)) < 0:
+            break
+        exchange.append(message.encoded_content)
+        if message.role == "user":
+            history += exchange
+            exchange = []
+    return history[::-1]
+
+
+def _save_answer(
+    chat: "ChatAgent", workflow_id: str, messages: list[ModelMessage], columns: dict[str, Any]
+) -> bool:
+    """Returns whether to go on. Under the lock, `stop` comes wholly before this or after it."""
+    AgentInstance.objects.lock(chat._address)
+    answer = store.answer_of(workflow_id)
+    if answer is None:
+        return False
+    is_open = answer.status == "open"
+    if is_open or answer.open_calls:  # The results of tools are kept, even after a stop.
+        changes = {**columns, "encoded_content": content.encode(messages), "error": ""}
+        if not is_open:
+            changes.pop("status", None)
+        ChatMessage.objects.filter(pk=answer.pk).update(**changes)
+        chat.broadcast(CHANGED)
+    return is_open
+
+
+def _save_error(chat: "ChatAgent", workflow_id: str, error: Exception) -> None:
+    text = storable(str(chat.describe_error(error)), MAX_MESSAGE_LENGTH)
+    if (answer := store.answer_of(workflow_id)) is not None:
+        ChatMessage.objects.filter(pk=answer.pk).update(error=text)

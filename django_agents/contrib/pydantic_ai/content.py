@@ -1,0 +1,101 @@
+"""A chat message's content: pydantic-ai's messages as stored text, and as clients see them."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic_ai import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    RetryPromptPart,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+Describe = Callable[[str, dict[str, Any], Any], Mapping[str, Any]]
+
+STATUS_OF_OUTCOME = {
+    "success": "complete",
+    "denied": "denied",
+    "interrupted": "interrupted",
+    "skipped": "interrupted",
+}
+
+
+def encode(messages: Sequence[ModelMessage]) -> str:
+    return json.dumps(ModelMessagesTypeAdapter.dump_python(list(messages), mode="json"))
+
+
+def decode(text: str) -> list[ModelMessage]:
+    return ModelMessagesTypeAdapter.validate_python(json.loads(text))
+
+
+def encodable(text: str) -> str:
+    """Half an emoji is valid in JSON but not in UTF-8, and would fail every later request."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def of_question(question: str) -> str:
+    return encode([ModelRequest([UserPromptPart(question)])])
+
+
+def with_partial_reply(text: str, reply: str) -> str:
+    partial = ModelResponse([TextPart(encodable(reply))], state="interrupted")
+    return encode([*decode(text), partial])
+
+
+def as_history(texts: Sequence[str]) -> list[ModelMessage]:
+    messages = [message for text in texts for message in decode(text)]
+    if messages and isinstance(last := messages[-1], ModelResponse) and last.tool_calls:
+        last.state = "interrupted"  # The library then tells the model that they have no result.
+    return messages
+
+
+def is_cut_short(messages: Sequence[ModelMessage]) -> bool:
+    return any(getattr(one, "finish_reason", None) == "length" for one in messages[-1:])
+
+
+def question_parts(messages: Sequence[ModelMessage]) -> list[dict[str, Any]]:
+    prompts = (part for one in messages for part in one.parts if isinstance(part, UserPromptPart))
+    return [{"type": "text", "text": prompt.content} for prompt in prompts]
+
+
+def answer_parts(
+    messages: Sequence[ModelMessage], describe: Describe, *, is_running: bool
+) -> Iterator[dict[str, Any]]:
+    for index, message in enumerate(messages):
+        if not isinstance(message, ModelResponse):
+            continue
+        # Only from the next message, since some servers use a call's id again in each response.
+        results = {
+            part.tool_call_id: part
+            for following in messages[index + 1 : index + 2]
+            for part in following.parts
+            if isinstance(part, ToolReturnPart | RetryPromptPart)
+        }
+        for part in message.parts:
+            if isinstance(part, TextPart) and part.content.strip():
+                yield {"type": "text", "text": part.content}
+            elif isinstance(part, ToolCallPart):
+                result = results.get(part.tool_call_id)
+                status = _status(result, is_running=is_running)
+                returned = result.content if result and status == "complete" else None
+                described = describe(part.tool_name, _arguments(part), returned)
+                yield {"name": part.tool_name, **described, "type": "tool", "status": status}
+
+
+def _status(result: ToolReturnPart | RetryPromptPart | None, *, is_running: bool) -> str:
+    if result is None:
+        return "running" if is_running else "interrupted"
+    return STATUS_OF_OUTCOME.get(getattr(result, "outcome", ""), "failed")
+
+
+def _arguments(call: ToolCallPart) -> dict[str, Any]:
+    try:
+        return call.args_as_dict(raise_if_invalid=True)
+    except (ValueError, AssertionError):
+        return {}

@@ -1,0 +1,196 @@
+"""The capability that makes a pydantic-ai agent durable."""
+
+import itertools
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from pydantic_ai import (
+    Agent,
+    AgentRunResult,
+    AgentStreamEvent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelSettings,
+    RunContext,
+    ToolApproved,
+    ToolDenied,
+)
+from pydantic_ai import durable_exec as durable
+from pydantic_ai.agent import AbstractAgent, EventStreamHandler
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    ModelFallback,
+    RetryOnModelErrors,
+    WrapRunHandler,
+)
+from pydantic_ai.models import Model
+from pydantic_core import to_jsonable_python
+
+from django_agents.contrib.llm import approvals, output
+from django_agents.contrib.llm.steps import Options, step_for_an_agent
+from django_agents.contrib.pydantic_ai import backend
+from django_agents.core.limits import Limit
+from django_agents.core.options import INHERIT, Timeout, check_flag
+from django_agents.core.retry import Retry
+from django_agents.execution.attempt import UnstorableResult
+from django_agents.workflows.async_run import AsyncRun
+from django_agents.workflows.async_step import current_step, step_at_hand
+
+Deps = TypeVar("Deps")
+
+# Numbers the agent runs inside each workflow run.
+_numbers: WeakKeyDictionary[AsyncRun, Iterator[int]] = WeakKeyDictionary()
+
+
+class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
+    """In an `async def run`, makes each call of the agent to its model or to a tool a step.
+
+    Args:
+        approval: Arguments for `step.wait_for_approval`, or a function of a `ToolCall` that
+            returns them. They apply to the tools that require approval.
+        retry: For calls to the model, in place of the workflow's.
+        timeout: Likewise.
+        limit: Counts the calls to the model.
+        stream: Whether the model's text goes to the clients of the run's agent.
+        models: More models that a run may choose, by name.
+        event_stream_handler: Gets the run's events, inside steps.
+        name: What the steps' names begin with, if not the agent's name.
+    """
+
+    engine_spec = durable.DurabilityEngineSpec(
+        engine_name="django_agents",
+        durable_unit_noun="step",
+        durable_container_noun="workflow",
+        codec=durable.JSON_CODEC,
+        serialization_failure=lambda error: UnstorableResult(str(error)),
+        # The run's own loop has no sockets, so each step opens the session that it needs.
+        toolset_lifecycles={
+            "function": "enter-always",
+            "mcp": "enter-outside-durable",
+            "dynamic": "enter-never",
+        },
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        tool_config_key=backend.METADATA_KEY,
+    )
+
+    def __init__(
+        self,
+        *,
+        approval: approvals.Approval = None,
+        retry: Retry | None = None,
+        timeout: Timeout = INHERIT,
+        limit: Limit | None = None,
+        stream: bool = True,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[Deps] | None = None,
+        name: str | None = None,
+    ) -> None:
+        handler = partial(_handle_events, event_stream_handler)
+        super().__init__(models=models, event_stream_handler=handler, name=name)
+        check_flag(stream, "stream")
+        self._approval = approvals.check_approval(approval)
+        self._options = Options(retry, timeout, limit)
+        self._may_stream = stream
+        self._has_handler = event_stream_handler is not None
+
+    @property
+    def in_durable_context(self) -> bool:
+        return step_at_hand() is not None
+
+    def get_durable_operation_backend(self) -> backend.Backend:
+        options = self._options
+        if options.retry is None and self.agent is not None and _retries_by_itself(self.agent):
+            options = replace(options, retry=Retry(attempts=1))
+        return backend.Backend(self.name, options, may_stream=self._may_stream)
+
+    def get_default_run_id(self) -> str | None:
+        if (step := step_at_hand()) is None:
+            return None
+        run, numbers = step._loaded.run, _numbers.setdefault(step._run, itertools.count(1))
+        return f"{run.workflow_id}:{run.round}:{next(numbers)}"
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return durable.conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    def get_model_settings(self) -> Callable[[RunContext[Deps]], ModelSettings]:
+        return _without_the_clients_retries
+
+    async def wrap_run(
+        self, ctx: RunContext[Deps], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        if step_for_an_agent() is None:
+            return await handler()
+        # The run's loop calls plain hooks in turn, whatever the executor. With none, the library
+        # would start threads that finish in any order.
+        with durable.replay_scope(), Agent.using_thread_executor(backend.SyncToAsyncExecutor()):
+            return await super().wrap_run(ctx, handler=handler)
+
+    @property
+    def has_wrap_run_event_stream(self) -> bool:
+        """The library streams its requests if this is true."""
+        step = step_at_hand() if self._may_stream else None
+        return self._has_handler or (step is not None and output.has_audience(step))
+
+    def wrap_run_event_stream(  # type: ignore[override]
+        self, ctx: RunContext[Deps], *, stream: AsyncIterable[AgentStreamEvent]
+    ) -> AsyncIterable[AgentStreamEvent]:
+        return super().wrap_run_event_stream(ctx, stream=stream) if self._has_handler else stream
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Deps], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if not self.in_durable_context or not requests.approvals:
+            return None
+        calls = [
+            approvals.ToolCall(self.name, call.tool_name, _arguments(requests, call), ctx.deps)
+            for call in requests.approvals
+        ]
+        answers = await approvals.ask_about(current_step(), calls, self._approval)
+        by_id = dict(zip([call.tool_call_id for call in requests.approvals], answers, strict=True))
+        return requests.build_results(
+            approvals={id: _as_result(answer) for id, answer in by_id.items()},
+            metadata={id: {"reason": answer.reason} for id, answer in by_id.items()},
+        )
+
+
+async def _handle_events(
+    handler: EventStreamHandler[Any] | None, ctx: RunContext[Any], events: AsyncIterable[Any]
+) -> None:
+    relayed = backend.relay(events)
+    if handler is not None:
+        await handler(ctx, relayed)
+    async for _ in relayed:
+        pass
+
+
+def _retries_by_itself(agent: AbstractAgent[Any, Any]) -> bool:
+    """Then a step's retries would only hold up the fallback, or multiply the attempts."""
+    found: list[AbstractCapability[Any]] = []
+    agent.root_capability.apply(found.append)
+    return any(isinstance(one, ModelFallback | RetryOnModelErrors) for one in found)
+
+
+def _without_the_clients_retries(ctx: RunContext[Any]) -> ModelSettings:
+    """Those would pass the limit by, and wait for `Retry-After` in memory."""
+    is_open = step_at_hand() is not None and "max_retries" not in (ctx.model_settings or {})
+    return {"max_retries": 0} if is_open and _takes_max_retries(ctx.model) else {}
+
+
+def _takes_max_retries(model: Any) -> bool:
+    inner = [model.wrapped] if hasattr(model, "wrapped") else getattr(model, "models", [])
+    return "max_retries" not in model.unsupported_settings and all(map(_takes_max_retries, inner))
+
+
+def _arguments(requests: DeferredToolRequests, call: Any) -> dict[str, Any]:
+    """As the tool will get them, with its defaults."""
+    validated = requests.validated_args.get(call.tool_call_id, call.args_as_dict())
+    return dict(to_jsonable_python(validated, fallback=str))
+
+
+def _as_result(answer: approvals.Answer) -> ToolApproved | ToolDenied:
+    if answer.denial is not None:
+        return ToolDenied(answer.denial)
+    return ToolApproved(override_args=to_jsonable_python(answer.arguments, fallback=str))
