@@ -18,6 +18,9 @@ DATABASE_FIXTURES = {"db", "transactional_db", "django_db_setup", "processes"}
 SQL_FOLDERS = {"compatibility", "corruption", "database", "flow", "queue", "retention"}
 PROCESSES = pytest.StashKey[Processes]()
 
+# Their libraries take seconds to import, which every other run of pytest would pay for.
+collect_ignore = ["llm"]
+
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the markers
 def pytest_collection_modifyitems(config, items):

@@ -1,7 +1,7 @@
 import pytest
 from django.apps import apps
 
-from tests.example import model_server
+from tests.support import model_server
 from tests.example.demo import Demo, launch
 from tests.support.processes import free_port
 

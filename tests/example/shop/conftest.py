@@ -4,7 +4,7 @@ from django.contrib.auth.models import Group
 from shop import services
 from shop.samples import place_sample_order
 
-from tests.example import model_server
+from tests.support import model_server
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from assistant.agents import MAX_TURNS, Assistant
 from django.contrib.auth.models import AnonymousUser
 
 from django_agents import RpcError
-from tests.example.model_server import (
+from tests.support.model_server import (
     HANG_UP,
     LIST_ORDERS,
     SECRET,

@@ -10,7 +10,7 @@ STATUSES = [("open", "Open"), ("complete", "Complete"), ("stopped", "Stopped")]
 
 
 class Migration(migrations.Migration):
-    dependencies = [("django_agents", "0005_flow_control")]
+    dependencies = [("django_agents", "0006_revocations")]
     operations = [
         migrations.CreateModel(
             name="ChatMessage",
