@@ -1,8 +1,8 @@
 import pytest
 from django.apps import apps
 
-from tests.support import model_server
 from tests.example.demo import Demo, launch
+from tests.support import model_server
 from tests.support.processes import free_port
 
 # The shop's schedule would tick in every worker of the suite, so the shop is not installed

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from tests.example.demo import Demo, launch
-from tests.support.model_server import HANG_UP, LIST_ORDERS, calls, finish, refund, says, words
 from tests.example.pages import MARKUP, ChatPage, sign_in
+from tests.support.model_server import HANG_UP, LIST_ORDERS, calls, finish, refund, says, words
 from tests.support.processes import free_port
 
 pytestmark = [pytest.mark.sqlite, pytest.mark.timeout(300)]

@@ -12,10 +12,10 @@ import pytest
 
 from tests.example import guide
 from tests.example.demo import EMPTY_ENVIRONMENT
-from tests.support.model_server import calls, refund, says
 from tests.example.visitor import HOST, Visitor, fetch
 from tests.live.clients import text_of
 from tests.support import wait_until
+from tests.support.model_server import calls, refund, says
 from tests.support.processes import free_port
 from tests.support.servers import PostgreSQL, Redis
 

@@ -9,7 +9,7 @@ from itertools import count
 
 from tests.support import stop_at_gate
 
-# A script is a list of answers. An answer is an HTTP status, a status and its headers, or a list of:
+# A script is a list of answers. Each is an HTTP status, a status and its headers, or a list of:
 #   a dict     the one choice of a chunk
 #   bytes      written as they are
 #   a str      the name of a gate to stop at
@@ -56,6 +56,29 @@ def refund(order, amount, reason="Chipped"):
 
 
 LIST_ORDERS = ("list_orders", {})
+
+
+def as_event(item):
+    if isinstance(item, bytes):
+        return item
+    chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, **item}]}
+    return f"data: {json.dumps(HEAD | chunk)}\n\n".encode()
+
+
+def as_completion(answer):
+    """For a request that does not stream."""
+    choices = [item for item in answer if isinstance(item, dict)]
+    text, tool_calls = "", {}
+    for delta in (choice["delta"] for choice in choices):
+        text += delta.get("content", "")
+        for piece in delta.get("tool_calls", []):
+            first = piece | {"function": piece["function"] | {"arguments": ""}}
+            call = tool_calls.setdefault(piece["index"], first)
+            call["function"]["arguments"] += piece["function"]["arguments"]
+    message = {"role": "assistant", "content": text, "tool_calls": [*tool_calls.values()]}
+    choice = {"index": 0, "message": message, "finish_reason": choices[-1]["finish_reason"]}
+    body = HEAD | {"object": "chat.completion", "choices": [choice], "usage": USAGE}
+    return json.dumps(body).encode()
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -119,19 +142,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(answer)
 
     def reply(self, answer):
-        choices = [item for item in answer if isinstance(item, dict)]
-        text, tool_calls = "", {}
-        for delta in (choice["delta"] for choice in choices):
-            text += delta.get("content", "")
-            for piece in delta.get("tool_calls", []):
-                first = piece | {"function": piece["function"] | {"arguments": ""}}
-                call = tool_calls.setdefault(piece["index"], first)
-                call["function"]["arguments"] += piece["function"]["arguments"]
-        message = {"role": "assistant", "content": text, "tool_calls": [*tool_calls.values()]}
-        choice = {"index": 0, "message": message, "finish_reason": choices[-1]["finish_reason"]}
-        body = HEAD | {"object": "chat.completion", "choices": [choice], "usage": USAGE}
         self.begin(200, "application/json")
-        self.write(json.dumps(body).encode())
+        self.write(as_completion(answer))
         self.write(b"")
 
     def refuse(self, status, headers=None):
@@ -147,11 +159,8 @@ class Handler(BaseHTTPRequestHandler):
                 return
             if isinstance(item, str):
                 stop_at_gate(item)
-            elif isinstance(item, dict):
-                chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, **item}]}
-                self.write(f"data: {json.dumps(HEAD | chunk)}\n\n".encode())
             else:
-                self.write(item)
+                self.write(as_event(item))
         self.write(b"")
 
     def begin(self, status, content_type, headers=None):

@@ -1,9 +1,11 @@
 """What a call to a model tells while its step runs: its tokens, and how many it has used."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from django_agents.execution.context import current
 from django_agents.workflows.async_step import AsyncStep
@@ -11,6 +13,7 @@ from django_agents.workflows.async_step import AsyncStep
 # The seconds for which a streaming model may send nothing. A chat sets it for its run.
 idle_timeout: ContextVar[float | None] = ContextVar("django_agents.idle_timeout", default=None)
 
+Json = TypeVar("Json")
 Send = Callable[[str], None]
 
 
@@ -40,3 +43,10 @@ async def streaming(on_silence: Callable[[str], Exception]) -> AsyncIterator[Sen
 
 def note_usage(model: str | None, input_tokens: int, output_tokens: int) -> None:
     current().facts.update(model=model, tokens=[input_tokens, output_tokens])
+
+
+def encodable(value: Json) -> Json:
+    """Half an emoji is valid in JSON but not in UTF-8, and would fail every later request."""
+    text = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
+    mended: Json = json.loads(text.decode("utf-16", "replace"))
+    return mended

@@ -93,12 +93,8 @@ class StepModel(Model):
     def _storable(self, items: list[Any], usage: Usage) -> dict[str, Any]:
         name = getattr(self.wrapped, "model", None)
         output.note_usage(name and str(name), usage.input_tokens, usage.output_tokens)
-        return {
-            "output": [
-                one.model_dump(mode="json", exclude_unset=True, warnings=False) for one in items
-            ],
-            "usage": USAGE.dump_python(usage, mode="json"),
-        }
+        dumped = [one.model_dump(mode="json", exclude_unset=True, warnings=False) for one in items]
+        return {"output": output.encodable(dumped), "usage": USAGE.dump_python(usage, mode="json")}
 
     def _advise(self, error: BaseException) -> Advice:
         is_over_quota = isinstance(error, openai.APIError) and error.code == "insufficient_quota"

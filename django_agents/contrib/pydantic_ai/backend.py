@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable
 from concurrent.futures import Executor, Future
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from asgiref.sync import sync_to_async
 from pydantic_ai import Agent, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
@@ -14,7 +16,8 @@ from pydantic_ai import exceptions as errors
 from django_agents.contrib.llm import output
 from django_agents.contrib.llm.steps import Advice, Options, model_step, take_step, tool_step
 from django_agents.execution.context import current
-from django_agents.workflows.async_step import current_step
+from django_agents.workflows.async_run import AsyncRun
+from django_agents.workflows.async_step import AsyncStep, current_step
 
 # The key of a tool's options in its `metadata`.
 METADATA_KEY = "django_agents"
@@ -27,6 +30,21 @@ LIVE_EVENTS_VARIABLE = "pydantic_ai.unit_bodies_run_here"
 Body = Callable[[], Awaitable[Any]]
 
 _send: ContextVar[output.Send | None] = ContextVar("django_agents.send", default=None)
+
+
+@dataclass
+class Progress:
+    """How far the agents in one workflow run have come."""
+
+    runs: int = 0
+    is_replaying: bool = False  # Whether the latest result came from the record.
+
+
+_progress: WeakKeyDictionary[AsyncRun, Progress] = WeakKeyDictionary()
+
+
+def progress_of(step: AsyncStep) -> Progress:
+    return _progress.setdefault(step._run, Progress())
 
 
 class Backend(durable.JournalCallableOperationBackend[Options]):
@@ -56,18 +74,16 @@ class Backend(durable.JournalCallableOperationBackend[Options]):
         async def attempt() -> Any:
             attempts.append(None)
             _keep_events_for_the_record()
-            with Agent.using_thread_executor(SyncToAsyncExecutor()):
+            with durable.replay_scope(), Agent.using_thread_executor(SyncToAsyncExecutor()):
                 if isinstance(operation_id, durable.ModelRequestId):
                     return await self._request(operation_id, body)
                 return await body()
 
-        name = self._name(operation_id, cache_key)
+        step, name = current_step(), self._name(operation_id, cache_key)
         try:
-            return await take_step(
-                current_step(), name, attempt, config, advise, RAISED_AS_THEMSELVES
-            )
+            return await take_step(step, name, attempt, config, advise, RAISED_AS_THEMSELVES)
         finally:
-            durable.record_durable_unit(executed=bool(attempts))
+            progress_of(step).is_replaying = not attempts
 
     async def _request(self, request: durable.ModelRequestId, body: Body) -> Any:
         if request.streaming and self._may_stream:
@@ -80,7 +96,7 @@ class Backend(durable.JournalCallableOperationBackend[Options]):
         response = result.get("response", result)
         usage = response["usage"]
         output.note_usage(response["model_name"], usage["input_tokens"], usage["output_tokens"])
-        return result
+        return output.encodable(result)
 
     def _name(self, operation: durable.DurableOperationId, key: tuple[object, ...]) -> str:
         """These are stored. A waiting run would take a step again if its name changed."""

@@ -1,5 +1,6 @@
 """An agent that holds a conversation with a pydantic-ai agent."""
 
+import json
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ from django_agents.agent import Agent
 from django_agents.agent.decorators import rpc
 from django_agents.chat import store
 from django_agents.chat.models import ChatMessage
+from django_agents.contrib.llm.output import encodable
 from django_agents.contrib.llm.steps import model_step
 from django_agents.contrib.pydantic_ai import content
 from django_agents.contrib.pydantic_ai.answering import CHANGED, STOP_EVENT, Answering
@@ -91,7 +93,7 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
 
         A question with the `key` of an earlier one is a repeat, and is not added.
         """
-        text = content.encodable(question).strip() if isinstance(question, str) else ""
+        text = encodable(question).strip() if isinstance(question, str) else ""
         if not 0 < len(text) <= self.max_question:
             message = _("Ask a question of 1 to %(most)s characters.")
             raise RpcError(message % {"most": f"{self.max_question:,}"})
@@ -131,9 +133,10 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
         shown: list[dict[str, Any]] = []
         room = PAGE_BYTES
         for row in page[:limit]:
-            if shown and (room := room - len(row.encoded_content)) < 0:
+            message = self._show(row, statuses.get(row.workflow_id), approvals)
+            if (room := room - len(json.dumps(message))) < 0 and shown:
                 break
-            shown.append(self._show(row, statuses.get(row.workflow_id), approvals))
+            shown.append(message)
         is_busy = any(status in UNFINISHED for status in statuses.values())
         return {"messages": shown[::-1], "has_more": len(page) > len(shown), "is_busy": is_busy}
 

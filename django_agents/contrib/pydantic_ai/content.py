@@ -16,6 +16,8 @@ from pydantic_ai import (
     UserPromptPart,
 )
 
+from django_agents.contrib.llm.output import encodable
+
 Describe = Callable[[str, dict[str, Any], Any], Mapping[str, Any]]
 
 STATUS_OF_OUTCOME = {
@@ -32,11 +34,6 @@ def encode(messages: Sequence[ModelMessage]) -> str:
 
 def decode(text: str) -> list[ModelMessage]:
     return ModelMessagesTypeAdapter.validate_python(json.loads(text))
-
-
-def encodable(text: str) -> str:
-    """Half an emoji is valid in JSON but not in UTF-8, and would fail every later request."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def of_question(question: str) -> str:

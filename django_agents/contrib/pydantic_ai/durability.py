@@ -1,11 +1,9 @@
 """The capability that makes a pydantic-ai agent durable."""
 
-import itertools
-from collections.abc import AsyncIterable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from pydantic_ai import (
     Agent,
@@ -36,13 +34,9 @@ from django_agents.core.limits import Limit
 from django_agents.core.options import INHERIT, Timeout, check_flag
 from django_agents.core.retry import Retry
 from django_agents.execution.attempt import UnstorableResult
-from django_agents.workflows.async_run import AsyncRun
 from django_agents.workflows.async_step import current_step, step_at_hand
 
 Deps = TypeVar("Deps")
-
-# Numbers the agent runs inside each workflow run.
-_numbers: WeakKeyDictionary[AsyncRun, Iterator[int]] = WeakKeyDictionary()
 
 
 class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
@@ -109,8 +103,9 @@ class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
     def get_default_run_id(self) -> str | None:
         if (step := step_at_hand()) is None:
             return None
-        run, numbers = step._loaded.run, _numbers.setdefault(step._run, itertools.count(1))
-        return f"{run.workflow_id}:{run.round}:{next(numbers)}"
+        run, progress = step._loaded.run, backend.progress_of(step)
+        progress.runs += 1
+        return f"{run.workflow_id}:{run.round}:{progress.runs}"
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return durable.conversation_id_from_run_id(run_id) if self.in_durable_context else None
@@ -121,11 +116,15 @@ class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
     async def wrap_run(
         self, ctx: RunContext[Deps], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        if step_for_an_agent() is None:
+        if (step := step_for_an_agent()) is None:
             return await handler()
-        # The run's loop calls plain hooks in turn, whatever the executor. With none, the library
-        # would start threads that finish in any order.
-        with durable.replay_scope(), Agent.using_thread_executor(backend.SyncToAsyncExecutor()):
+        progress = backend.progress_of(step)
+        with (
+            durable.replay_scope(is_replaying=lambda: progress.is_replaying),
+            # The run's loop calls plain hooks in turn, whatever the executor. With none, the
+            # library would start threads that finish in any order.
+            Agent.using_thread_executor(backend.SyncToAsyncExecutor()),
+        ):
             return await super().wrap_run(ctx, handler=handler)
 
     @property
