@@ -79,6 +79,11 @@ class Execution:
         return self._attempt.idempotency_key
 
     @property
+    def workflow_id(self) -> str | None:
+        """Of the run that this work is for, if any."""
+        return self.work().workflow_id or None
+
+    @property
     def stopping(self) -> bool:
         """Whether the work was cancelled or timed out, or its worker is shutting down."""
         self._was_told_to_stop |= self._is_unwanted()

@@ -1,102 +1,84 @@
-"""An agent for each user's conversation, and a workflow run for each of their questions."""
+"""A conversation for each user. `ChatAgent` keeps it, and runs a workflow for each question."""
 
-import json
+from contextlib import suppress
 from typing import Any
 
+import pydantic_ai
 from django.conf import settings
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
-from shop.forms import RefundAmountForm
+from pydantic_ai.capabilities import ResolveModelId
+from pydantic_ai.models import Model
 
-from assistant import llm, tools
-from assistant.conversation import Exchange
-from django_agents import Agent, Retry, RpcError, Step, StepError, Workflow, WorkflowEvent, rpc
+from assistant import tools
+from django_agents import ApprovalNotPending, Retry, RpcError, current, rpc
+from django_agents.contrib.pydantic_ai import ChatAgent, DjangoDurability
+from django_agents.models import Approval
 
-MAX_TURNS = 8
-MAX_QUESTION = 2_000  # characters
-MAX_HISTORY = 50_000  # characters of JSON
-UNFINISHED = ["queued", "running", "waiting", "paused"]
-
-
-class Answer(Workflow):
-    forms = [RefundAmountForm]
-    retry = Retry(4, delay=2)
-    timeout = "5 minutes"
-
-    def run(self, event: WorkflowEvent, step: Step) -> None:
-        exchange: Exchange = {
-            "id": event.workflow_id,
-            "question": event.payload["question"],
-            "replies": [],
-        }
-        try:
-            self.converse(step, event.payload["history"], exchange)
-        except StepError as error:
-            exchange["error"] = llm.explain(error)
-            step.atomic("save error", self.agent.save, exchange)
-            raise  # The run ends as errored, and the admin can retry it from the failed step.
-
-    def converse(self, step: Step, history: list[Exchange], exchange: Exchange) -> None:
-        # After a crash or a wait this starts again from the top. Recorded steps return at once,
-        # so the exchange is rebuilt without calling the model or a tool again.
-        for _ in range(MAX_TURNS):
-            reply = step.do("model", llm.complete, [*history, exchange], tools.describe())
-            exchange["replies"].append(reply)
-            step.atomic("save", self.agent.save, exchange)
-            if not reply["calls"]:
-                return
-            for call in reply["calls"]:
-                tools.use(call, step, customer=self.agent.name)
-                step.atomic("save", self.agent.save, exchange)
-        exchange["error"] = f"The assistant gave up after {MAX_TURNS} turns."
-        step.atomic("save", self.agent.save, exchange)
+INSTRUCTIONS = (
+    "You help a customer of Kiln & Co., a pottery shop, with their orders. Be brief, and write "
+    "plain text without Markdown. Look orders up; never guess. Staff decide on refunds and may "
+    "change the amount, so report what the tool says, not what you asked for."
+)
+LABELS = {
+    "list_orders": "Looking up your orders",
+    "refund_order": "Asking for a refund",
+    "withdraw_refund": "Withdrawing your request",
+}
 
 
-class Assistant(Agent):
+def is_configured() -> bool:
+    return bool(settings.OPENAI_BASE_URL and settings.OPENAI_MODEL)
+
+
+def find_model(*_: Any) -> Model:
+    if not is_configured():
+        raise pydantic_ai.UserError("The worker has no model set up.")
+    from assistant import model
+
+    return model.from_settings()
+
+
+support = pydantic_ai.Agent(
+    "from the settings",
+    name="support",
+    deps_type=int,
+    instructions=INSTRUCTIONS,
+    tools=tools.TOOLS,
+    retries=3,
+    model_settings={"max_tokens": 4_000},
+    capabilities=[ResolveModelId(find_model), DjangoDurability(approval=tools.ask_the_customer)],
+)
+
+
+class Assistant(ChatAgent):
     """Its name is the user's primary key."""
 
-    initial_state = {"exchanges": []}
+    agent = support
+    retry = Retry(3, delay=2)
+    idle_timeout = 45
+    max_question = 2_000
+    max_history = 50_000
 
     def can_connect(self, user: Any, scope: Any) -> bool:
         return bool(user.is_authenticated) and self.name == str(user.pk)
 
-    @rpc
-    def ask(self, question: object) -> None:
-        if not llm.is_configured():
-            raise RpcError("No model is set up.")
-        if not (isinstance(question, str) and question.strip() and len(question) <= MAX_QUESTION):
-            raise RpcError(f"Ask a question of 1 to {MAX_QUESTION:,} characters.")
-        with self.edit_state() as state:  # Under its lock, two tabs cannot both start a run.
-            self.require_idle()
-            history = state["exchanges"]
-            while len(json.dumps(history)) > MAX_HISTORY:
-                del history[0]
-            run = self.run_workflow(Answer, {"question": question, "history": history})
-            history.append({"id": run.workflow_id, "question": question, "replies": []})
+    def get_run_options(self) -> dict[str, Any]:
+        return {"deps": int(self.name), "usage_limits": pydantic_ai.UsageLimits(request_limit=8)}
+
+    def describe_call(self, tool: str, arguments: dict[str, Any], result: Any) -> dict[str, Any]:
+        label = LABELS.get(tool, "Trying something")
+        return {"label": label, "outcome": result if tool == "refund_order" else None}
 
     @rpc
-    def withdraw(self) -> None:
-        """Take back the request that is waiting for approval."""
-        for run in self.get_workflows(status=UNFINISHED):
-            if run.pending_approval:
-                run.deliver_event("withdraw")
-
-    @rpc
-    def clear(self) -> None:
-        with self.edit_state() as state:
-            self.require_idle()
-            state["exchanges"] = []
-
-    def require_idle(self) -> None:
-        if self.get_workflows(status=UNFINISHED).exists():
-            raise RpcError("The assistant is still working on your last question.")
-
-    def save(self, exchange: Exchange) -> None:
-        with self.edit_state() as state:
-            state["exchanges"] = [
-                exchange if stored["id"] == exchange["id"] else stored
-                for stored in state["exchanges"]
-            ]
+    def decide(self, approval_id: object, is_wanted: object) -> None:
+        """The customer's answer to `ask_the_customer`."""
+        if type(approval_id) is not int or type(is_wanted) is not bool:
+            raise RpcError("Give the id of a request, and true or false.")
+        user = current().user
+        for approval in Approval.objects.filter(pk=approval_id, run__in=self.get_workflows()):
+            with suppress(ApprovalNotPending):  # A second click, or another tab.
+                approval.approve(by=user) if is_wanted else approval.reject(by=user)
 
 
 @receiver(post_delete, sender=settings.AUTH_USER_MODEL)

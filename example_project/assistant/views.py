@@ -2,13 +2,12 @@ from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from assistant import llm
-from assistant.agents import MAX_QUESTION
+from assistant.agents import Assistant, is_configured
 
 
 @login_required
 def chat(request: HttpRequest) -> HttpResponse:
     """An empty page. The conversation comes over the socket."""
-    if not llm.is_configured():
+    if not is_configured():
         return render(request, "assistant/setup.html")
-    return render(request, "assistant/chat.html", {"max_length": MAX_QUESTION})
+    return render(request, "assistant/chat.html", {"max_length": Assistant.max_question})

@@ -37,7 +37,7 @@ def without_durability(bench, kind, count):
     _, env = start_model(bench)
     plain = bench.processes.start(sys.executable, "-m", work.__name__, count, kind, env=env)
     assert plain.wait(600) == 0, plain.output
-    return float(re.search(r"took (\S+)", plain.output)[1])
+    return map(float, re.search(r"took (\S+) (\S+)", plain.output).groups())
 
 
 def durably(bench, kind, count):
@@ -67,19 +67,22 @@ def run(bench):
     count = bench.size(300)
     for kind in bench.choose(STARTS)[0]:
         trials = [
-            (without_durability(bench, kind, count), *durably(bench, kind, count))
+            (*without_durability(bench, kind, count), *durably(bench, kind, count))
             for _ in range(bench.repeats)
         ]
-        bare, seconds, in_flight, connections, cpu = map(median, zip(*trials, strict=True))
+        bare, bare_cpu, seconds, in_flight, connections, cpu = map(
+            median, zip(*trials, strict=True)
+        )
         bench.report(
             f"{count} conversations, {kind}: durable / without durability",
             f"{seconds:.1f} / {bare:.1f} s = {seconds / bare:.2f}",
             target="at most 1.3",
             met=seconds <= 1.3 * bare,
         )
+        bench.report("  their process's CPU, likewise", f"{cpu:.1f} / {bare_cpu:.1f} s")
         bench.report(
-            "  most requests at the model at once, connections, worker's CPU",
-            f"{in_flight:.0f}, {connections:.0f}, {cpu:.1f} s",
-            target="under 20 connections",
-            met=connections < 20,
+            "  most requests at the model at once, and most connections",
+            f"{in_flight:.0f}, {connections:.0f}",
+            target="all, and under 20",
+            met=in_flight == count and connections < 20,
         )

@@ -30,9 +30,9 @@ async def without_durability(count, is_streamed):
 
     agent, options = support(), {"event_stream_handler": listen} if is_streamed else {}
     await agent.run(QUESTION, **options)  # The first pays for imports.
-    began = time.monotonic()
+    began, cpu = time.monotonic(), time.process_time()
     await asyncio.gather(*(agent.run(QUESTION, **options) for _ in range(count)))
-    print(f"took {time.monotonic() - began}")
+    print(f"took {time.monotonic() - began} {time.process_time() - cpu}")
 
 
 if __name__ == "__main__":

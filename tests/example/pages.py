@@ -18,10 +18,14 @@ class ChatPage:
         self.replies = self.log.locator(".reply")
         self.badges = self.log.locator(".badge")
         self.send = page.get_by_role("button", name="Send")
+        self.stop = page.get_by_role("button", name="Stop")
+        self.box = page.get_by_label("Question")
+        self.questions = self.log.locator(".question")
+        self.notice = page.locator("#notice")
         sign_in(page, demo.assistant_url, "customer", demo.password)
 
     def ask(self, question):
-        self.page.get_by_label("Question").fill(question)
+        self.box.fill(question)
         self.send.click()
 
 

@@ -1,6 +1,7 @@
 """The assistant in Chromium, against the real server and worker, and a scripted model."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -9,6 +10,7 @@ from tests.example.demo import Demo, launch
 from tests.example.pages import MARKUP, ChatPage, sign_in
 from tests.support.model_server import HANG_UP, LIST_ORDERS, calls, finish, refund, says, words
 from tests.support.processes import free_port
+from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.sqlite, pytest.mark.timeout(300)]
 
@@ -33,78 +35,130 @@ def test_a_refund_outlives_a_refresh_and_a_killed_worker(chat, demo, model, gate
         says("You get €40.00 back."),
     )
 
-    chat.ask("My teapot is chipped")
+    page.get_by_role("button", name="My teapot arrived chipped.").dblclick()
     expect(chat.replies).to_have_text(["Let me look.", "How sad"])
+    expect(chat.notice).to_be_hidden()
     page.reload()
     expect(chat.replies).to_have_text(["Let me look.", "How sad"])
-    expect(chat.send).to_be_disabled()
 
     os.kill(demo.worker_pid, signal.SIGKILL)
     gates.wait_for("second-try", timeout=90)
     expect(chat.replies).to_have_text(["Let me look.", "I am"])
     gates.open_all()
-    expect(chat.badges).to_have_text(["Done", "Waiting for approval"])
+    expect(chat.badges).to_have_text(["Done", "Waiting for you"])
     page.reload()
-    expect(chat.badges).to_have_text(["Done", "Waiting for approval"])
+    page.get_by_role("button", name="Yes, ask them").dblclick()
+    expect(chat.badges).to_have_text(["Done", "Waiting for our staff"])
 
     admin = page.context.new_page()
     sign_in(admin, f"{demo.url}admin/django_agents/approval/", demo.username, demo.password)
-    admin.get_by_role("link", name="Refund €64.00 for order 1").click()
-    expect(admin.get_by_label("Amount")).to_have_value("64.00")
+    request = admin.get_by_role("link", name="Refund €64.00 for order 1")
+    wait_until(lambda: admin.reload() and request.count())
+    request.click()
     admin.get_by_label("Amount").fill("40")
     admin.get_by_role("button", name="Approve").click()
 
     page.bring_to_front()
     expect(chat.replies).to_have_text(["Let me look.", "I am sorry.", "You get €40.00 back."])
-    expect(chat.log).to_contain_text("Staff approved €40.00 instead of €64.00")
-    expect(chat.send).to_be_enabled()
-    assert "€40.00 instead of €64.00" in model.heard("tool")[-1]
+    expect(chat.log).to_contain_text("€40.00 paid back")
+    expect(chat.log).not_to_contain_text(re.compile("refund_order|[{}]"))
+    expect(chat.questions).to_have_count(1)
+    expect(chat.stop).to_be_hidden()
     # Only the call that the kill cut off was made again.
     assert [len(request["messages"]) for request in model.requests] == [2, 4, 4, 6]
     assert len(gates.arrivals("pay-out")) == 1
 
 
 @pytest.mark.exhaustive
-def test_trouble_is_shown_and_text_stays_text_on_a_phone(chat, model, gates, expect):
+def test_a_question_outlives_a_lost_connection_a_reload_and_a_sign_out(page, demo, model, expect):
+    sockets, is_offline = [], []
+
+    def connect(socket):
+        sockets.append(socket)
+        socket.close(code=1011) if is_offline else socket.connect_to_server()
+
+    page.route_web_socket(re.compile("/agents/"), connect)
+    chat = ChatPage(page, demo)
+    expect(page.locator("#connection")).to_have_text("Live")
+    model.will(says("One"), says("Two"))
+
+    is_offline.append(True)
+    sockets[-1].close(code=1011)
+    chat.ask("First")
+    expect(chat.notice).to_contain_text("You are offline")
+    page.reload()
+    expect(chat.box).to_have_value("First")
+    is_offline.clear()
+    expect(chat.replies).to_have_text(["One"])
+    expect(chat.box).to_be_empty()
+    expect(chat.notice).to_be_hidden()
+
+    other = page.context.new_page()
+    other.goto(demo.assistant_url)
+    other.get_by_role("button", name="Sign out").click()
+    page.bring_to_front()
+    expect(page.locator("#connection")).to_have_text("Signed out")
+    chat.ask("Second")
+    expect(chat.notice).to_contain_text("Sign in")
+    link = page.get_by_role("link", name="Sign in").evaluate("link => link.href")
+    sign_in(page, link, "customer", demo.password)
+    expect(chat.replies).to_have_text(["One", "Two"])
+    expect(chat.questions).to_have_text(["First", "Second"])
+
+
+@pytest.mark.exhaustive
+def test_trouble_is_shown_stop_works_and_text_stays_text_on_a_phone(chat, model, gates, expect):
     page = chat.page
     page.set_viewport_size({"width": 360, "height": 740})
     long_word = "x" * 300
 
     model.will(401)
     chat.ask(MARKUP)
-    expect(chat.log.locator(".alert")).to_have_text(
-        "The model's provider refused the API key (401)."
-    )
+    expect(chat.log.locator(".alert")).to_have_text("The model's provider refused the request.")
 
     model.will(
         [*words("Half an"), "break", HANG_UP],
         [*words(MARKUP), "rest", *calls((MARKUP, long_word), refund(1, 5, MARKUP))],
-        says(long_word),
+        [*words(long_word), "never"],
     )
     chat.ask("Again")
     expect(chat.replies).to_have_text(["Half an"])
     gates.open("break")
     expect(chat.replies).to_have_text([MARKUP])
     gates.open("rest")
-    expect(chat.badges).to_have_text(["Not done", "Waiting for approval"])
-    page.get_by_role("button", name="Withdraw").click()
-
+    page.get_by_role("button", name="No", exact=True).click()
+    expect(chat.badges).to_have_text(["Not done", "Not done"])
     expect(chat.replies).to_have_text([MARKUP, long_word])
-    expect(chat.log).to_contain_text("The customer withdrew the request.")
-    expect(chat.log.locator(".question")).to_have_text([MARKUP, "Again"])
+    chat.ask("Queued")
+    expect(chat.log).to_contain_text("Waiting for its turn")
+
+    chat.stop.click()
+    expect(chat.log.locator(".ending")).to_have_text(["Stopped", "Stopped"])
+    page.reload()
+    expect(chat.replies).to_have_text([MARKUP, long_word])
+    expect(chat.questions).to_have_text([MARKUP, "Again", "Queued"])
     assert chat.log.locator("img, script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
-    page.get_by_role("button", name="Start over").click()
-    expect(chat.log).to_be_empty()
-
     outcome = page.evaluate("""async () => {
         const { connect } = await import("agents");
-        const own = Number(document.getElementById("chat").dataset.name);
+        const name = Number(document.getElementById("chat").dataset.name);
+        const own = connect("assistant", name);
+        for (let number = 0; number < 25; number++) {
+            await own.call("ask", [`Question ${number}`]);
+            await own.call("stop");
+        }
         return new Promise((resolve) => {
-            const other = connect("assistant", own + 1);
+            const other = connect("assistant", name + 1);
             other.on("close", ({ code }) => resolve(code));
             other.on("open", () => resolve("admitted"));
         });
     }""")
     assert outcome == 4403
+    page.reload()
+    expect(chat.questions).to_have_count(25)
+    page.get_by_role("button", name="Show earlier messages").click()
+    expect(chat.questions).to_have_count(28)
+
+    page.get_by_role("button", name="Start over").click()
+    expect(chat.log).to_be_empty()

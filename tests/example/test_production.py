@@ -127,11 +127,15 @@ def test_the_example_is_deployed_used_and_probed_as_the_guide_says(site, model, 
         client.send({"type": "rpc", "id": "1", "method": "ask", "args": ["A refund, please"]})
         frames = client.until("approval_status", status="pending")
         assert text_of(frames) == "I will ask."
+        confirmation = [frames[-1]["approval"], True]
+        client.send({"type": "rpc", "id": "2", "method": "decide", "args": confirmation})
+        pending = "SELECT id FROM django_agents_approval WHERE title LIKE 'Refund%'"
+        [(approval,)] = wait_until(lambda: postgresql.query(pending))
 
         new_worker = site.from_procfile("worker")
         old_worker.terminate()
         assert old_worker.wait() == 0
-        decision_page = f"/admin/django_agents/approval/{frames[-1]['approval']}/change/"
+        decision_page = f"/admin/django_agents/approval/{approval}/change/"
         boss.submit(decision_page, amount="40", _approve="")
 
         assert text_of(client.until("workflow_status", status="complete")) == "It is paid."

@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +15,8 @@ from tests.support import stop_at_gate
 #   bytes      written as they are
 #   a str      the name of a gate to stop at
 #   HANG_UP    the connection ends in the middle of the body
-HANG_UP = object()
+#   KEEP_ALIVE nothing but comments, until the client hangs up
+HANG_UP, KEEP_ALIVE = object(), object()
 SECRET = "sk-do-not-show"
 HEAD = {"id": "reply", "created": 1, "model": "scripted"}
 USAGE = {"prompt_tokens": 1200, "completion_tokens": 34, "total_tokens": 1234}
@@ -96,6 +98,7 @@ class ModelServer(ThreadingHTTPServer):
         self.script = []
         self.requests = []
         self.authorizations = []
+        self.hang_ups = 0
 
     def will(self, *answers):
         self.script += answers
@@ -157,11 +160,20 @@ class Handler(BaseHTTPRequestHandler):
         for item in answer:
             if item is HANG_UP:
                 return
+            if item is KEEP_ALIVE:
+                self.keep_alive()
+                return
             if isinstance(item, str):
                 stop_at_gate(item)
             else:
                 self.write(as_event(item))
         self.write(b"")
+
+    def keep_alive(self):
+        with suppress(ConnectionError):
+            while not select.select([self.connection], [], [], 0.1)[0]:
+                self.write(b": keep-alive\n\n")
+        self.server.hang_ups += 1
 
     def begin(self, status, content_type, headers=None):
         self.send_response(status)

@@ -226,6 +226,8 @@ SCENARIOS = {
     "schedule": start_schedules,
     "fiber": start_fiber,
 }
+# A module in TEST_MODULES can add scenarios, and functions that say more of a desk's outcome.
+MORE_FACTS = {}
 
 
 def answer():
@@ -271,5 +273,6 @@ def outcome(desk):
         "state": desk.state,
         "effects": Note.objects.texts(desk.name),
         "outside": sorted(name for name, _ in calls),
+        **{name: find(desk) for name, find in MORE_FACTS.items()},
     }
     return {name: fact for name, fact in facts.items() if fact}

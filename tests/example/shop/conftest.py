@@ -60,7 +60,7 @@ def ask(assistant, agents, model):
     def ask(question, *answers):
         model.will(*answers)
         assistant.ask(question)
-        agents.advance("1 minute", raise_errors=False)
+        agents.advance("30 seconds", raise_errors=False)
         return assistant.get_workflows().first()
 
     return ask
@@ -68,4 +68,4 @@ def ask(assistant, agents, model):
 
 @pytest.fixture
 def latest(assistant):
-    return lambda: assistant.state["exchanges"][-1]
+    return lambda: assistant.messages()["messages"][-1]

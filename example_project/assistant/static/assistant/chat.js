@@ -1,41 +1,37 @@
-// The page is drawn from what the socket says, and a new socket is told all of it again. So a
-// refresh, a second tab and a dropped connection need no code of their own.
+// The page is drawn from the agent's `messages`, which it reads again after each change and each
+// gap. So a refresh, a second tab and a dropped connection need no code of their own.
 
 import { connect } from "agents";
+import { showConnection } from "connection";
+import { sendQuestions } from "outbox";
 
-const [chat, log, form, send, clear, refusal, connection] =
-  ["chat", "log", "ask", "send", "clear", "refusal", "connection"].map((id) => document.getElementById(id));
+const [chat, log, welcome, form, stop, clear, earlier, notice] =
+  ["chat", "log", "welcome", "ask", "stop", "clear", "earlier", "notice"].map((id) => document.getElementById(id));
 const assistant = connect("assistant", chat.dataset.name);
+showConnection(assistant);
+sendQuestions(assistant, form, `question of ${chat.dataset.name}`, notify);
 
-// What the state does not hold, by workflow_id.
-const statuses = new Map();
-const approvals = new Map();
-const drafts = new Map();
+let conversation = { messages: [] };
+const drafts = new Map(); // What the model is sending, by run and step.
 
-const isUnfinished = (status) => ["queued", "running", "waiting", "paused"].includes(status);
+assistant.sync(
+  async () => {
+    const latest = await assistant.call("messages");
+    // Earlier pages stay, if this one joins them.
+    const overlap = conversation.messages.findIndex(({ id }) => id === latest.messages[0]?.id);
+    const kept = conversation.messages.slice(0, Math.max(overlap, 0));
+    const has_more = kept.length ? conversation.has_more : latest.has_more;
+    conversation = { ...latest, has_more, messages: [...kept, ...latest.messages] };
+    draw();
+  },
+  { on: ["chat_changed", "workflow_status", "approval_status"] },
+);
 
-assistant.on("workflow_status", ({ workflow_id, status }) => {
-  statuses.set(workflow_id, status);
-  if (status !== "running") drafts.delete(workflow_id);
-});
-assistant.on("approval_status", ({ workflow_id, status }) => approvals.set(workflow_id, status));
-assistant.on("stream_reset", ({ workflow_id }) => drafts.delete(workflow_id));
-assistant.on("stream", ({ workflow_id, occurrence, chunk }) => {
-  const draft = drafts.get(workflow_id);
-  const before = draft?.occurrence === occurrence ? draft.text : "";
-  drafts.set(workflow_id, { occurrence, text: before + chunk });
-});
-assistant.on("open", () => {
-  statuses.clear(); // The greeting names those that are unfinished or pending.
-  approvals.clear();
-  Object.assign(connection, { textContent: "Live" }).dataset.status = "live";
-});
-assistant.on("close", () => {
-  Object.assign(connection, { textContent: "Offline" }).dataset.status = "offline";
-});
-
+assistant.on("stream_reset", ({ workflow_id, step }) => drafts.delete(`${workflow_id} ${step}`));
 let nextPaint;
-assistant.on("message", () => {
+assistant.on("stream", ({ workflow_id, step, occurrence, index, chunk }) => {
+  const key = `${workflow_id} ${step}`;
+  drafts.set(key, { occurrence, text: (index ? (drafts.get(key)?.text ?? "") : "") + chunk });
   cancelAnimationFrame(nextPaint);
   nextPaint = requestAnimationFrame(draw);
 });
@@ -43,60 +39,56 @@ assistant.on("message", () => {
 // Drawing. Text goes in through textContent alone, so nothing that a model writes becomes markup.
 
 function draw() {
-  const exchanges = assistant.state?.exchanges ?? [];
   const page = document.documentElement;
   const wasAtTheEnd = page.scrollHeight - page.scrollTop - page.clientHeight < 80;
 
   // Only what differs is replaced, so that a selection or a click survives the next token.
-  const parts = exchanges.flatMap((exchange) => [...partsOf(exchange)]);
-  parts.forEach((part, index) => {
+  const elements = conversation.messages.flatMap((message) => [...elementsOf(message)]);
+  elements.forEach((element, index) => {
     const shown = log.children[index];
-    if (!shown) log.append(part);
-    else if (!shown.isEqualNode(part)) shown.replaceWith(part);
+    if (!shown) log.append(element);
+    else if (!shown.isEqualNode(element)) shown.replaceWith(element);
   });
-  while (log.children.length > parts.length) log.lastChild.remove();
+  while (log.children.length > elements.length) log.lastChild.remove();
 
-  send.disabled = [...statuses.values()].some(isUnfinished);
-  clear.disabled = send.disabled || !exchanges.length;
+  welcome.hidden = elements.length > 0;
+  clear.disabled = !elements.length;
+  stop.hidden = !conversation.is_busy;
+  earlier.hidden = !conversation.has_more;
   if (wasAtTheEnd) page.scrollTop = page.scrollHeight;
 }
 
-function* partsOf({ id, question, replies, error }) {
-  const status = statuses.get(id);
-  const isOpen = (call) => call.result === undefined;
-  const current = isUnfinished(status) && replies.at(-1)?.calls.find(isOpen);
-  const last = replies.at(-1);
-
-  yield paragraph("question", question);
-  for (const { text, calls } of replies) {
-    if (text.trim()) yield paragraph("reply", text.trim());
-    for (const call of calls) {
-      if (!isOpen(call)) yield card(call, call.failed ? "failed" : "done");
-      else if (call === current) yield card(call, approvals.get(id) === "pending" ? "pending" : "working");
-      else yield card(call, isUnfinished(status) ? "queued" : "interrupted");
-    }
+function* elementsOf({ role, parts, status, error, approvals, stream, workflow_id }) {
+  if (role === "user") return yield paragraph("question", parts[0].text);
+  for (const part of parts) {
+    if (part.type === "text") yield paragraph("reply", part.text.trim());
+    else if (part.status !== "running") yield callCard(part, part.status);
+    else yield callCard(part, approvals.length ? "asking" : status === "waiting" ? "waiting" : "running");
   }
+  yield* approvals.map(requestCard);
 
-  if (current || (last?.text.trim() && !last.calls.length)) return;
-  // Each reply is one "model" step, so a draft whose step has a reply is out of date.
-  const draft = drafts.get(id);
-  if (!isUnfinished(status)) yield paragraph("alert", error ?? "The assistant gave no answer.");
-  else if (draft?.occurrence === replies.length) yield paragraph("reply draft", draft.text.trimStart());
+  if (error) return yield paragraph("alert", error);
+  if (status === "stopped") return yield paragraph("ending", "Stopped");
+  if (!stream || parts.some((part) => part.status === "running")) return;
+  const draft = drafts.get(`${workflow_id} ${stream.step}`);
+  const isNew = draft?.occurrence >= stream.occurrence && draft.text.trim();
+  if (isNew && status === "running") yield paragraph("reply draft", draft.text.trimStart());
   else yield paragraph("activity", ACTIVITIES[status]);
 }
 
 const ACTIVITIES = {
-  queued: "Waiting for a worker",
+  queued: "Waiting for its turn",
   running: "Thinking",
   waiting: "That did not work. Trying again",
   paused: "Paused by our staff",
 };
 const BADGES = {
-  queued: "Next",
-  working: "Working",
-  pending: "Waiting for approval",
-  done: "Done",
+  running: "Working",
+  asking: "Waiting for you",
+  waiting: "Waiting for our staff",
+  complete: "Done",
   failed: "Not done",
+  denied: "Not done",
   interrupted: "Interrupted",
 };
 
@@ -104,38 +96,47 @@ function paragraph(className, textContent) {
   return Object.assign(document.createElement("p"), { className, textContent });
 }
 
-function card(call, status) {
-  const element = document.getElementById("call").content.firstElementChild.cloneNode(true);
-  element.dataset.status = status;
-  element.querySelector(".name").textContent = call.name;
-  element.querySelector(".badge").textContent = BADGES[status];
-  element.querySelector(".arguments").textContent = call.arguments === "{}" ? "" : call.arguments;
-  element.querySelector(".result").textContent = call.result ?? "";
+function card(template, data, texts) {
+  const element = document.getElementById(template).content.firstElementChild.cloneNode(true);
+  Object.assign(element.dataset, data);
+  for (const [name, text] of Object.entries(texts)) element.querySelector(`.${name}`).textContent = text;
   return element;
 }
 
-// Asking. These are the agent's @rpc methods.
+const callCard = ({ label, outcome }, status) => card("call", { status }, { label, outcome, badge: BADGES[status] });
+const requestCard = ({ id, title }) => card("request", { id }, { title });
 
-async function call(method, ...args) {
-  refusal.hidden = true;
-  try {
-    await assistant.call(method, args);
-    return true;
-  } catch (error) {
-    Object.assign(refusal, { textContent: error.message, hidden: false });
-    return false;
-  }
+// The buttons. These are the agent's @rpc methods.
+
+function notify(text = "") {
+  Object.assign(notice, { textContent: text, hidden: !text });
 }
 
-form.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  const question = form.question.value;
-  form.reset();
-  scrollTo(0, document.documentElement.scrollHeight);
-  if (!(await call("ask", question))) form.question.value ||= question;
-});
-chat.addEventListener("click", ({ target }) => {
+async function call(method, ...args) {
+  // A call would wait for the connection, and might then stop or clear what came meanwhile.
+  if (assistant.status !== "live") return notify("That needs a connection. Try again when you are back.");
+  notify();
+  return assistant.call(method, args).catch((error) => notify(error.message));
+}
+
+async function showEarlier() {
+  const first = conversation.messages[0]?.id;
+  const page = await call("messages", first);
+  if (!page || conversation.messages[0]?.id !== first) return;
+  conversation = { ...conversation, has_more: page.has_more, messages: [...page.messages, ...conversation.messages] };
+  draw();
+}
+
+form.addEventListener("submit", () => scrollTo(0, document.documentElement.scrollHeight));
+chat.addEventListener("click", ({ target, detail }) => {
+  if (detail > 1) return; // The second click of two may land on what has taken the button's place.
   if (target === clear) call("clear");
-  else if (target.matches(".withdraw")) call("withdraw");
-  else if (target.matches(".suggestion")) call("ask", target.textContent);
+  else if (target === stop) call("stop");
+  else if (target === earlier) showEarlier();
+  else if (target.matches(".request button")) {
+    call("decide", Number(target.closest(".request").dataset.id), target.value === "yes");
+  } else if (target.matches(".suggestion")) {
+    form.question.value = target.textContent;
+    form.requestSubmit();
+  }
 });
