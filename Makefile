@@ -14,7 +14,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
 DATABASE := $(or $(TEST_DATABASE),sqlite)
 # The tests that run mypy do so on SQLite alone.
 FOR_SLOW := test $(patsubst sqlite,lint,$(DATABASE))
-NEEDS := test lint mysql integration docs package
+NEEDS := test lint llm postgresql mysql integration docs package
 
 # Without bytecode, each of the hundreds of processes that tests start compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -22,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # $(call groups,a b) names the files that say "these groups of pyproject.toml are installed".
 groups = $(patsubst %,$(VENV)/.group-%,$(filter-out sqlite,$(1)))
 
-.PHONY: help demo test test-slow test-both test-integration test-package test-all lint format docs
+.PHONY: help demo test test-slow test-both test-integration test-llm test-package test-all lint format docs
 .PHONY: bench chaos install ci
 .NOTPARALLEL:
 
@@ -43,6 +43,9 @@ test-both: $(call groups,$(FOR_SLOW)) ## Run the quick tests and the slow ones t
 
 test-integration: $(call groups,test integration $(DATABASE)) $(NPM)/node_modules ## Run the tests that need Chromium, Redis or Node
 	$(PYTEST) -m "($(INTEGRATION)) and not package$(CHOSEN)" $(ARGS)
+
+test-llm: $(call groups,test llm $(DATABASE)) ## Run the tests of pydantic-ai and the OpenAI Agents SDK
+	$(PYTEST) tests/llm -m "not package$(CHOSEN)" $(ARGS)
 
 test-package: $(call groups,test integration package) $(MANUAL) ## Test the built package and manual, as a newcomer
 	$(PYTEST) -m "package$(CHOSEN)" $(ARGS)

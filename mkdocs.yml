@@ -22,6 +22,8 @@ nav:
       - async.md
       - isolation.md
       - live.md
+      - llm.md
+      - chat.md
       - assistant.md
       - testing.md
   - Operate:

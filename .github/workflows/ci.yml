@@ -75,7 +75,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [integration, package]
+        target: [integration, llm, package]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5

@@ -24,10 +24,13 @@ from tests.support.processes import REPOSITORY
 
 PACKAGE = Path(django_agents.__file__).parent
 MODULES = ["", ".admin", ".models", ".routing", ".signals", ".tasks", ".testing", ".tracing"]
+# These need libraries that are slow to import, so tests/llm pins them.
+LLM = ("django_agents.contrib.openai_agents", "django_agents.contrib.pydantic_ai")
 # Users construct these. They are only handed instances of the other classes.
 CONSTRUCTED = {
     "Agent",
     "Approvers",
+    "DjangoDurability",
     "Escalation",
     "Event",
     "Limit",
@@ -50,17 +53,18 @@ def exported():
     return [f"{module.__name__}.{name}" for module in modules for name in sorted(module.__all__)]
 
 
-def documented():
+def documented(*, of_llms=False):
     """The reference's entries: the options of each, by dotted path."""
     text = (REPOSITORY / "docs/reference.md").read_text()
     entries = re.findall(r"(?m)^::: (\S+)\n((?:    .*\n)*)", text)
+    entries = [(path, block) for path, block in entries if path.startswith(LLM) == of_llms]
     return {path: yaml.safe_load(block)["options"] if block else {} for path, block in entries}
 
 
 def describe():
     sections = {
         "Names": exported(),
-        "Signatures, attributes and bases": sorted(_definitions()),
+        "Signatures, attributes and bases": sorted(definitions(documented())),
         "Settings": [f"DJANGO_AGENTS[{key!r}] = {value!r}" for key, value in DEFAULTS.items()],
         "Commands": _commands(),
         "Keys of agentstatus --json": sorted(_found_in_source(r'"(\w+)": ', "**/agentstatus.py")),
@@ -76,8 +80,8 @@ def describe():
     )
 
 
-def _definitions():
-    for path, options in documented().items():
+def definitions(entries):
+    for path, options in entries.items():
         subject, name = resolve_name(path), path.rpartition(".")[2]
         if inspect.isfunction(subject):
             yield f"{name}{_signature(subject)}"
@@ -112,7 +116,9 @@ def _member(cls, name):
     value = getattr(cls, name, None)
     if inspect.isfunction(value) or inspect.ismethod(value):
         return _signature(value) + (" async" if inspect.iscoroutinefunction(value) else "")
-    is_default = cls.__name__ in ("Agent", "Workflow") and not isinstance(value, property)
+    is_default = cls.__name__ in ("Agent", "ChatAgent", "Workflow") and not isinstance(
+        value, property
+    )
     return f" = {value!r}" if is_default else ""
 
 

@@ -35,7 +35,7 @@ def library(request):
     return LIBRARIES[request.param]
 
 
-@pytest.fixture(params=["warm", "replayed"])
+@pytest.fixture(params=[pytest.param("warm", marks=pytest.mark.exhaustive), "replayed"])
 def memory(request, settings):
     """A waiting run stays in the worker's memory, or is replayed each time that it wakes."""
     if request.param == "replayed":

@@ -3,7 +3,9 @@
 import json
 from dataclasses import dataclass
 from decimal import Decimal
+from unittest.mock import Mock
 
+import httpx2
 import pytest
 from agents import (
     Agent,
@@ -15,11 +17,15 @@ from agents import (
     RunContextWrapper,
     SQLiteSession,
     ToolOutputText,
+    TracingProcessor,
     function_tool,
     handoff,
     input_guardrail,
+    set_trace_processors,
+    set_tracing_disabled,
 )
 from agents.mcp import MCPServerStdio
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from django_agents import Retry, current, current_step
@@ -259,3 +265,54 @@ def test_misplaced_options_are_refused():
         options(durable=False)(print)
     with pytest.raises(ValueError, match="is no step"):
         options(durable=False, timeout=5)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_the_responses_api_gets_its_own_items_back(stream, start, agents, desk):
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    call = {"type": "function_call", "call_id": "c1", "name": "refund", "arguments": '{"order": 7}'}
+    text = {"type": "output_text", "text": "Paid", "annotations": []}
+    message = {"type": "message", "id": "m1", "role": "assistant", "content": [text]}
+    requests = []
+
+    def respond(request):
+        requests.append(json.loads(request.content))
+        output = [thought, call] if len(requests) == 1 else [message]
+        usage = {"input_tokens": 9, "output_tokens": 2, "total_tokens": 11}
+        usage |= {"input_tokens_details": {"cached_tokens": 0}}
+        usage |= {"output_tokens_details": {"reasoning_tokens": 1}}
+        response = {"id": "resp", "status": "completed", "output": output, "usage": usage}
+        if not stream:
+            return httpx2.Response(200, json=response)
+        events = [{"type": "response.output_text.delta", "delta": "Paid"}] * (len(requests) - 1)
+        events.append({"type": "response.completed", "response": response})
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        return httpx2.Response(200, text=body, headers={"Content-Type": "text/event-stream"})
+
+    transport = httpx2.AsyncClient(transport=httpx2.MockTransport(respond))
+    config = {"model_provider": OpenAIProvider(openai_client=AsyncOpenAI(http_client=transport))}
+    support = Agent("support", model="gpt-5", tools=[refund])
+    started = start(answering(support, run_config=config, stream=stream))
+    started.pending_approval.approve()
+
+    assert (started.wait(), chunks(agents, desk)) == ("Paid", ["Paid"] * stream)
+    assert requests[1]["input"][1:3] == [thought, call]
+    assert requests[1]["reasoning"]  # The SDK's defaults for this model still apply.
+    assert started.steps.first().facts["tokens"] == [9, 2]
+
+
+def test_a_run_is_traced_with_one_span_for_each_call_to_the_model(model, start, monkeypatch):
+    processor = Mock(spec=TracingProcessor)
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "0")
+    set_trace_processors([processor])  # In place of the one that uploads.
+    set_tracing_disabled(False)
+    try:
+        model.will(calls(("refund", {"order": 7})), says("Paid"))
+        started = start(answering(agent(tools=[refund])))
+        started.pending_approval.approve()
+        assert started.wait() == "Paid"
+    finally:
+        set_tracing_disabled(True)
+
+    kinds = [call.args[0].span_data.type for call in processor.on_span_end.call_args_list]
+    assert kinds.count("generation") == 2

@@ -9,6 +9,7 @@ import openai
 from agents import Model, ModelProvider, ModelResponse, ModelSettings, Usage, UserError
 from agents.exceptions import ModelBehaviorError
 from agents.retry import ModelRetryAdviceRequest
+from agents.usage import _response_usage_to_usage
 from openai.types.responses import Response, ResponseCompletedEvent
 from pydantic import TypeAdapter
 
@@ -86,8 +87,7 @@ class StepModel(Model):
                     raise Incomplete(f"The model's response is incomplete: {details}")
         if response is None:
             raise ModelBehaviorError("The model's stream ended without a response.")
-        counts = {} if response.usage is None else response.usage.model_dump(exclude_none=True)
-        usage = USAGE.validate_python({"requests": 1, **counts})
+        usage = _response_usage_to_usage(response.usage) if response.usage else Usage(requests=1)
         return self._storable(response.output or items, usage) | {"response_id": response.id}
 
     def _storable(self, items: list[Any], usage: Usage) -> dict[str, Any]:

@@ -69,7 +69,7 @@ class Backend(durable.JournalCallableOperationBackend[Options]):
         cache_key: tuple[object, ...],
         config: Options,
     ) -> object:
-        attempts = []
+        attempts: list[None] = []
 
         async def attempt() -> Any:
             attempts.append(None)

@@ -69,8 +69,10 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
             check_count(getattr(cls, name), f"{cls.__name__}.{name}")
         if not hasattr(cls, "agent"):
             return  # A base for others.
-        is_agent = isinstance(cls.agent, pydantic_ai.agent.AbstractAgent)
-        if (durability := DjangoDurability.from_agent(cls.agent) if is_agent else None) is None:
+        durability: DjangoDurability[Any] | None = None
+        if isinstance(cls.agent, pydantic_ai.agent.AbstractAgent):
+            durability = DjangoDurability.from_agent(cls.agent)
+        if durability is None:
             raise InvalidArgument(
                 f"{cls.__name__}.agent must be a pydantic_ai.Agent with "
                 "capabilities=[DjangoDurability()]."

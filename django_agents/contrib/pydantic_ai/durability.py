@@ -40,19 +40,7 @@ Deps = TypeVar("Deps")
 
 
 class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
-    """In an `async def run`, makes each call of the agent to its model or to a tool a step.
-
-    Args:
-        approval: Arguments for `step.wait_for_approval`, or a function of a `ToolCall` that
-            returns them. They apply to the tools that require approval.
-        retry: For calls to the model, in place of the workflow's.
-        timeout: Likewise.
-        limit: Counts the calls to the model.
-        stream: Whether the model's text goes to the clients of the run's agent.
-        models: More models that a run may choose, by name.
-        event_stream_handler: Gets the run's events, inside steps.
-        name: What the steps' names begin with, if not the agent's name.
-    """
+    """In an `async def run`, makes each call of the agent to its model or to a tool a step."""
 
     engine_spec = durable.DurabilityEngineSpec(
         engine_name="django_agents",
@@ -82,6 +70,19 @@ class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
         event_stream_handler: EventStreamHandler[Deps] | None = None,
         name: str | None = None,
     ) -> None:
+        """The options are for this agent's steps.
+
+        Args:
+            approval: Arguments for `step.wait_for_approval`, or a function of a `ToolCall` that
+                returns them. They apply to the tools that require approval.
+            retry: For calls to the model, in place of the workflow's.
+            timeout: Likewise.
+            limit: Counts the calls to the model.
+            stream: Whether the model's text goes to the clients of the run's agent.
+            models: More models that a run may choose, by name.
+            event_stream_handler: Gets the run's events, inside steps.
+            name: What the steps' names begin with, if not the agent's name.
+        """
         handler = partial(_handle_events, event_stream_handler)
         super().__init__(models=models, event_stream_handler=handler, name=name)
         check_flag(stream, "stream")
@@ -133,7 +134,7 @@ class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
         step = step_at_hand() if self._may_stream else None
         return self._has_handler or (step is not None and output.has_audience(step))
 
-    def wrap_run_event_stream(  # type: ignore[override]
+    def wrap_run_event_stream(
         self, ctx: RunContext[Deps], *, stream: AsyncIterable[AgentStreamEvent]
     ) -> AsyncIterable[AgentStreamEvent]:
         return super().wrap_run_event_stream(ctx, stream=stream) if self._has_handler else stream

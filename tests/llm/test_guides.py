@@ -1,0 +1,109 @@
+"""The examples of docs/llm.md and docs/chat.md do what the pages say."""
+
+import copy
+import sys
+
+import pytest
+from agents import RunConfig
+from pydantic_ai.models.test import TestModel as AnyAnswer
+
+from django_agents.core import registry
+from tests.llm.libraries import chunks, sdk_model, steps
+from tests.support.model_server import calls, says
+from tests.testapp import models
+from tests.workflows.scripting import reloaded
+from tests.workflows.test_docs import blocks
+
+
+@pytest.fixture
+def read(agents, workflow, monkeypatch):
+    """Run a page's examples, with the scripted server's protocol in place of OpenAI's newer one."""
+    agents.declared_schedules = False
+    monkeypatch.setitem(sys.modules, "shop.models", models)
+    for name, value in vars(registry.agents).items():
+        monkeypatch.setattr(registry.agents, name, copy.deepcopy(value))
+
+    def read(page):
+        names = {"__name__": __name__}
+        for code in blocks(page):
+            exec(code.replace("openai:gpt-5", "openai-chat:scripted"), names)
+        return names
+
+    return read
+
+
+@pytest.fixture
+def order(db):
+    return models.Order.objects.create(amount=64)
+
+
+def test_the_refund_waits_for_finance(read, model, order, agents, admin_user):
+    refund = {"order": order.pk, "amount": 64}
+    model.will(calls(("look_up", {"order": order.pk})), calls(("refund", refund)), says("Done"))
+    run = read("llm.md")["Answer"].start("Refund it")
+    agents.drain()
+    assert (run.pending_approval.details, model.heard("tool")) == (refund, ["It cost 64.00."])
+
+    run.pending_approval.approve(by=admin_user)
+
+    assert (run.wait(), reloaded(order).amount) == ("Done", 0)
+    assert {"support: model", "support: look_up", "support: approve refund"} < set(steps(run))
+
+
+def test_a_function_says_who_decides(read, model, order, start):
+    page = read("llm.md")
+    agent = page["pydantic_ai"].Agent(
+        "openai-chat:scripted",
+        name="support",
+        tools=[page["pydantic_ai"].Tool(page["refund"], requires_approval=True)],
+        capabilities=[page["DjangoDurability"](approval=page["who_decides"])],
+    )
+    model.will(calls(("refund", {"order": order.pk, "amount": 501})))
+
+    run = start(agent.run, forms=[page["AmountForm"]])
+
+    assert run.pending_approval.title == f"Refund order {order.pk}"
+
+
+def test_a_tool_waits_and_calls_another_agent(read, model, agents):
+    model.will(calls(("follow_up", {"topic": "tea"})), says("How is it?"), says("Sent"))
+    run = read("llm.md")["Answer"].start("Follow up")
+
+    agents.advance("2 days")
+
+    assert (reloaded(run).result, model.heard("tool")) == ("Sent", ["How is it?"])
+
+
+def test_a_test_model_takes_the_place_of_the_named_one(read, model, agents):
+    page, stand_in = read("llm.md"), AnyAnswer(call_tools=[], custom_output_text="Hi")
+
+    page["durability"].register_model("openai-chat:scripted", stand_in)
+
+    assert (page["Answer"].start("Hello").wait(), model.requests) == ("Hi", [])
+
+
+def test_the_sdk_hands_off_and_waits(read, model, order, agents, monkeypatch, admin_user):
+    monkeypatch.setattr(
+        "django_agents.contrib.openai_agents.running.RunConfig",
+        lambda: RunConfig(model=sdk_model()),
+    )
+    model.will(calls(("transfer_to_billing", {})), calls(("cancel", {"order": order.pk})))
+    model.will(says("Done"))
+    run = read("llm.md")["Help"].start("Cancel it")
+    agents.drain()
+
+    run.pending_approval.approve(by=admin_user)
+
+    assert (run.wait(), models.Order.objects.count()) == ("Done", 0)
+
+
+def test_the_chat_answers_its_own_user(read, model, agents, admin_user):
+    chat = read("chat.md")["Chat"](str(admin_user.pk))
+    model.will(says("On its way"))
+
+    run = chat.get_workflow(chat.ask("Where is my order?"))
+    run.wait()
+
+    assert (run.workflow, chat.can_connect(admin_user, {})) == ("Chat.answer", True)
+    assert chat.messages()["messages"][-1]["parts"] == [{"type": "text", "text": "On its way"}]
+    assert chunks(agents, chat) == ["On", " its", " way"]
