@@ -6,8 +6,10 @@ import pytest
 from django import forms
 from django.contrib.auth.models import Group
 from django.core.exceptions import PermissionDenied
+from pydantic import BaseModel
 
 from django_agents import Approvers
+from tests.llm.libraries import LIBRARIES
 from tests.support.model_server import calls, says
 from tests.testapp.models import Note, Order
 from tests.workflows.scripting import notes, reloaded
@@ -112,6 +114,27 @@ def test_the_tool_gets_what_the_approver_enters(entered, paid, support, model, s
     run.pending_approval.approve(metadata=entered)
 
     assert (run.wait(), notes()) == ("Done", [f"refund 1: {paid}"])
+
+
+def test_a_form_reaches_the_fields_of_a_tools_only_argument(library, model, start):
+    class Refund(BaseModel):
+        order: int
+        amount: Decimal
+
+    async def pay(refund: Refund) -> str:
+        return f"Paid {refund.amount}"
+
+    fields = {"order": 1, "amount": "10"}
+    model.will(
+        calls(("pay", fields if library is LIBRARIES["pydantic-ai"] else {"refund": fields}))
+    )
+    model.will(says("Done"))
+    ask = library.agent(library.tool(pay, needs_approval=True), approval={"form": AmountForm})
+    run = start(ask, forms=[AmountForm])
+
+    run.pending_approval.approve(metadata={"amount": "7"})
+
+    assert (run.wait(), model.heard("tool")) == ("Done", ["Paid 7"])
 
 
 def test_metadata_without_a_form_changes_no_argument(support, model, start):

@@ -42,14 +42,14 @@ def define(agents, workflow, monkeypatch):
     for name, value in vars(registry.agents).items():
         monkeypatch.setattr(registry.agents, name, copy.deepcopy(value))
 
-    def define(output_type=str, **attributes):
+    def define(output_type=str, stream=True, **attributes):
         agent = Agent(
             pydantic_model(),
             name="support",
             system_prompt="Be brief.",
             tools=TOOLS,
             output_type=output_type,
-            capabilities=[DjangoDurability()],
+            capabilities=[DjangoDurability(stream=stream)],
         )
         usual = {"agent": agent, "retry": Retry(2, delays=[10])}
         return type("Chat", (ChatAgent,), usual | attributes)("ada")
@@ -106,6 +106,15 @@ def test_an_answer_is_streamed_kept_and_remembered(chat, ask, agents, model):
     assert "".join(frame.get("chunk", "") for frame in frames) == "One momentGood dayYes"
     assert {"type": "chat_changed"} in frames[-2:]
     assert not chat.messages()["is_busy"]
+
+
+def test_a_model_that_cannot_stream_can_chat(define, ask, model):
+    chat = define(stream=False)
+
+    ask(chat, "Hello", calls(LOOK_UP, LOOK_UP), says("Done"))
+
+    assert said(chat)[-1] == ["complete", "look_up complete", "look_up complete", "Done"]
+    assert not any(request.get("stream") for request in model.requests)
 
 
 def test_a_question_is_part_of_the_callers_transaction(chat):

@@ -12,11 +12,10 @@ ANSWERS = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "scenario", ["pydantic-ai", pytest.param("openai-agents", marks=pytest.mark.exhaustive)]
-)
-@pytest.mark.parametrize("side", [pytest.param("before", marks=pytest.mark.exhaustive), "after"])
+@pytest.mark.parametrize("scenario", ANSWERS)
+@pytest.mark.parametrize("side", ["before", "after"])
 def test_a_kill_at_any_commit_repeats_no_recorded_call(
     transactional_db, processes, tmp_path, scenario, side
 ):

@@ -25,6 +25,7 @@ from agents import (
     set_tracing_disabled,
 )
 from agents.mcp import MCPServerStdio
+from django import forms
 from openai import AsyncOpenAI
 from pydantic import BaseModel
 
@@ -42,6 +43,10 @@ pytestmark = pytest.mark.usefixtures("memory")
 async def refund(ctx: RunContextWrapper, order: int) -> str:
     await Note.objects.acreate(topic="done", text=f"refund {order} for {ctx.context}")
     return "Paid"
+
+
+class Which(forms.Form):
+    order = forms.IntegerField()
 
 
 def agent(name="support", **attributes):
@@ -86,10 +91,11 @@ def test_an_agent_as_a_tool_takes_steps_of_its_own(streaming, model, start):
         says("Done"),
     )
 
-    started = start(answering(agent(tools=[clerk])))
-    started.pending_approval.approve()
+    started = start(answering(agent(tools=[clerk]), approval={"form": Which}), forms=[Which])
+    started.pending_approval.approve(metadata={"order": 8})
 
     assert (started.wait(), model.heard("tool")) == ("Done", ["It is paid"])
+    assert notes() == ["refund 8 for None"]
     assert steps(started) == [
         *("support: model", "clerk: model", "clerk: approve refund", "clerk: refund"),
         *("clerk: model #2", "support: model #2"),

@@ -1,9 +1,11 @@
 """What is particular to pydantic-ai."""
 
+import sys
 import threading
 from dataclasses import dataclass
 
 import pytest
+from fastmcp.client.transports import StdioTransport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -18,6 +20,7 @@ from pydantic_ai import (
     exceptions,
 )
 from pydantic_ai.capabilities import Instrumentation, ModelFallback
+from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.toolsets import FunctionToolset
@@ -269,3 +272,27 @@ def test_a_misspelt_option_of_a_tool_is_named(model, start):
 
     assert 'Did you mean "timeout"' in start(answering(support(tool))).error
     assert notes() == []
+
+
+MCP_SERVER = """
+from fastmcp.server import FastMCP
+server = FastMCP("sums")
+@server.tool
+def double(number: int) -> int:
+    return 2 * number
+server.run(show_banner=False)
+"""
+
+
+@pytest.mark.exhaustive
+def test_an_mcp_server_in_another_process_is_called_in_steps(model, start, agents, tmp_path):
+    transport = StdioTransport(
+        sys.executable, ["-c", MCP_SERVER], keep_alive=False, log_file=tmp_path / "log"
+    )
+    model.will(calls(("double", {"number": 1}), ("double", {"number": 2})), says("Done"))
+    agents.crash_after("support: model")
+
+    run = start(answering(support(toolsets=[MCPToolset(transport, id="sums")])))
+
+    assert (run.wait(), model.heard("tool")) == ("Done", ["2", "4"])
+    assert steps(run)[:3] == ["support: list tools of sums", "support: model", "support: double"]

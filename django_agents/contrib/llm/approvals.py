@@ -1,6 +1,7 @@
 """Asks people whether a model may call a tool."""
 
 import asyncio
+import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -89,9 +90,10 @@ async def _terms_for(call: ToolCall, approval: Approval) -> Terms:
         given = await sync_to_async(approval)(call) if _is_plain(approval) else approval(call)
         given = _check_terms(await given if inspect.isawaitable(given) else given)
     terms = {"title": f"{call.agent}: {call.tool}", "details": call.arguments, **given}
-    if "form" in terms:
+    if terms.get("form"):
         fields = getattr(terms["form"], "base_fields", ())
-        asked = {name: value for name, value in call.arguments.items() if name in fields}
+        holders = _holders(call.arguments)
+        asked = {name: holders[name][name] for name in fields if name in holders}
         terms["initial"] = asked | dict(terms.get("initial") or {}) or None
     if (event := cancel_on.get()) is not None:
         others = terms.get("cancel_on") or []
@@ -115,12 +117,18 @@ async def _ask(step: AsyncStep, call: ToolCall, terms: Terms) -> Answer:
     if (outcome := getattr(decision, "outcome", "approved")) != "approved":
         label = terms.get("outcomes", {}).get(outcome, outcome)
         return Answer(_denial(f'The approver chose "{label}"', decision.reason))
-    if terms.get("form") is None:
-        return Answer(reason=decision.reason)
-    # What the approver leaves blank stays as the model gave it.
-    entered = {name: value for name, value in decision.metadata.items() if value is not None}
-    changes = {name: value for name, value in entered.items() if name in call.arguments}
-    return Answer(arguments=call.arguments | changes, reason=decision.reason)
+    entered = decision.metadata if terms.get("form") else {}
+    arguments = copy.deepcopy(call.arguments)
+    for name, holder in _holders(arguments).items():
+        if entered.get(name) not in (None, ""):  # What is left blank stays as the model gave it.
+            holder[name] = entered[name]
+    return Answer(None, None if arguments == call.arguments else arguments, decision.reason)
+
+
+def _holders(arguments: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """For each name that a form can set, the dict that has it: a tool may take an object."""
+    objects = [one for one in reversed(arguments.values()) if isinstance(one, dict)]
+    return {name: holder for holder in (*objects, arguments) for name in holder}
 
 
 def _denial(what: str, reason: str = "") -> str:

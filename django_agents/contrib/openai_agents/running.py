@@ -45,6 +45,7 @@ class Terms:
     approval: approvals.Approval
     model: Options
     may_stream: bool
+    changes: tools.Changes  # Those of the run that asks for approvals.
 
 
 # Of the `run` that this code is inside. Agents that run as its tools or guardrails follow them.
@@ -74,7 +75,7 @@ async def run(
         arguments: Those of `Runner.run`, such as `context` and `run_config`.
     """
     check_flag(stream, "stream")
-    terms = Terms(approvals.check_approval(approval), Options(retry, timeout, limit), stream)
+    terms = Terms(approvals.check_approval(approval), Options(retry, timeout, limit), stream, {})
     if step_for_an_agent() is None:
         return await Runner.run(agent, input, **arguments)
     _install()
@@ -100,19 +101,23 @@ class StepRunner(AgentRunner):
     async def run(self, starting_agent: Agent[Any], input: Any, **arguments: Any) -> RunResult:
         if (terms := _terms.get()) is None or step_at_hand() is None:
             return await self._usual.run(starting_agent, input, **arguments)
+        terms = replace(terms, changes={})
         copies = Copies(terms, starting_agent.name)
         agent, arguments = copies.of_agent(starting_agent), copies.of_arguments(arguments)
-        result = await self._usual.run(agent, input, **arguments)
-        while result.interruptions:
-            state = await _decide(result, terms, copies.changes)
-            # The state has these, and would take a new context for that of another run.
-            arguments.pop("context", None)
-            result = await self._usual.run(agent, state, **arguments)
+        token = _terms.set(terms)
+        try:
+            result = await self._usual.run(agent, input, **arguments)
+            arguments.pop("context", None)  # From here on, the run's state has it.
+            while result.interruptions:
+                result = await self._usual.run(agent, await _decide(result, terms), **arguments)
+        finally:
+            _terms.reset(token)
         return result
 
     def run_streamed(
         self, starting_agent: Agent[Any], input: Any, **arguments: Any
     ) -> RunResultStreaming:
+        """For a tool with `on_stream`. The SDK passes its requests for approval upwards."""
         if (terms := _terms.get()) is not None and step_at_hand() is not None:
             copies = Copies(terms, starting_agent.name)
             starting_agent = copies.of_agent(starting_agent)
@@ -123,7 +128,7 @@ class StepRunner(AgentRunner):
         return self._usual.run_sync(starting_agent, input, **arguments)
 
 
-async def _decide(result: RunResult, terms: Terms, changes: tools.Changes) -> Any:
+async def _decide(result: RunResult, terms: Terms) -> Any:
     """The run's state, with an answer to each request for approval."""
     items, state, context = result.interruptions, result.to_state(), result.context_wrapper.context
     calls = [
@@ -137,7 +142,7 @@ async def _decide(result: RunResult, terms: Terms, changes: tools.Changes) -> An
             continue
         state.approve(item)
         if answer.arguments is not None:
-            changes[item.name or "", item.call_id or ""] = answer.arguments
+            terms.changes[item.name or "", item.call_id or ""] = answer.arguments
     return state
 
 
@@ -153,7 +158,6 @@ class Copies:
     """Those for one run. The originals are shared with other runs, and stay as they are."""
 
     def __init__(self, terms: Terms, first_speaker: str) -> None:
-        self.changes: tools.Changes = {}
         self._terms = terms
         self._speaker = Speaker(first_speaker)
         self._agents: dict[int, Agent[Any]] = {}
@@ -167,7 +171,7 @@ class Copies:
                 f"The MCP servers of the agent {quoted(agent.name)} would be called again on every "
                 "replay. Call them from function tools, or run this agent inside step.do."
             )
-        own_tools = [tools.as_step(tool, agent.name, self.changes) for tool in agent.tools]
+        own_tools = [tools.as_step(tool, agent.name, self._terms.changes) for tool in agent.tools]
         model = {"model": self._of_model(agent.model)} if isinstance(agent.model, Model) else {}
         copied = self._agents[id(agent)] = agent.clone(tools=own_tools, **model)
         setattr(copied, ORIGINAL, agent)

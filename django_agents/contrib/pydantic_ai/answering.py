@@ -86,6 +86,11 @@ class Transcript(AbstractCapability[Any]):
             await self._save_or_stop(open_calls=0)
         return node
 
+    @property
+    def has_on_event(self) -> bool:
+        """Listening makes the library stream, which some models cannot."""
+        return self._chat._durability._may_stream
+
     async def on_event(self, ctx: RunContext[Any], *, event: Any) -> None:
         if isinstance(event, FunctionToolResultEvent):
             self._results.append(event.part)

@@ -60,6 +60,7 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
     forms: ClassVar[Sequence[type[BaseForm]]] = ()
 
     _answering: ClassVar[type[Answering]]
+    _durability: ClassVar[DjangoDurability[Any]]
     _model_step: ClassVar[str]
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -77,7 +78,7 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
                 f"{cls.__name__}.agent must be a pydantic_ai.Agent with "
                 "capabilities=[DjangoDurability()]."
             )
-        cls._model_step = model_step(durability.name)
+        cls._durability, cls._model_step = durability, model_step(durability.name)
         shared = {name: getattr(cls, name) for name in SHARED_WITH_ITS_RUNS}
         where = {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.Answer"}
         cls._answering = type("Answer", (Answering,), shared | where, label=f"{cls._label}.answer")
@@ -126,11 +127,12 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
         if before is not None and (type(before) is not int or not 0 <= before <= LARGEST_ID):
             raise RpcError("before must be the id of a message.")
         # The runs first. The other way round, an answer that ends in between would seem stopped.
-        unfinished = dict(self._runs().unfinished().values_list("workflow_id", "status"))
+        runs = list(self._runs().unfinished().values_list("pk", "workflow_id", "status"))
+        unfinished = {workflow_id: status for _pk, workflow_id, status in runs}
         rows = store.messages_of(self._address).order_by("-id")
         page = list((rows if before is None else rows.filter(pk__lt=before))[: limit + 1])
         statuses = self._statuses_of(page[:limit], unfinished)
-        pending = Approval.objects.pending().filter(workflow_id__in=list(unfinished))
+        pending = Approval.objects.filter(run_id__in=[run[0] for run in runs], status="pending")
         approvals = list(pending.order_by("id").values("workflow_id", "id", "title"))
         shown: list[dict[str, Any]] = []
         room = PAGE_BYTES
