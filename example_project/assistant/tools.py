@@ -57,7 +57,7 @@ def request_refund(customer: int, number: int, amount: Decimal, reason: str) -> 
     refund = Shop().request_refund(
         order, reason, amount=amount, requested_by=customer, reply_to=chat_run
     )
-    return refund.workflow_id
+    return str(refund.workflow_id)
 
 
 def withdraw_refund(ctx: Customer, order: int) -> str:

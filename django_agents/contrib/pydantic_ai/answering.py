@@ -91,6 +91,9 @@ class Transcript(AbstractCapability[Any]):
         """Listening makes the library stream, which some models cannot."""
         return self._chat._durability._may_stream
 
+    def listens_to(self, event: Any) -> bool:
+        return isinstance(event, FunctionToolResultEvent)  # Not to each token, which costs.
+
     async def on_event(self, ctx: RunContext[Any], *, event: Any) -> None:
         if isinstance(event, FunctionToolResultEvent):
             self._results.append(event.part)
