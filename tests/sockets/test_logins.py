@@ -8,6 +8,7 @@ from channels.routing import URLRouter
 from django.conf import settings as project
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.models import Permission, User
+from django.contrib.sessions.backends import file
 from django.contrib.sessions.models import Session
 from django.db import connection, transaction
 from django.test import Client
@@ -45,10 +46,11 @@ def user(transactional_db):
 
 
 @pytest.fixture
-def use_engine(settings, tmp_path):
+def use_engine(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(file.SessionStore, "_storage_path", str(tmp_path), raising=False)
+
     def use(name):
         settings.SESSION_ENGINE = f"django.contrib.sessions.backends.{name}"
-        settings.SESSION_FILE_PATH = str(tmp_path)
         return {"SESSION_ENGINE": settings.SESSION_ENGINE, "SESSION_FILE_PATH": str(tmp_path)}
 
     return use
@@ -128,6 +130,15 @@ def test_what_a_user_sent_before_leaving_is_still_acted_on(sockets, client, user
     socket.close()
 
     assert (Note.objects.count(), members.state) == (2, "written")
+
+
+def test_a_password_that_a_call_changes_ends_access_too(sockets, client, user, no_sweeps):
+    socket = sockets.open(members, cookie=cookie_of(client, user))
+    assert socket.call("change_password")["success"]
+
+    socket.send(ACTS[0])
+
+    assert ending_of(socket) == ([], 4403)
 
 
 def test_an_expired_session_ends_access(sockets, client, user, quick_sweeps):
