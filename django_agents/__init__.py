@@ -44,7 +44,7 @@ if TYPE_CHECKING:
         Escalation,
         FieldValue,
     )
-    from django_agents.workflows.async_step import AsyncStep
+    from django_agents.workflows.async_step import AsyncStep, current_step
     from django_agents.workflows.step import Step
     from django_agents.workflows.waits import Event
     from django_agents.workflows.workflow import Workflow, WorkflowEvent
@@ -59,7 +59,7 @@ _LAZY = {
     "schedules.decorators": ["cron", "every"],
     "testing.mixin": ["AgentsTestMixin"],
     "workflows.approvals.terms": ["SYSTEM", "Approvers", "Decision", "Escalation", "FieldValue"],
-    "workflows.async_step": ["AsyncStep"],
+    "workflows.async_step": ["AsyncStep", "current_step"],
     "workflows.step": ["Step"],
     "workflows.waits": ["Event"],
     "workflows.workflow": ["Workflow", "WorkflowEvent"],
@@ -113,6 +113,7 @@ __all__ = [
     "aresume_queue",
     "cron",
     "current",
+    "current_step",
     "every",
     "pause_queue",
     "resume_queue",

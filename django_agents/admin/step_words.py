@@ -104,6 +104,7 @@ def note(step: StepRecord, run: WorkflowRun, *, was_cut_off: bool) -> str:
         count % {"num": step.attempts} if has_attempts_to_tell else "",
         _("May have taken effect") if was_cut_off else "",
         _("Copied") if is_copied else "",
+        *_model_and_tokens(step),
     ]
     return " · ".join(filter(None, parts))
 
@@ -120,6 +121,15 @@ def attempt_note(one: Unsettled, run: WorkflowRun) -> str:
     elif run.is_finished and not run.undoing:
         parts.append(_("Told to stop, but may take effect"))
     return " · ".join(parts)
+
+
+def _model_and_tokens(step: StepRecord) -> list[str]:
+    match fact(step, "tokens"):
+        case [int() as read, int() as written] if read or written:
+            counts = {"read": f"{read:,}", "written": f"{written:,}"}
+            model = display.text(fact(step, "model") or "", LONGEST_LABEL)
+            return [model, _("%(read)s tokens in, %(written)s out") % counts]
+    return []
 
 
 def branch_state(branch: Branch, group: StepRecord) -> State | None:

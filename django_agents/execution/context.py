@@ -65,6 +65,7 @@ class Execution:
         self.claim = claim
         self.deadline = attempt.deadline
         self.work = attempt.work
+        self.facts: dict[str, Any] = {}
         self.has_timed_out = self.was_cancelled = self.has_left_transaction = False
         if claim is not None and claim.alarm.encoded_verdict:
             attempt = verdicts.applied(claim.alarm.encoded_verdict, attempt)
@@ -81,6 +82,11 @@ class Execution:
     def idempotency_key(self) -> str:
         """The same across retries and crashes. Give it to outside APIs."""
         return self._attempt.idempotency_key
+
+    @property
+    def workflow_id(self) -> str | None:
+        """Of the run that this work is for, if any."""
+        return self.work().workflow_id or None
 
     @property
     def stopping(self) -> bool:
@@ -156,7 +162,9 @@ class Execution:
             encoded = "null" if encode is None else context.run(encode, returned)
         except BaseException as error:
             return self._counted(self.raised(error, may_retry=may_retry))
-        return self._counted(Succeeded(encoded, time.monotonic() - self._started, context))
+        return self._counted(
+            Succeeded(encoded, time.monotonic() - self._started, context, self.facts)
+        )
 
     def raised(self, error: BaseException, *, may_retry: bool = True) -> Failed | Interrupted:
         if self.is_interrupted_by(error):

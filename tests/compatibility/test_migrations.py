@@ -24,6 +24,7 @@ MIGRATIONS = [
     "0008_revocations",
     "0009_pauses_and_failing_schedules",
     "0010_operations",
+    "0011_chat",
 ]
 
 

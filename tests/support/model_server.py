@@ -1,7 +1,8 @@
-"""A server on the loopback that speaks OpenAI's streamed chat completions, from a script."""
+"""A server on the loopback that speaks OpenAI's chat completions, from a script."""
 
 import json
 import re
+import select
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,13 +10,16 @@ from itertools import count
 
 from tests.support import stop_at_gate
 
-# A script is a list of answers. An answer is an HTTP status, or a list of these:
+# A script is a list of answers. Each is an HTTP status, a status and its headers, or a list of:
 #   a dict     the one choice of a chunk
 #   bytes      written as they are
 #   a str      the name of a gate to stop at
 #   HANG_UP    the connection ends in the middle of the body
-HANG_UP = object()
+#   KEEP_ALIVE nothing but comments, until the client hangs up
+HANG_UP, KEEP_ALIVE = object(), object()
 SECRET = "sk-do-not-show"
+HEAD = {"id": "reply", "created": 1, "model": "scripted"}
+USAGE = {"prompt_tokens": 1200, "completion_tokens": 34, "total_tokens": 1234}
 
 _call_numbers = count(1)
 
@@ -25,7 +29,8 @@ def words(text):
 
 
 def finish(reason="stop"):
-    return [{"delta": {}, "finish_reason": reason}, b"data: [DONE]\n\n"]
+    usage = b"data: %s\n\n" % json.dumps(HEAD | {"choices": [], "usage": USAGE}).encode()
+    return [{"delta": {}, "finish_reason": reason}, usage, b"data: [DONE]\n\n"]
 
 
 def says(text):
@@ -55,12 +60,36 @@ def refund(order, amount, reason="Chipped"):
 LIST_ORDERS = ("list_orders", {})
 
 
+def as_event(item):
+    if isinstance(item, bytes):
+        return item
+    chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, **item}]}
+    return f"data: {json.dumps(HEAD | chunk)}\n\n".encode()
+
+
+def as_completion(answer):
+    """For a request that does not stream."""
+    choices = [item for item in answer if isinstance(item, dict)]
+    text, tool_calls = "", {}
+    for delta in (choice["delta"] for choice in choices):
+        text += delta.get("content", "")
+        for piece in delta.get("tool_calls", []):
+            first = piece | {"function": piece["function"] | {"arguments": ""}}
+            call = tool_calls.setdefault(piece["index"], first)
+            call["function"]["arguments"] += piece["function"]["arguments"]
+    message = {"role": "assistant", "content": text, "tool_calls": [*tool_calls.values()]}
+    choice = {"index": 0, "message": message, "finish_reason": choices[-1]["finish_reason"]}
+    body = HEAD | {"object": "chat.completion", "choices": [choice], "usage": USAGE}
+    return json.dumps(body).encode()
+
+
 class ModelServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.forget()
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.environment = {
-            "OPENAI_BASE_URL": f"http://127.0.0.1:{self.server_port}/v1",
+            "OPENAI_BASE_URL": self.url,
             "OPENAI_MODEL": "scripted",
             "OPENAI_API_KEY": SECRET,
         }
@@ -69,6 +98,7 @@ class ModelServer(ThreadingHTTPServer):
         self.script = []
         self.requests = []
         self.authorizations = []
+        self.hang_ups = 0
 
     def will(self, *answers):
         self.script += answers
@@ -103,16 +133,25 @@ class Handler(BaseHTTPRequestHandler):
         self.server.authorizations.append(self.headers["Authorization"])
         if self.path != "/v1/chat/completions" or not self.server.script:
             self.refuse(404)
-        elif not (request["stream"] and is_well_formed(request["messages"])):
+        elif not is_well_formed(request["messages"]):
             self.refuse(400)
         elif isinstance(answer := self.server.script.pop(0), int):
             self.refuse(answer)
-        else:
+        elif isinstance(answer, tuple):
+            self.refuse(*answer)
+        elif request.get("stream"):
             self.stream(answer)
+        else:
+            self.reply(answer)
 
-    def refuse(self, status):
+    def reply(self, answer):
+        self.begin(200, "application/json")
+        self.write(as_completion(answer))
+        self.write(b"")
+
+    def refuse(self, status, headers=None):
         body = json.dumps({"error": {"message": f"No, {SECRET}"}}).encode()
-        self.begin(status, "application/json")
+        self.begin(status, "application/json", headers)
         self.write(body)
         self.write(b"")
 
@@ -121,17 +160,25 @@ class Handler(BaseHTTPRequestHandler):
         for item in answer:
             if item is HANG_UP:
                 return
+            if item is KEEP_ALIVE:
+                self.keep_alive()
+                return
             if isinstance(item, str):
                 stop_at_gate(item)
-            elif isinstance(item, dict):
-                chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, **item}]}
-                self.write(f"data: {json.dumps(chunk)}\n\n".encode())
             else:
-                self.write(item)
+                self.write(as_event(item))
         self.write(b"")
 
-    def begin(self, status, content_type):
+    def keep_alive(self):
+        with suppress(ConnectionError):
+            while not select.select([self.connection], [], [], 0.1)[0]:
+                self.write(b": keep-alive\n\n")
+        self.server.hang_ups += 1
+
+    def begin(self, status, content_type, headers=None):
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.send_header("Content-Type", content_type)
         self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
@@ -149,8 +196,9 @@ def is_well_formed(messages):
     unanswered = []
     for message in messages:
         if message["role"] == "tool":
-            if not unanswered or unanswered.pop(0) != message["tool_call_id"]:
+            if message["tool_call_id"] not in unanswered:
                 return False
+            unanswered.remove(message["tool_call_id"])
         elif unanswered or message.get("tool_calls") == []:
             return False
         for call in message.get("tool_calls", []):
