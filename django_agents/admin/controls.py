@@ -74,6 +74,8 @@ class Control:
     # What to know before confirming it: of a row, and of the ids of a selection.
     cautions: Callable[[Any], Sequence[str]] = lambda row: ()
     selection_cautions: Callable[[list[int]], Sequence[str]] = lambda ids: ()
+    # The rows of a selection that would be done twice, once through another.
+    covered: Callable[[list[int]], set[int]] = lambda ids: set()
 
     def is_permitted(self, pages: "PageAdmin", request: HttpRequest, row: Any = None) -> bool:
         return bool(getattr(pages, f"has_{self.permission}_permission")(request, row))

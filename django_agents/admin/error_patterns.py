@@ -1,22 +1,26 @@
-"""Errors that differ only by an id, a time or an amount have one pattern, with * in its place."""
+"""Errors that differ only by an id, a time or an address have one pattern, with * in its place."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from http import HTTPStatus
 from typing import NamedTuple
 
 from django_agents.core.failures import storable
 
 # Of an error, and of its pattern, which has to fit in a URL.
-LONGEST_READ = 600
-LONGEST_PATTERN = 240
-MOST_CODES = 10
+LONGEST_READ = LONGEST_PATTERN = 600
+MOST_CODES, MOST_NAMED_CODES = 10, 100
+LONGEST_CODE = 8
 
 # These are written so that every database reads them alike.
 _WORD = "[0-9A-Za-z_-]"
-_VARIABLE = rf"\*|[A-Za-z_-]*[0-9]{_WORD}*(?!{_WORD})"
-_SPLIT = re.compile(rf"(\*|(?<!{_WORD})[A-Za-z_-]*[0-9]{_WORD}*)")
+_ADDRESS = "[0-9A-Za-z._+-]+@[0-9A-Za-z.-]*[0-9A-Za-z]"
+_VARIABLE = rf"\*|{_ADDRESS}|[A-Za-z_-]*[0-9]{_WORD}*(?!{_WORD})"
+_SPLIT = re.compile(rf"(\*|(?<![0-9A-Za-z._+-]){_ADDRESS}|(?<!{_WORD})[A-Za-z_-]*[0-9]{_WORD}*)")
 _HTTP_STATUS = re.compile(r"[1-5][0-9][0-9]")
+_STATUSES = {str(status.value) for status in HTTPStatus}
+_BEFORE_A_CODE = re.compile(r"(?i)(http|status|code|errno)\W{1,4}\Z")
 _CLASS = re.compile(r"[A-Z]+[0-9]*[A-Z]?[a-z]\w*")
 
 Escape = Callable[[str], str]
@@ -60,6 +64,9 @@ def _tells_errors_apart(values: Counter[str], before: str) -> bool:
     """Whether these are codes, such as 402 and 503, and not ids."""
     if len(values) == 1:
         return True
+    is_short = len(values) <= MOST_NAMED_CODES and max(map(len, values)) <= LONGEST_CODE
+    if (is_short and _BEFORE_A_CODE.search(before)) or values.keys() <= _STATUSES:
+        return not before.endswith("(item ")
     if len(values) > MOST_CODES or before.endswith("(item "):
         return False
     is_known = all(_HTTP_STATUS.fullmatch(one) or _CLASS.fullmatch(one) for one in values)

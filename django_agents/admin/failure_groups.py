@@ -160,7 +160,8 @@ class Key(NamedTuple):
 
     @property
     def error(self) -> str:
-        return display.text(self._step_and_error()[1]) or gettext("Its error is no longer stored.")
+        error = display.text(self._step_and_error()[1], 2 * error_patterns.LONGEST_PATTERN)
+        return error or gettext("Its error is no longer stored.")
 
     @property
     def name(self) -> str:

@@ -16,7 +16,7 @@ from django_agents.admin.controls import ControlForm, Made
 from django_agents.admin.outline import Outline
 from django_agents.core.names import MAX_NAME_LENGTH
 from django_agents.database.querysets import chunks
-from django_agents.models import Approval, StepRecord, WorkflowRun
+from django_agents.models import StepRecord, WorkflowRun
 from django_agents.operations import actions
 from django_agents.pages import display
 from django_agents.workflows.api import reruns, search
@@ -28,7 +28,7 @@ MOST_CAUTIONS = 10
 
 
 class RerunForm(ControlForm):
-    """Of a single run, the page has said that it was rejected."""
+    """Of a single run, only a page that has told of the rejection may reopen it."""
 
     reopens = forms.BooleanField(
         label=_("Also ask again for what people have rejected"),
@@ -39,13 +39,14 @@ class RerunForm(ControlForm):
     def __init__(self, data: Any, row: Any, user: Any) -> None:
         super().__init__(data, row, user)
         if row is not None:
-            del self.fields["reopens"]
+            self.fields["reopens"].widget = forms.HiddenInput()
+            self.initial["reopens"] = bool(actions.rejections_in(row))
 
     def arguments(self) -> dict[str, Any]:
-        return {"reopens": self.cleaned_data.get("reopens", True)}
+        return {"reopens": self.cleaned_data["reopens"]}
 
     def summary(self) -> str:
-        return gettext("also what was rejected") if self.cleaned_data.get("reopens") else ""
+        return gettext("also what was rejected") if self.cleaned_data["reopens"] else ""
 
 
 class FromStepForm(ControlForm):
@@ -172,7 +173,6 @@ def of_rejection(run: WorkflowRun) -> list[str]:
 
 
 def of_retrying_all(ids: list[int]) -> list[str]:
-    rejected = Approval.objects.filter(status="rejected", step_position__isnull=False)
     undos = StepRecord.objects.filter(is_undo=True)
     lines = []
     if count := _count_runs(undos, ids):
@@ -182,7 +182,7 @@ def of_retrying_all(ids: list[int]) -> list[str]:
             count,
         )
         lines.append(words % {"num": count})
-    if count := _count_runs(rejected, ids):
+    if count := _count_runs(actions.rejected_steps(), ids):
         words = ngettext(
             "In %(num)d of these a person has rejected a request.",
             "In %(num)d of these people have rejected a request.",
@@ -200,6 +200,12 @@ def of_restarting_all(ids: list[int]) -> list[str]:
         len(runs),
     )
     return [words % {"num": len(runs)}, _check_first()] if runs else []
+
+
+def descendants_among(ids: list[int]) -> set[int]:
+    children = WorkflowRun.objects.values_list("pk", flat=True)
+    first = [pk for some in chunks(ids) for pk in children.filter(parent_id__in=some)]
+    return set(search.with_descendants(first)).intersection(ids)
 
 
 def _check_first() -> str:

@@ -113,6 +113,7 @@ RESTART = Control(
     form=rerun_controls.RestartForm,
     cautions=rerun_controls.of_cut_off_steps,
     selection_cautions=rerun_controls.of_restarting_all,
+    covered=rerun_controls.descendants_among,
 )
 
 FORK = Control(

@@ -57,18 +57,26 @@ class SelectionView:
         self, request: HttpRequest, chosen: QueryDict, listed: QuerySet[Any]
     ) -> HttpResponse:
         self.control.check_permission(self.pages, request)
-        selection = Selection(self._ids_in(chosen.getlist(ACTION_CHECKBOX_NAME)), clock.now())
         if chosen.get("select_across") == "1":
             selection = self._select_all(request, listed)
+        else:
+            ids = self._ids_in(chosen.getlist(ACTION_CHECKBOX_NAME))
+            selection = Selection(self._outermost(request, ids), clock.now())
         return self._ask(request, self.control.form(None, None, request.user), selection)
 
     def respond(self, request: HttpRequest) -> HttpResponse:
         self.control.check_permission(self.pages, request)
         return once.respond(request, partial(self._act, request))
 
+    def _outermost(self, request: HttpRequest, ids: list[Any]) -> list[Any]:
+        if covered := self.control.covered(ids):
+            words = _("Left out, because a parent in the selection starts them anew: %(num)d.")
+            messages.info(request, words % {"num": len(covered)})
+        return [pk for pk in ids if pk not in covered]
+
     def _select_all(self, request: HttpRequest, listed: QuerySet[Any]) -> Selection:
         now, ids = clock.now(), sorted(listed.order_by().values_list("pk", flat=True))
-        if len(ids) <= MOST_AT_ONCE:
+        if len(ids := self._outermost(request, ids)) <= MOST_AT_ONCE:
             return Selection(ids, now)
         name = f"has_{self.control.permission}_permission"
         check = getattr(getattr(self.pages, name), "__func__", None)
@@ -141,7 +149,7 @@ class SelectionView:
         context = {
             "title": f"{control.label}: {in_full(len(ids))} {noun}",
             "control": control,
-            "cautions": control.selection_cautions(examined),
+            "cautions": [*control.selection_cautions(examined), *_of_long_errors(errors)],
             "form": form,
             "back": back,
             "target": pages.url(request, f"{control.name}_selection") + _query_of(request),
@@ -154,6 +162,12 @@ class SelectionView:
             "examined": in_full(MOST_EXAMINED) if len(ids) > MOST_EXAMINED else "",
         }
         return pages.render(request, "control", context)
+
+
+def _of_long_errors(errors: list[failure_groups.Group]) -> list[str]:
+    if all(group.key.pattern.is_whole or group.size == 1 for group in errors):
+        return []
+    return [_("An error that ends in “…” is too long to compare whole. Its rows may differ.")]
 
 
 def _query_of(request: HttpRequest) -> str:

@@ -26,7 +26,7 @@ from django_agents.live.publishing import publish
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm, KeyLock, Signal
+from django_agents.queue.models import Alarm, KeyLock, Signal, State
 
 
 def spawn(
@@ -152,13 +152,15 @@ def destroy(fibers: Rows[Fiber]) -> None:
 
 def _delete_finished(ids: list[int]) -> int:
     finished = lock_ids(Fiber.objects.filter(pk__in=ids, finished_at__isnull=False))
-    unwanted = set(finished).difference(with_hooks_to_run(finished))
+    unwanted = set(finished).difference(with_hooks_to_run(finished, or_to_retry=False))
     Fiber.objects.erase_ids(unwanted)
     return len(unwanted)
 
 
-def with_hooks_to_run(ids: list[int]) -> set[int | None]:
+def with_hooks_to_run(ids: list[int], *, or_to_retry: bool = True) -> set[int | None]:
     hooks = Alarm.objects.filter(lookup__in=[store.hook_lookup(pk) for pk in ids])
+    if not or_to_retry:
+        hooks = hooks.exclude(state=State.FAILED)
     return set(hooks.values_list("subject_id", flat=True))
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_agents.core.errors import InvalidTransition, UnreadableValue
+from django_agents.core.errors import InvalidTransition, UnreadableValue, WorkflowRejectedError
+from django_agents.database.models import Rows
 from django_agents.database.querysets import chunks
 from django_agents.fibers import api as fibers
 from django_agents.fibers.models import Fiber
@@ -15,13 +16,18 @@ from django_agents.schedules.models import Schedule
 from django_agents.tasks import api as tasks
 from django_agents.workflows.api import deletion, reruns, search
 from django_agents.workflows.approvals.models import Approval
-from django_agents.workflows.models import WorkflowRun
+from django_agents.workflows.models import StepRecord, WorkflowRun
+
+
+def rejected_steps() -> Rows[StepRecord]:
+    """Not the approvals: a fork copies the step alone."""
+    rejected = {"status": "failed", "error_type": WorkflowRejectedError.__name__}
+    return StepRecord.objects.filter(kind="wait_for_approval", **rejected)
 
 
 def rejections_in(run: WorkflowRun) -> list[int]:
-    """The requests of a run and its descendants that people have rejected, and that stand."""
-    rejected = Approval.objects.filter(status="rejected", step_position__isnull=False)
-    ids = rejected.values_list("pk", flat=True)
+    """The steps of a run and its descendants that people have rejected."""
+    ids = rejected_steps().values_list("pk", flat=True)
     runs = search.with_descendants([run.pk])
     return [pk for some in chunks(runs) for pk in ids.filter(run_id__in=some)]
 
@@ -36,8 +42,8 @@ def _rerun(run: WorkflowRun, how: Callable[[WorkflowRun], None], reopens: bool) 
     def apply() -> None:
         rejected = [] if reopens else rejections_in(run)
         how(run)
-        forgotten = Approval.objects.filter(step_position=None)
-        if any(forgotten.filter(pk__in=some).exists() for some in chunks(rejected)):
+        standing = sum(rejected_steps().filter(pk__in=some).count() for some in chunks(rejected))
+        if standing < len(rejected):
             raise _would_reopen()
 
     write(apply)
@@ -70,7 +76,7 @@ def cancel_fiber(fiber: Fiber) -> None:
 
 
 def delete_fiber(fiber: Fiber) -> None:
-    if not fiber.delete()[0]:
+    if fibers.with_hooks_to_run([fiber.pk]) or not fiber.delete()[0]:
         raise InvalidTransition(_("It has not finished, or its hooks have yet to run."))
 
 

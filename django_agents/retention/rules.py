@@ -13,6 +13,7 @@ from django_agents.database.models import Rows, Table
 from django_agents.database.querysets import Pinned, bounded_count
 from django_agents.database.transactions import is_contention, worker_transaction
 from django_agents.execution.models import AgentInstance
+from django_agents.fibers import api as fibers
 from django_agents.fibers.models import Fiber
 from django_agents.live import pruning
 from django_agents.operations.models import Operation, Receipt
@@ -181,7 +182,8 @@ class Fibers(WithHooks):
     noun = _("fibers")
 
     def erase(self, ids: list[int]) -> int:
-        return Fiber.objects.filter(pk__in=ids).delete()[0]  # It skips those with hooks to run.
+        unwanted = set(ids) - fibers.with_hooks_to_run(ids)
+        return Fiber.objects.filter(pk__in=unwanted).delete()[0]
 
 
 class Tasks(Expiry):

@@ -10,14 +10,15 @@ from django.core.management import call_command
 from django.urls import reverse
 from django.utils import timezone
 
+from django_agents import Workflow, WorkflowRejectedError
 from django_agents.admin import selections
 from django_agents.models import Alarm, Approval, Operation, Receipt, Worker, WorkflowRun
 from django_agents.operations import handler
 from django_agents.operations.actions import ACTIONS
 from tests.admin.outage import OutageOrder, OutageParent, OutageReview
-from tests.admin.pages import buttons, confirm, select, settled, told, url, words
+from tests.admin.pages import buttons, confirm, hidden_in, select, settled, told, url, words
 from tests.admin.test_failures import act_on
-from tests.admin.work import AdminEcho, AdminShipping, note
+from tests.admin.work import AdminEcho, AdminShipping, fail_while_broken, note
 from tests.support import wait_until
 from tests.testapp.models import Note
 
@@ -201,3 +202,51 @@ def test_two_workers_retry_each_row_once_though_one_is_killed_in_the_middle(work
     wait_until(lambda: WorkflowRun.objects.filter(status="complete").count() == len(runs))
     assert "Retried: 130 of 130." in words(operator.get(page))
     assert (LogEntry.objects.count(), Note.objects.count()) == (130, 131)
+
+
+class OutageCustomer(Workflow):
+    def run(self, event, step):
+        step.wait_for_workflow("order", step.start_workflow("start", OutageOrder, "Down"))
+
+
+class OutageFraud(Workflow):
+    def run(self, event, step):
+        step.do("score", fail_while_broken, "Down")
+        try:
+            step.wait_for_approval("review")
+        except WorkflowRejectedError:
+            step.do("tell", str)
+            raise
+
+
+def test_a_child_is_not_restarted_beside_its_parent(agents, operator, finish):
+    settled(agents, OutageCustomer.start())
+    note("mended")
+    asking = select_all(operator, "restart")
+    assert "a parent in the selection starts them anew: 1." in words(asking)
+    finish(asking)
+    agents.drain()
+    assert WorkflowRun.objects.filter(workflow="OutageOrder", status="complete").count() == 1
+
+
+def test_neither_a_stale_page_nor_a_fork_reopens_a_rejection(agents, operator):
+    run = settled(agents, OutageFraud.start())
+    stale = hidden_in(operator.get(url(run)))
+    note("mended")
+    run.retry()
+    agents.drain()
+    Approval.objects.get().reject(reason="Fraud")
+    fork = settled(agents, settled(agents, run).fork("tell"))
+
+    assert "a person has rejected" in told(operator.post(url(run, "retry"), stale))[-1]
+    assert "a person has rejected" in told(confirm(operator, select(operator, "retry", [fork])))[-1]
+    agents.drain()
+    assert not Approval.objects.pending().exists()
+
+
+def test_a_group_of_errors_with_addresses_leads_to_its_rows(agents, operator):
+    for name in ("a.b", "c+d"):
+        OutageOrder.start(f"No answer for {name}@example.com.")
+    agents.drain(raise_errors=False)
+    (line,) = operator.get(reverse("admin:django_agents_failures")).context["groups"]
+    assert "Retry: 2 " in words(act_on(operator, line))

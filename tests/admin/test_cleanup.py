@@ -110,3 +110,8 @@ def test_a_large_cleanup_is_left_to_the_workers(agents, operator, kept, monkeypa
 )
 def test_bad_terms_are_refused_with_the_cause(operator, terms, cause):
     assert cause in words(operator.get(CLEANUP, TERMS | terms))
+
+
+@pytest.mark.parametrize("owed", ["fiber", "run"], indirect=True)
+def test_a_program_can_delete_work_whose_hook_has_failed(owed):
+    assert owed.delete()[0] == 1

@@ -148,6 +148,10 @@ def test_the_group_of_another_list_or_of_none_is_refused(operator, fail):
         (["Http404: no", "Http403: no"], {"Http404: no", "Http403: no"}),
         (["down (item 1)", "down (item 2)"] * 9, {"down (item *)"}),
         (["port 443, id a1", "port 443, id b2"], {"port 443, id *"}),
+        (["code 91"] * 4 + ["code 51", "code 05"], {"code 91", "code 51", "code 05"}),
+        (STATUSES := [f"got {n}" for n in (*range(400, 411), 503)], set(STATUSES)),
+        (["no answer for a.b@example.com.", "no answer for c@example.org."], {"no answer for *."}),
+        (LONG := ["x " * 200 + end for end in ("unavailable", "stolen")], set(LONG)),
     ],
 )
 def test_ids_are_left_out_of_a_pattern_and_codes_are_kept(errors, patterns):

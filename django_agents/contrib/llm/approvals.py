@@ -114,8 +114,8 @@ async def _ask(step: AsyncStep, call: ToolCall, terms: Terms) -> Answer:
         return Answer(_denial("Nobody approved this call in time"))
     except ApprovalCancelled:
         return Answer(_denial("The request to approve this call was withdrawn"))
-    if (outcome := getattr(decision, "outcome", "approved")) != "approved":
-        label = terms.get("outcomes", {}).get(outcome, outcome)
+    if decision.outcome != "approved":
+        label = terms["outcomes"][decision.outcome]
         return Answer(_denial(f'The approver chose "{label}"', decision.reason))
     entered = decision.metadata if terms.get("form") else {}
     arguments = copy.deepcopy(call.arguments)
