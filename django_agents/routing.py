@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from channels.auth import AuthMiddlewareStack
 from channels.routing import ProtocolTypeRouter, URLRouter
+from channels.sessions import SessionMiddlewareStack
 from django.apps import apps
 from django.conf import settings
 from django.urls import URLPattern, re_path
 from django.urls.resolvers import RegexPattern
 
+from django_agents.sockets.sessions import UserMiddleware
 from django_agents.sockets.transport import SERVER_SEND
 
 __all__ = ["application", "websocket_urlpatterns"]
@@ -40,7 +41,7 @@ def application(http_app: Any) -> Any:
     anything_else: Any = re_path(r"", _consumer)  # type: ignore[arg-type]
     sockets: Any = URLRouter([*websocket_urlpatterns, anything_else])
     if apps.is_installed("django.contrib.auth"):
-        sockets = AuthMiddlewareStack(sockets)
+        sockets = SessionMiddlewareStack(UserMiddleware(sockets))
 
     async def websocket(scope: Any, receive: Any, send: Any) -> None:
         # A proxy may strip `root_path`. Django accepts that for HTTP, but Channels raises.

@@ -4,6 +4,7 @@ import asyncio
 import random
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from django.core.exceptions import ObjectDoesNotExist, PermissionDenied
 from django.http import Http404
@@ -16,10 +17,13 @@ from django_agents.sockets import codes, threads
 from django_agents.sockets.guard import Guard
 from django_agents.sockets.logins import Login
 from django_agents.sockets.outbox import Outbox
+from django_agents.sockets.sessions import Rereader
 
 ASK_AGAIN_SECONDS = 60.0
 # A client whose login cannot be checked for this long is closed, and connects again.
 UNCHECKED_SECONDS = 10.0
+# A check covers the frames that came before it began, for this long.
+FRESH_SECONDS = 1.0
 
 REFUSED = "Refused."
 # agents.js knows this reason, and asks once more: the browser may have a newer login.
@@ -36,6 +40,7 @@ class Access:
         self._outbox = outbox
         self._login: Login | None = None
         self._guard: Guard | None = None
+        self._rereader = Rereader(None)
         self._asked_version = 0
         self._ask_at = 0.0
         self._asking = asyncio.Lock()
@@ -48,16 +53,17 @@ class Access:
             self._guard = Guard.enter(login, self._on_change)
             # First, so that a `disconnect` after the answer of `can_connect` is seen as new.
             await self._check()
-            if login.has_ended:
-                self._end(codes.REFUSED, REFUSED)
-        if not self.has_ended and not await threads.run(threads.admitting, self._ask):
+            self._end_with_login(REFUSED)
+        scope = self._connection.scope
+        if not self.has_ended and not await threads.run(threads.admitting, self._ask, scope):
             self._end(codes.REFUSED, REFUSED)
         self._ask_later()
         return not self.has_ended
 
-    async def confirm(self) -> bool:
-        """Whether the client may act, by a check of its login that begins now."""
-        await self._check()
+    async def confirm(self, arrived_at: float) -> bool:
+        """Whether to act on a frame, by a check of the login that began after it arrived."""
+        if self._login and self._login.checked_at <= max(arrived_at, monotonic() - FRESH_SECONDS):
+            await self._check()
         await self._follow_login()
         return not self.has_ended
 
@@ -81,14 +87,20 @@ class Access:
 
     def _find_login(self) -> Login | None:
         user = self._connection.user  # It may be lazy, and query.
-        if not getattr(user, "is_authenticated", False):
-            return None
-        return Login(self._agent._address, user, self._connection.scope.get("session"))
+        is_logged_in = getattr(user, "is_authenticated", False)
+        session = self._connection.scope.get("session")
+        self._rereader = Rereader(session)
+        return Login(self._agent._address, user, session) if is_logged_in else None
 
     def _on_change(self) -> None:
-        if self._login and self._login.has_ended:
-            self._end(codes.REFUSED, ENDED)  # Here, since `watch` may be waiting for a thread.
+        self._end_with_login(ENDED)  # Here, since `watch` may be waiting for a thread.
         self._changed.set()
+
+    def _end_with_login(self, reason: str) -> None:
+        if self._login and self._login.has_failed:
+            self._end(codes.SERVER_ERROR)
+        elif self._login and self._login.has_ended:
+            self._end(codes.REFUSED, reason)
 
     async def _check(self) -> None:
         if self._guard and self._login and not self.has_ended:
@@ -99,8 +111,7 @@ class Access:
 
     async def _follow_login(self) -> None:
         login = self._login
-        if login and login.has_ended:
-            self._end(codes.REFUSED, ENDED)
+        self._end_with_login(ENDED)
         async with self._asking:
             version = login.version if login else 0
             has_changed = version != self._asked_version
@@ -128,14 +139,16 @@ class Access:
             if user is None:
                 return False
             connection.user = scope["user"] = user
-        if getattr(session := scope.get("session"), "session_key", None):
-            scope["session"] = session.__class__(session.session_key)  # Loaded only if it is read.
-        return self._ask()
+        if not getattr(session := scope.get("session"), "session_key", None):
+            return self._ask(scope)
+        given = {**scope, "session": self._rereader.reread(session)}
+        answer = self._ask(noted := dict(given))
+        scope.update({key: new for key, new in noted.items() if new is not given.get(key, ...)})
+        return answer
 
-    def _ask(self) -> bool:
-        user, scope = self._connection.user, self._connection.scope
+    def _ask(self, scope: Any) -> bool:
         try:
-            return bool(call_hook(self._agent.can_connect, user, scope))
+            return bool(call_hook(self._agent.can_connect, self._connection.user, scope))
         except (PermissionDenied, ObjectDoesNotExist, Http404):
             return False
 

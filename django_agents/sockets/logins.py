@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import pickle
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -12,10 +14,12 @@ from django.contrib import auth
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.sessions.backends import cache, cached_db, db, signed_cookies
 from django.core.cache import caches
+from django.db import Error
 from django.db.models import Model
 from django.utils import functional, timezone
 
 from django_agents.core.address import Address
+from django_agents.core.logs import logger
 from django_agents.database.querysets import chunks
 from django_agents.live import revocations
 
@@ -26,7 +30,9 @@ class Login:
     """What one client's user rested on when it connected. Only the guard's thread updates it."""
 
     def __init__(self, address: Address, user: Any, session: Any) -> None:
+        self.address = address
         self.has_ended = False
+        self.has_failed = False  # It has ended because its check raised.
         # Rises whenever the user's row is found changed.
         self.version = 0
         self.checked_at = monotonic()
@@ -76,7 +82,7 @@ class Login:
                 return None
             if not self.row:
                 return found
-        return self._with_changes(user) if self.row else user
+        return self._with(user, self._changes) if self.row else user
 
     def _is_revoked(self, tokens: dict[str, int]) -> bool:
         for key in self.revocation_keys:
@@ -86,17 +92,22 @@ class Login:
         return False
 
     def _accepts(self, fields: Data) -> bool:
-        before, self._fields = self._fields or fields, fields
-        changes = {name: new for name, new in fields.items() if before.get(name, ...) != new}
+        before, self._fields = self._fields, fields
+        if before is None:  # The user may come from a cache, and be older than its row.
+            return not self._is_deactivated(self._with(self._user, fields))
+        changes = {name: new for name, new in fields.items() if _differ(before.get(name, ...), new)}
         if not changes:
             return True
         self._changes = self._changes | changes
         self.version += 1
-        user = self._with_changes(self._user)
-        is_deactivated = self._was_active and not getattr(user, "is_active", True)
-        return not is_deactivated and _auth_hash(user) == self._auth_hash
+        user = self._with(self._user, self._changes)
+        return not self._is_deactivated(user) and _auth_hash(user) == self._auth_hash
 
-    def _with_changes(self, user: Any) -> Any:
+    def _is_deactivated(self, user: Any) -> bool:
+        return self._was_active and not getattr(user, "is_active", True)
+
+    @staticmethod
+    def _with(user: Any, fields: Data) -> Any:
         """A copy, which keeps what middleware and hooks have set on it, but nothing cached."""
         user = copy.copy(user)
         user._state.fields_cache = {}
@@ -105,7 +116,7 @@ class Login:
             is_cached = isinstance(member, functional.cached_property | functools.cached_property)
             if is_cached or name.endswith("_cache"):
                 del vars(user)[name]
-        vars(user).update(self._changes)
+        vars(user).update(fields)
         return user
 
 
@@ -119,12 +130,20 @@ def check(logins: Collection[Login]) -> None:
     rows = {
         (table, pk): fields
         for table, pks in _grouped(login.row for login in logins)
-        for pk, fields in _load_users(table, pks)
+        for pk, fields in _load_users(table, pks).items()
     }
     tokens = revocations.tokens(list({key for login in logins for key in login.revocation_keys}))
     for login in logins:
         session = sessions[login.session] if login.session else {}
-        login.update(session, rows.get(login.row) if login.row else None, tokens)
+        row = rows.get(login.row) if login.row else None
+        try:
+            if isinstance(row, Exception):
+                raise row
+            if not login.has_ended:
+                login.update(session, row, tokens)
+        except Exception:  # The user model's own code, which must not end the other logins.
+            logger.exception("The login of a client of %s cannot be checked", login.address)
+            login.has_failed = login.has_ended = True
         login.checked_at = began
 
 
@@ -151,10 +170,27 @@ def _load_sessions(store: Any, keys: Sequence[str]) -> dict[str, Data]:
     return {key: found[key] if key in found else load(store(key)) for key in keys}
 
 
-def _load_users(table: Any, pks: Sequence[Any]) -> Iterator[tuple[Any, Data]]:
+def _load_users(table: Any, pks: Sequence[Any]) -> dict[Any, Data | Exception]:
     model, alias = table
-    for fields in model._base_manager.using(alias).filter(pk__in=pks).values():
-        yield fields[model._meta.pk.attname], fields
+    try:
+        rows = model._base_manager.using(alias).filter(pk__in=pks).values()
+        return {fields[model._meta.pk.attname]: fields for fields in rows}
+    except Error:
+        raise
+    except Exception as error:  # A field cannot read somebody's value.
+        if not (half := len(pks) // 2):
+            return {pks[0]: error}
+    return _load_users(table, pks[:half]) | _load_users(table, pks[half:])
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """A field may give what `==` cannot judge: an array, NaN, or an object with no `__eq__`."""
+    with suppress(Exception):
+        if old == new:
+            return False
+    with suppress(Exception):
+        return pickle.dumps(old) != pickle.dumps(new)
+    return True
 
 
 def _auth_hash(user: Any) -> str | None:

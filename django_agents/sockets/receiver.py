@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from time import monotonic
 from typing import Any
 
 from django_agents.core import logs
@@ -36,8 +37,8 @@ class Receiver:
         self._access = client.access
         self._reader = reader
         self._limiter = incoming.RateLimiter()
-        # Each frame's text, and whether the rate limit allowed it. None ends the queue.
-        self._inbox: asyncio.Queue[tuple[str | None, bool] | None] = asyncio.Queue()
+        # Each frame's text, whether the rate limit allowed it, and when it came. None is the end.
+        self._inbox: asyncio.Queue[tuple[str | None, bool, float] | None] = asyncio.Queue()
         self._waiting_bytes = 0
         self._calls: set[asyncio.Task[None]] = set()
         self._numbers = count()
@@ -55,7 +56,7 @@ class Receiver:
         elif self._waiting_bytes > MOST_WAITING_BYTES:
             self._outbox.close(codes.TRY_AGAIN, "Frames came faster than the agent took them.")
         else:
-            self._inbox.put_nowait((text, is_allowed))
+            self._inbox.put_nowait((text, is_allowed, monotonic()))
 
     def end(self) -> None:
         self._inbox.put_nowait(None)
@@ -67,9 +68,9 @@ class Receiver:
             self._inbox = asyncio.Queue()
             self.end()
         while (item := await self._inbox.get()) is not None:
-            text, is_allowed = item
+            text, is_allowed, arrived_at = item
             frame = await self._parse(text, is_allowed)
-            if isinstance(frame, Refusal) or await self._access.confirm():
+            if isinstance(frame, Refusal) or await self._access.confirm(arrived_at):
                 await self._act_on(frame)
             self._waiting_bytes -= len(text or "") + BYTES_PER_FRAME
         await self._call_hook("on_close")

@@ -9,15 +9,16 @@ import pytest
 from asgiref.sync import async_to_sync, sync_to_async
 from django.conf import settings as project
 from django.contrib.auth.models import User
-from django.db import connection, transaction
-from django.test import RequestFactory
+from django.db import OperationalError, connection, transaction
+from django.test import AsyncRequestFactory, RequestFactory
+from django.utils.functional import SimpleLazyObject
 
 from django_agents import AgentsError
 from django_agents.models import Watch
 from django_agents.sockets import outbox
 from tests.live.agents import LiveClosed, LiveEvents, LiveRoom, LiveStory, word
 from tests.live.clients import MODULES, cookie_of, of_type, text_of
-from tests.live.docs import Inbox
+from tests.live.docs import Inbox, inbox_events
 from tests.support.waiting import PATIENCE, wait_until
 
 room = LiveRoom()
@@ -141,6 +142,20 @@ def test_a_heartbeat_comes_only_to_those_who_ask(sockets):
 def test_a_bad_argument_is_refused_where_it_is_given(call, message):
     with pytest.raises(AgentsError, match=message):
         call()
+
+
+def test_the_view_in_the_docs_has_the_browser_come_back_after_an_outage(sockets, caplog):
+    def load_user():
+        raise OperationalError("The database is away")
+
+    request = AsyncRequestFactory().get("/")
+    request.user = SimpleLazyObject(load_user)
+
+    response = async_to_sync(inbox_events)(request, "7")
+
+    assert (response.status_code, response["content-type"]) == (200, "text/event-stream")
+    assert response.content == b"retry: 2000\n\n"
+    assert "The database is away" in caplog.text
 
 
 def next_event(lines, type):

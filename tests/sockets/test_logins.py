@@ -18,9 +18,11 @@ from django.utils import timezone
 from django_agents import AgentsError, routing
 from django_agents.live import revocations
 from django_agents.sockets import access, guard, logins
+from django_agents.sockets.receiver import Receiver
 from tests.live.agents import LiveMembers, LiveStaff
 from tests.live.clients import cookie_of
 from tests.sockets.test_transports import REDIS, layers
+from tests.support import wait_until
 from tests.testapp.models import Note
 
 members, club = LiveMembers(), LiveMembers("club")
@@ -383,3 +385,150 @@ def test_access_ends_in_every_web_process(daphne, use_engine, settings, engine, 
         assert [ending_of(tab) for tab in tabs] == [([], 4403)] * 2
     assert not Note.objects.exists()
     assert not any("Traceback" in server.process.output for server in servers)
+
+
+class Vector(list):
+    """Compares as a numpy array does."""
+
+    def __eq__(self, other):
+        raise ValueError("The truth value of an array is ambiguous")
+
+    __ne__ = __eq__
+    __hash__ = None
+
+
+@pytest.fixture
+def read_last_name_as(monkeypatch):
+    def use(convert):
+        converters = [lambda value, *_: convert(value)]
+        field = User._meta.get_field("last_name")
+        monkeypatch.setattr(field, "get_db_converters", lambda _: converters)
+
+    return use
+
+
+@pytest.mark.parametrize("convert", [Vector, lambda text: float(text or "nan")])
+def test_a_column_that_cannot_be_compared_is_changed_only_when_it_is(
+    sockets, client, user, read_last_name_as, monkeypatch, convert
+):
+    asked = []
+    monkeypatch.setattr(LiveMembers, "can_connect", lambda *_: asked.append(1) or True)
+    cookie = cookie_of(client, user)
+    read_last_name_as(convert)
+    socket = sockets.open(members, cookie=cookie)
+    assert (is_served(socket), len(asked)) == (True, 1)
+
+    User.objects.update(last_name="1")
+
+    assert (is_served(socket), is_served(socket), len(asked)) == (True, True, 2)
+
+
+@pytest.mark.parametrize("where", ["field", "method"])
+def test_an_error_in_one_login_ends_only_that(
+    sockets, user, read_last_name_as, monkeypatch, quick_sweeps, caplog, where
+):
+    def read(last_name):
+        return 1 / 0 if last_name == "damaged" else "fine"
+
+    if where == "field":
+        read_last_name_as(read)
+    else:
+        monkeypatch.setattr(User, "get_session_auth_hash", lambda self: read(self.last_name))
+    cookies = [cookie_of(Client(), one) for one in (user, User.objects.create())]
+    damaged, other = (sockets.greeted(members, cookie=cookie) for cookie in cookies)
+
+    User.objects.filter(pk=user.pk).update(last_name="damaged")
+
+    assert damaged.rest()[1].code == 1011
+    assert is_served(other)
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_cached_user_whose_row_is_inactive_is_refused(sockets, user):
+    async def with_token(scope, receive, send):
+        await URLRouter(routing.websocket_urlpatterns)({**scope, "user": user}, receive, send)
+
+    User.objects.update(is_active=False)
+
+    assert ending_of(sockets.open(members, app=with_token)) == ([], 4403)
+
+
+@pytest.mark.parametrize("engine", ["db", "signed_cookies"])
+def test_a_login_outlasts_the_rotation_of_the_secret_key(
+    sockets, use_engine, user, settings, engine
+):
+    use_engine(engine)
+    cookie = cookie_of(browser := Client(), user)
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "the next key"
+
+    assert is_served(sockets.open(members, cookie=cookie))
+    assert browser.get("/admin/").status_code == 200
+
+
+def test_a_session_from_before_a_new_password_opens_no_socket(sockets, client, user):
+    cookie = cookie_of(client, user)
+    User.objects.update(password="another")
+
+    assert ending_of(sockets.open(members, cookie=cookie)) == ([], 4403)
+
+
+def test_a_new_session_key_ends_the_old_ones_access(sockets, client, user, quick_sweeps):
+    socket = sockets.greeted(members, cookie=cookie_of(client, user))
+
+    (session := client.session).cycle_key()
+
+    assert socket.rest()[1].reason == access.ENDED
+    assert is_served(sockets.open(members, cookie=f"sessionid={session.session_key}"))
+
+
+def test_hooks_keep_their_session_while_can_connect_sees_the_stored_one_too(
+    sockets, client, user, monkeypatch
+):
+    seen = []
+
+    def can_connect(agent, user, scope):
+        scope["asked"] = scope.get("asked", 0) + 1
+        seen.append((scope["session"].get("step"), scope["session"].get("team")))
+        return True
+
+    def on_message(agent, connection, step):
+        session = connection.scope["session"]
+        connection.send({"type": "step", "was": [session.get("step"), connection.scope["asked"]]})
+        session["step"] = step
+
+    monkeypatch.setattr(LiveMembers, "can_connect", can_connect)
+    monkeypatch.setattr(LiveMembers, "on_message", on_message)
+    socket = sockets.greeted(members, cookie=cookie_of(client, user))
+    socket.send("address")
+    socket.until("step")
+    (stored := client.session)["team"] = "blue"
+    stored.save()
+    User.objects.update(first_name="Renamed")
+
+    socket.send("payment")
+
+    assert socket.until("step")[-1]["was"] == ["address", 2]
+    assert seen == [(None, None), ("address", "blue")]
+
+
+def test_one_check_covers_the_frames_that_came_before_it(
+    sockets, client, user, no_sweeps, monkeypatch
+):
+    monkeypatch.setattr(access, "FRESH_SECONDS", 3600)
+    socket = sockets.greeted(members, cookie=cookie_of(client, user))
+    checks, check, receive, arrived = [], logins.check, Receiver.receive, []
+
+    def check_once_all_have_come(crowd):
+        wait_until(lambda: len(arrived) == 20)
+        checks.extend(crowd)
+        check(crowd)
+
+    monkeypatch.setattr(Receiver, "receive", lambda *args: arrived.append(receive(*args)))
+    monkeypatch.setattr(logins, "check", check_once_all_have_come)
+
+    for _ in range(20):
+        socket.send("a message")
+    socket.close()
+
+    assert Note.objects.count() == 20
+    assert len(checks) <= 2
