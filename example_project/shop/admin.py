@@ -15,6 +15,10 @@ class OrderAdmin(admin.ModelAdmin):
     autocomplete_fields = ["customer", "product"]
     inlines = [ApprovalInline]
 
+    def get_readonly_fields(self, request: HttpRequest, obj: Order | None = None) -> list[str]:
+        """Once a refund is approved, these goods are what goes back into stock."""
+        return [*self.readonly_fields, *(["product", "quantity"] if obj and obj.refunded else [])]
+
     def has_delete_permission(self, request: HttpRequest, obj: Order | None = None) -> bool:
         is_paying = obj is not None and obj.status == Order.Status.PAYING
         return not is_paying and super().has_delete_permission(request, obj)

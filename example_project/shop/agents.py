@@ -59,11 +59,16 @@ class Shop(Agent):
 
         # The run joins this transaction: either the order changes and the run starts, or neither.
         order.refund_id = f"refund-{order.pk}-{secrets.token_hex(4)}"
-        order.refund_reply_to = reply_to
+        order.refund_reply_to, order.return_label = reply_to, ""
         asked = f"Refund of €{amount:.2f} requested"
         order.move(Order.Status.REFUNDING, f"{asked}: {reason}" if reason else asked)
-        excluded = [] if requested_by is None else [requested_by]
-        request = {"order": order.pk, "amount": amount, "reason": reason, "excluded": excluded}
+        request = {
+            "refund_id": order.refund_id,
+            "order": order.pk,
+            "amount": amount,
+            "reason": reason,
+            "excluded": [] if requested_by is None else [requested_by],
+        }
         return self.run_workflow(Refund, request, workflow_id=order.refund_id)
 
     def withdraw_refund(self, order: Order) -> None:
@@ -85,16 +90,20 @@ class Shop(Agent):
 
     @every("5 seconds")
     def check_refunds(self) -> None:
-        """No code runs when staff terminate a run, or restart it halfway. So look for those."""
+        """No code runs when staff terminate a run. So look for those."""
         refunding = Order.objects.filter(status=Order.Status.REFUNDING)
         held = set(refunding.values_list("refund_id", flat=True))
         runs = self.get_workflows().unfinished()
         for refund_id in held - set(runs.values_list("workflow_id", flat=True)):
             refunds.release(refund_id)
-        for run in runs.exclude(workflow_id__in=held):
-            with transaction.atomic():
-                if refunds.locked_order(run.workflow_id) and run.pending_approval:
-                    refunds.hold(run.workflow_id)
+
+    @transaction.atomic
+    def on_approval_requested(self, approval: Approval) -> None:
+        """A run that staff restart at its approval skips the steps that look at the order."""
+        refunds.locked_order(approval.workflow_id)  # So that a decision cannot move it meanwhile.
+        run = self.get_workflow(approval.workflow_id)
+        if run and run.pending_approval and refunds.hold(run.workflow_id) != Order.Status.REFUNDING:
+            run.deliver_event("withdraw")
 
     def on_approval_escalated(self, approval: Approval) -> None:
         refunds.note(approval.workflow_id, "No answer from Finance yet, so Managers were asked too")
@@ -106,8 +115,11 @@ class Shop(Agent):
 
     @transaction.atomic
     def start_import(self) -> Fiber:
-        delivery = Delivery.objects.filter(pages_added__lt=F("pages")).first()
-        delivery = delivery or Delivery.objects.create(pages=services.DELIVERY_PAGES)
+        last = Delivery.objects.filter(pages_added=F("pages")).order_by("pk").last()
+        # By number, so that two clicks at once get the same one.
+        delivery, _ = Delivery.objects.get_or_create(
+            pk=last.pk + 1 if last else 1, defaults={"pages": services.DELIVERY_PAGES}
+        )
         # While an import is unfinished, its key gives that one back instead of a second.
         return self.spawn_fiber(self.import_delivery, delivery.pk, key="import")
 

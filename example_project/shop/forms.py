@@ -13,7 +13,7 @@ class RefundAmountForm(forms.Form):
     amount = forms.DecimalField(
         min_value=Decimal("0.01"),
         decimal_places=2,
-        help_text="In euros. Lower it for a partial refund.",
+        help_text="In euros. You may lower it, or raise it up to what the customer paid.",
     )
 
     def clean_amount(self) -> Decimal:

@@ -46,6 +46,7 @@ class Order(models.Model):
     # The `workflow_id` of its latest refund, and that of the run which waits for the outcome.
     refund_id = models.CharField(max_length=50, default="", db_index=True, editable=False)
     refund_reply_to = models.CharField(max_length=200, default="", editable=False)
+    return_label = models.CharField(max_length=50, default="", editable=False)  # Unless voided.
 
     class Meta:
         ordering = ["-id"]

@@ -1,6 +1,6 @@
 """A refund, from the request to the money, as one method that survives crashes and long waits.
 
-Staff can terminate, restart or fork a run, and edit or delete its order while it waits. So each
+Staff can terminate or restart a run, and edit or delete its order while it waits. So each
 step that matters asks the order, under its lock, whether this refund may still go on.
 """
 
@@ -43,6 +43,8 @@ class Refund(Workflow):
         # This method is replayed from the top after every wait and every crash. So it leaves each
         # read and each effect to a step, which is recorded and then never repeats.
         refund_id = event.workflow_id
+        if event.payload and event.payload.get("refund_id", refund_id) != refund_id:
+            return NOTHING  # A fork. The order and the label belong to the original.
         status = step.atomic("hold", hold, refund_id, undo=lambda _: release(refund_id))
 
         if status == Order.Status.REFUNDING:
@@ -54,6 +56,8 @@ class Refund(Workflow):
             if not self.is_approved(step, refund_id, event.payload):
                 step.do("void label", void, label)
                 return NOTHING
+            # The first is void if staff restarted the run after a rejection.
+            step.do("renew label", create_label, refund_id)
 
         self.show("payment", "Paying out")
         receipt = step.do("payment", pay, refund_id)
@@ -68,7 +72,11 @@ class Refund(Workflow):
         try:
             decision = step.wait_for_approval(
                 title=f"Refund €{amount:.2f} for order {order['pk']}",
-                details={"Goods": order["product__name"], "Reason": request["reason"]},
+                details={
+                    "Goods": order["product__name"],
+                    "Paid": f"€{order['total']}",
+                    "Reason": request["reason"],
+                },
                 subject=Order(pk=order["pk"]),
                 approvers=Approvers(groups=["Finance"], exclude=request.get("excluded", [])),
                 form=RefundAmountForm,
@@ -93,6 +101,8 @@ class Refund(Workflow):
 
 
 def read_order(refund_id: str) -> Any:
+    if hold(refund_id) != Order.Status.REFUNDING:
+        return None
     return Order.objects.filter(refund_id=refund_id).values("pk", "total", "product__name").first()
 
 
@@ -100,15 +110,23 @@ def read_order(refund_id: str) -> Any:
 # The idempotency key stays the same, so that the other side can tell.
 
 
-def create_label(refund_id: str) -> str:
-    label = services.create_return_label(current().idempotency_key)
-    note(refund_id, f"Return label {label} created")
+def create_label(refund_id: str) -> str | None:
+    """The order's label, which is made only if it has none."""
+    if hold(refund_id) not in (Order.Status.REFUNDING, Order.Status.PAYING):
+        return None
+    order = Order.objects.filter(refund_id=refund_id)
+    if not (label := order.values_list("return_label", flat=True).first()):
+        label = services.create_return_label(current().idempotency_key)
+        note(refund_id, f"Return label {label} created")
+        order.update(return_label=label)
     return label
 
 
-def void_label(refund_id: str, label: str) -> None:
-    if not Order.objects.filter(refund_id=refund_id, refunded__gt=0).exists():
+def void_label(refund_id: str, label: str | None) -> None:
+    order = Order.objects.filter(refund_id=refund_id)
+    if label and not order.filter(refunded__gt=0).exists():
         services.void_return_label(label)
+        order.update(return_label="")
         note(refund_id, f"Return label {label} voided")
 
 

@@ -60,8 +60,10 @@ def request_refund(request: HttpRequest, order_id: int) -> HttpResponse:
     if not form.is_valid():
         messages.error(request, f"No refund was requested. {form.errors['reason'][0]}")
         return back(request)
+    # Whoever asks may not approve. A superuser may, so that one person can try the demo.
+    asker = None if request.user.is_superuser else request.user.pk
     try:
-        Shop().request_refund(Order(pk=order_id), form.cleaned_data["reason"])
+        Shop().request_refund(Order(pk=order_id), form.cleaned_data["reason"], requested_by=asker)
     except RefundRefused as refusal:
         messages.error(request, str(refusal))
         return back(request)

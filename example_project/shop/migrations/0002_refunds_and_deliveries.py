@@ -38,6 +38,11 @@ class Migration(migrations.Migration):
             name="refund_reply_to",
             field=models.CharField(default="", editable=False, max_length=200),
         ),
+        migrations.AddField(
+            model_name="order",
+            name="return_label",
+            field=models.CharField(default="", editable=False, max_length=50),
+        ),
         migrations.AlterField(
             model_name="order",
             name="status",

@@ -1,8 +1,14 @@
+import threading
+
 import pytest
 from django.contrib.auth.models import AnonymousUser, User
 from shop import agents as shop_agents
 from shop import services
 from shop.agents import Shop, count_up
+from shop.models import Delivery
+
+from tests.support import race
+from tests.support.waiting import PATIENCE
 
 
 def test_stock_is_taken_every_three_seconds(agents, order):
@@ -17,6 +23,21 @@ def test_starting_an_import_twice_imports_once(agents):
     agents.drain()
 
     assert (Shop().state["products"], Shop().state["stock"]) == (360, 3600)
+
+
+@pytest.mark.postgresql
+def test_clicks_at_the_same_moment_begin_one_delivery(transactional_db, monkeypatch):
+    save, both_found_none = Delivery.save, threading.Barrier(2, timeout=PATIENCE)
+
+    def save_together(*args, **kwargs):
+        both_found_none.wait()
+        save(*args, **kwargs)
+
+    monkeypatch.setattr(Delivery, "save", save_together)
+
+    first, second = race(*[lambda: Shop().start_import().id] * 2)
+
+    assert (first, Delivery.objects.count()) == (second, 1)
 
 
 def test_a_page_that_fails_halfway_is_imported_exactly_once(agents, monkeypatch, calls):

@@ -248,6 +248,9 @@ def test_deleting_the_order_ends_its_refund_in_good_order(agents, order, finance
     "again",
     [
         lambda run: run.restart(),
+        lambda run: run.restart(from_step="label"),
+        lambda run: run.restart(from_step="read order"),
+        lambda run: run.restart(from_step="wait-for-approval"),
         lambda run: run.restart(from_step="payment"),
         lambda run: run.restart(from_step="books"),
         lambda run: run.fork(from_step="payment"),
@@ -264,6 +267,7 @@ def test_running_a_paid_refund_again_pays_and_restocks_nothing(
 
     assert (standing(order), order.product.stock) == (("refunded", 64), 21)
     assert calls == ["create-label", "pay-out"]
+    assert not Approval.objects.pending().exists()
 
 
 @pytest.mark.parametrize("is_run_deleted", [False, True])
@@ -300,3 +304,55 @@ def test_a_payment_that_may_have_left_is_only_ever_finished(
 
     assert (standing(order), list(payouts.values())) == (("refunded", 40), [40])
     assert "void-label" not in calls
+
+
+@pytest.mark.parametrize("step", [None, "label", "read order", "wait-for-approval"])
+def test_a_fork_leaves_the_refund_alone(agents, approval, calls, step):
+    fork = approval.run.fork(from_step=step)
+    agents.drain()
+
+    assert (fork.wait(0), calls) == (0, ["create-label"])
+    assert list(Approval.objects.pending()) == [approval]
+
+
+def test_a_replaced_refund_that_is_restarted_asks_nobody(agents, order, approval):
+    approval.run.terminate()
+    agents.advance("5 seconds")
+    second = Shop().request_refund(order, "Again")
+    agents.drain()
+
+    approval.run.restart(from_step="wait-for-approval")
+    agents.drain()
+
+    assert list(Approval.objects.pending()) == [second.pending_approval]
+    assert (standing(order), bool(order.return_label)) == (("refunding", 0), True)
+
+
+@pytest.mark.parametrize("step", [None, "label", "read order", "wait-for-approval"])
+@pytest.mark.parametrize("is_rejected", [True, False])
+def test_a_restarted_refund_is_paid_with_one_valid_label(
+    agents, order, approval, finance, calls, step, is_rejected
+):
+    if is_rejected:
+        approval.reject(by=finance)
+    else:
+        approval.run.terminate()
+    agents.advance("5 seconds")
+
+    Shop().get_refund(order).restart(from_step=step)
+    agents.drain()
+    Approval.objects.pending().get().approve(by=finance)
+    agents.drain()
+
+    assert standing(order) == ("refunded", 64)
+    assert calls == ["create-label", *["void-label", "create-label"] * is_rejected, "pay-out"]
+
+
+def test_the_approver_is_told_how_far_the_amount_may_be_raised(agents, order, admin_client):
+    run = Shop().request_refund(order, "", amount=Decimal(5))
+    agents.drain()
+
+    page = admin_client.get(f"/admin/django_agents/approval/{run.pending_approval.pk}/change/").text
+
+    assert "raise it up to what the customer paid" in page
+    assert "€64.00" in page

@@ -1,8 +1,10 @@
 import pytest
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.management import call_command
 from shop.agents import Shop
 from shop.samples import place_sample_order
+
+from django_agents.models import Approval
 
 
 @pytest.mark.parametrize(
@@ -63,3 +65,22 @@ def test_the_migrations_match_the_models(db, capsys):
     call_command("makemigrations", "shop", check=True)
 
     assert "No changes detected" in capsys.readouterr().out
+
+
+def test_staff_cannot_approve_the_refund_that_they_asked_for(agents, client, order, staff_in):
+    client.force_login(finance := staff_in("Finance"))
+    client.post(f"/orders/{order.pk}/refund/")
+    agents.drain()
+
+    with pytest.raises(PermissionDenied):
+        Approval.objects.get().approve(by=finance)
+
+
+@pytest.mark.parametrize(("refunded", "is_editable"), [(0, True), (40, False)])
+def test_the_goods_are_fixed_once_a_refund_is_approved(admin_client, order, refunded, is_editable):
+    order.refunded = refunded
+    order.save()
+
+    form = admin_client.get(f"/admin/shop/order/{order.pk}/change/").context["adminform"].form
+
+    assert ["product" in form.fields, "quantity" in form.fields] == [is_editable] * 2
