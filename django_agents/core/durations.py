@@ -1,6 +1,7 @@
 """Parses durations such as "1h30m", and describes them in words."""
 
 import re
+import unicodedata
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -67,6 +68,22 @@ def to_timedelta(value: Duration, what: str = "duration") -> timedelta:
         raise InvalidArgument(f"{what} is NaN. Give a number of seconds.")
     _check_range(value, what)
     return timedelta(seconds=float(value))
+
+
+def refuse_ambiguous(value: Duration, what: str, *, needs_unit: bool = True) -> None:
+    """For a duration whose misreading would delete data or hide an alarm."""
+    text = unicodedata.normalize("NFKC", value).strip() if isinstance(value, str) else ""
+    # Beside hours or seconds, or after the T of ISO 8601, it can only be minutes.
+    if re.search(r"\d\s*M(?![^\W\d_])", text) and not re.search(r"(?i)\d\s*[hs]|t\d", text):
+        raise InvalidArgument(
+            f'{what} {quoted(text)} could be minutes or months. Write "minutes" or "days".'
+        )
+    if needs_unit and (
+        bare := re.fullmatch(r"(?i)(?:in|every)?\s*\+?\s*((?=.*[1-9])[\d.,]+)", text)
+    ):
+        raise InvalidArgument(
+            f'{what} needs a unit, as in "{bare[1]} days" or "{bare[1]} minutes".'
+        )
 
 
 def _check_range(seconds: float | Fraction | Decimal, what: str) -> None:

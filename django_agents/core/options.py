@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from itertools import islice
 from typing import Any, Final, Literal, TypeAlias, TypeVar
 
-from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.durations import Duration, refuse_ambiguous, to_timedelta
 from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded
 from django_agents.core.moments import after, parse_moment, to_utc
 from django_agents.core.names import check_name, shown, suggest
@@ -184,4 +184,5 @@ def read_periods(value: Any, what: str, keys: list[str] = STATUSES) -> Periods:
 
 
 def _period(value: Any, what: str) -> timedelta | None:
+    refuse_ambiguous(value, what, needs_unit=False)  # Seconds may come from the environment.
     return None if value is None else to_timedelta(value, what)

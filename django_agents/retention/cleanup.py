@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Self
 
-from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.durations import Duration, refuse_ambiguous, to_timedelta
 from django_agents.core.options import STATUSES, Periods, check_choices
 from django_agents.database.clock import clock
 from django_agents.database.querysets import MOST_COUNTED
@@ -28,6 +28,7 @@ class Cleanup:
     def __init__(self, statuses: list[str], older_than: Duration) -> None:
         chosen = check_choices(statuses, STATUSES, "status")
         self.statuses = [status for status in STATUSES if status in chosen]
+        refuse_ambiguous(older_than, "older_than", needs_unit=False)
         self.older_than = to_timedelta(older_than, "older_than")
         # Fixed here, so that work which ends after the request is never part of it.
         self._cutoff = clock.now() - self.older_than

@@ -96,7 +96,7 @@ def test_only_the_latest_instances_are_named(agents):
     ]
 
 
-@pytest.mark.parametrize(("late", "count"), [(" 1 Minute ", 2), ("119", 2), ("2m", 0), ("1h", 0)])
+@pytest.mark.parametrize(("late", "count"), [(" 1 Minute ", 2), ("119s", 2), ("2m", 0), ("1h", 0)])
 def test_late_sets_the_threshold_for_queues_and_instances(agents, late, count):
     hold_up(PrunedShop("berlin"), 1, worker_id=7)
     fall_behind(agents, 2)
@@ -145,3 +145,9 @@ def test_a_paused_queue_is_shown_and_is_no_problem(agents):
     report = json.loads(status("--json"))
     assert report["paused_queues"] == [{"name": "default", "paused_at": paused_at.isoformat()}]
     assert [(queue["paused"], queue["late_seconds"]) for queue in report["queues"]] == [(True, 0)]
+
+
+@pytest.mark.parametrize(("late", "cause"), [("6M", "minutes or months"), ("30", "needs a unit")])
+def test_a_doubtful_lateness_is_refused(db, late, cause):
+    with pytest.raises(CommandError, match=f"--late .*{cause}"):
+        status("--late", late)

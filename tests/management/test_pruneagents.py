@@ -52,6 +52,8 @@ def test_a_dry_run_counts_exactly_what_then_goes(history, arguments, count):
     ("arguments", "cause"),
     [
         (["--older-than=30"], 'needs a unit, as in "30 days"'),
+        (["--older-than=in 30"], "needs a unit"),
+        (["--older-than=6M"], "could be minutes or months"),
         (["--older-than=2 months"], "--older-than .* vary in length"),
         (["--older-than="], "is not a duration"),
         (["--status=running"], "--status must be one of complete, errored, terminated"),

@@ -8,7 +8,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from django_agents import health
-from django_agents.core.durations import describe
+from django_agents.core.durations import describe, refuse_ambiguous
 from django_agents.core.names import printable
 from django_agents.core.options import check_period
 from django_agents.database.querysets import MOST_COUNTED
@@ -40,6 +40,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         with plain_errors():
+            refuse_ambiguous(options["late"], "--late")
             late = check_period(options["late"], "--late")
         require_tables()
         now = health.snapshot()

@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from django_agents.core.durations import Duration, to_timedelta
+from django_agents.core.durations import refuse_ambiguous, to_timedelta
 from django_agents.core.options import check_choices
 from django_agents.database.clock import clock
 from django_agents.management.preflight import comma_separated, plain_errors, require_tables
@@ -87,17 +86,10 @@ def _rules_for(status: str | list[str] | None, older_than: Any) -> Callable[[], 
     if status is not None and not names:  # An empty variable in a script must not mean "all".
         raise CommandError(f"--status is empty. Choose from {', '.join(STATUSES)}.")
     statuses = list(dict.fromkeys(check_choices(names, STATUSES, "--status")))
-    age = None if older_than is None else _age(older_than)
+    refuse_ambiguous(older_than, "--older-than")
+    age = None if older_than is None else to_timedelta(older_than, "--older-than")
     require_tables()
     if age is not None:
         return Cleanup(statuses or STATUSES, age).rules
     now = clock.now()
     return lambda: policy.automatic(now, statuses)
-
-
-def _age(given: Duration) -> timedelta:
-    age = to_timedelta(given, "--older-than")
-    # Whoever types 30 means days, and would lose all but the last half minute.
-    if age and isinstance(given, str) and not any(c.isalpha() or c == ":" for c in given):
-        raise CommandError(f'--older-than needs a unit, as in "{given.strip()} days".')
-    return age
