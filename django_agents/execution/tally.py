@@ -61,6 +61,7 @@ class Followed:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.version = 0
+        self.goes_to_heir = False
         self.added: dict[Key, Reading] = {}
 
 
@@ -107,6 +108,31 @@ class Tally:
         with self._lock:
             return dict(_read(self._table))
 
+    def hand_over(self, child: Table) -> None:
+        """For a child that outlives this program. The heir follows it from the start."""
+        with self._lock:
+            if (followed := self._children.get(ctypes.addressof(child))) is not None:
+                followed.goes_to_heir = True
+
+    def bequeath(self, table: Table) -> None:
+        """Copy the counts, less those of the children that were handed over."""
+        self.gather()
+        heir = Tally()
+        heir.start(table)
+        with self._lock:
+            for key, reading in _read(self._table):
+                heir._merge(key, reading)
+            for child in self._children.values():
+                for key, reading in child.added.items() if child.goes_to_heir else ():
+                    heir._merge(key, reading, -1)
+        table.version += 1
+
+    def _merge(self, key: Key, reading: Reading, sign: int = 1) -> None:
+        series = self._find(key)
+        series.seconds += sign * reading.seconds
+        for bucket, count in enumerate(reading.counts):
+            series.counts[bucket] += sign * count
+
     def _add(self, child: Followed) -> None:
         if (version := child.table.version) == child.version:
             return
@@ -114,10 +140,9 @@ class Tally:
         for key, now in _read(child.table):
             before = child.added.get(key) or Reading(0, [0] * len(now.counts))
             if now != before:
-                series, child.added[key] = self._find(key), now
-                series.seconds += now.seconds - before.seconds
-                for bucket, count in enumerate(now.counts):
-                    series.counts[bucket] += count - before.counts[bucket]
+                child.added[key] = now
+                more = [new - old for new, old in zip(now.counts, before.counts, strict=True)]
+                self._merge(key, Reading(now.seconds - before.seconds, more))
         self._table.version += 1
 
     def _find(self, given: Key) -> Series:

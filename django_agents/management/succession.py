@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 
+from django_agents.management.metrics_port import bequeath_counts
 from django_agents.management.processes import ProcessSupervisor
 from django_agents.worker.children import Launcher
 from django_agents.worker.worker import Worker
@@ -48,6 +49,7 @@ class Succession:
         if goes_on and not self._parent.is_stopping and sys.platform != "win32":
             launcher = self._launcher
             command = [*launcher.command, "--processes=1", *self._flags, *self._parent.bequeath()]
+            command += bequeath_counts()
             logging.shutdown()
             sys.stdout.flush()
             os.chdir(launcher.directory)

@@ -94,6 +94,7 @@ class Child:
         """What `inherit` needs, in the program that replaces this one by `exec`."""
         for descriptor in (self._pipe or 0, int(self.scoreboard.handle)):
             os.set_inheritable(descriptor, True)
+        tally.hand_over(self.board.tally)
         return f"{self.pid}:{self._pipe}:{self.scoreboard.handle}"
 
     @classmethod

@@ -249,3 +249,25 @@ tests:
         eval_time: 20m
         exp_samples:
           - { labels: '{alertname="DjangoAgentsRunsErroring", name="Import"}', value: 1 }
+
+  - name: The first failures of a name since its worker started count, and old ones do not
+    interval: 1m
+    input_series:
+      - series: django_agents_workers
+        values: 1x80
+      - series: django_agents_attempts_total{kind="callback", name="charge", outcome="failed"}
+        values: _x10 500x24 stale 500x44
+      - series: django_agents_attempts_total{kind="callback", name="charge", outcome="succeeded"}
+        values: _x10 0x24 stale 0x44
+      - series: django_agents_runs_total{name="Nightly", outcome="errored"}
+        values: _x10 1x70
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - { labels: '{alertname="DjangoAgentsWorkFailing", kind="callback", name="charge"}', value: 1 }
+          - { labels: '{alertname="DjangoAgentsRunsErroring", name="Nightly"}', value: 1 }
+      # Nor does a failed scrape make them look new.
+      - expr: max_over_time(ALERTS[45m])
+        eval_time: 75m
+        exp_samples: []

@@ -97,6 +97,32 @@ def test_a_childs_counts_are_added_once_and_outlast_it(counted):
     assert counted()("start_delay_seconds_count") == 5
 
 
+def test_an_heir_that_follows_the_same_children_has_the_same_counts():
+    first, child, heir = three = Tally(), Tally(), Tally()
+    tables = [Table() for _ in three]
+    for one, table in zip(three, tables, strict=True):
+        one.start(table)
+    first.follow(tables[1])
+    first.observe(("delay", "mail"), 1), child.observe(("delay", "mail"), 20)
+    first.gather()
+    child.observe(("delay", "bulk"), 300)
+    first.follow(left_behind := Table())
+    (killed := Tally()).start(left_behind)
+    killed.observe(("delay", "mail"), 4000)
+
+    first.hand_over(tables[1])
+    first.bequeath(bequeathed := Table())
+    heir.follow(bequeathed), heir.follow(tables[1])
+
+    assert heir.read() == first.read()
+    assert sum(reading.seconds for reading in heir.read().values()) == 4321
+
+
+def test_a_workflow_has_zeros_before_its_first_run_ends(counted):
+    line = 'django_agents_runs_total{name="MeteredOrder",outcome="errored"} 0.0'
+    assert line in counted().text
+
+
 def start_counting(workers, *arguments):
     port = free_port()
     flags = f"--metrics-port={port}", "--metrics-host=127.0.0.1"
@@ -155,14 +181,15 @@ def test_replaced_processes_leave_their_counts(workers):
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-def test_a_worker_that_turns_into_a_parent_goes_on_serving(workers):
+def test_a_worker_that_turns_into_a_parent_keeps_its_counts(workers):
     worker, scrape = start_counting(workers, "--threads=40", "--grace=1")
     for _ in range(20):  # Two attempts each, which is more stuck threads than a worker bears.
         Metered().queue("hang", timeout=0.2)
     worker.wait_for_output("Metrics are served", times=2)
     wait_until(lambda: {row.status for row in Schedule.objects.all()} == {"failed"})
     Metered().queue("succeed")
-    wait_until(lambda: scrape()("attempts_total", name="Metered.succeed") == 1)
+    hung = {("Metered.hang", "retried"): 20, ("Metered.hang", "failed"): 20}
+    wait_for_counts(scrape, hung | {("Metered.succeed", "succeeded"): 1})
 
 
 @pytest.mark.slow

@@ -99,11 +99,20 @@ groups:
         annotations:
           summary: A request has waited {{ $value | humanizeDuration }} for a decision.
 
-      # These two need `runagents --metrics-port`.
+      # These two need `runagents --metrics-port`. A name's series appear when its work first ends,
+      # which `increase` cannot see. So one that is new counts with its whole value.
       - alert: DjangoAgentsWorkFailing
         expr: |
-          sum by (job, kind, name) (rate(django_agents_attempts_total{outcome="failed"}[15m]))
-          / sum by (job, kind, name) (rate(django_agents_attempts_total{outcome=~"failed|succeeded"}[15m]))
+          sum by (job, kind, name) (
+            django_agents_attempts_total{outcome="failed"}
+              unless last_over_time(django_agents_attempts_total[5m] offset 15m)
+            or increase(django_agents_attempts_total{outcome="failed"}[15m])
+          )
+          / sum by (job, kind, name) (
+            django_agents_attempts_total{outcome=~"failed|succeeded"}
+              unless last_over_time(django_agents_attempts_total[5m] offset 15m)
+            or increase(django_agents_attempts_total{outcome=~"failed|succeeded"}[15m])
+          )
           > 0.1
         for: 5m
         labels:
@@ -115,8 +124,16 @@ groups:
 
       - alert: DjangoAgentsRunsErroring
         expr: |
-          sum by (job, name) (rate(django_agents_runs_total{outcome="errored"}[15m]))
-          / sum by (job, name) (rate(django_agents_runs_total[15m]))
+          sum by (job, name) (
+            django_agents_runs_total{outcome="errored"}
+              unless last_over_time(django_agents_runs_total[5m] offset 15m)
+            or increase(django_agents_runs_total{outcome="errored"}[15m])
+          )
+          / sum by (job, name) (
+            django_agents_runs_total
+              unless last_over_time(django_agents_runs_total[5m] offset 15m)
+            or increase(django_agents_runs_total[15m])
+          )
           > 0.1
         for: 5m
         labels:

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from django_agents.execution.counting import OUTCOMES, TIMEOUT
 from django_agents.execution.tally import BOUNDS, Reading, tally
+from django_agents.workflows import workflow_classes
 from django_agents.workflows.writes import RUN_OUTCOMES
 
 Labels: TypeAlias = tuple[str, ...]
@@ -63,7 +64,10 @@ def _attempts(readings: Mapping[Labels, Reading]) -> Iterator[Metric]:
 
 
 def _runs(readings: Mapping[Labels, Reading]) -> Iterator[Metric]:
-    ends: Counter[Labels] = Counter()
+    # Zeros from the start, so that a workflow's first error since a deploy is an increase.
+    ends: Counter[Labels] = Counter(
+        {(cls._label, one): 0 for cls in workflow_classes for one in RUN_OUTCOMES}
+    )
     by_name: dict[Labels, list[Reading]] = defaultdict(list)
     for (name, outcome), reading in readings.items():
         ends.update({(name, one): sum(reading.counts) * (one == outcome) for one in RUN_OUTCOMES})

@@ -123,6 +123,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--child-scoreboard", dest="scoreboard", type=Scoreboard, help=argparse.SUPPRESS
         )
+        parser.add_argument("--child-counted", type=Scoreboard, help=argparse.SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
         with preflight.plain_errors():
