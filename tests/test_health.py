@@ -186,6 +186,19 @@ def test_the_time_that_a_limit_has_held_a_callback_is_not_lateness(agents):
     assert behind() == [("berlin", 1)]
 
 
+def test_pauses_take_off_their_own_time_and_no_more(agents):
+    hold_up(PrunedShop("berlin"), 1)
+    PrunedShop("paris").queue("succeed")
+    for paused in (60, 0, 30):
+        pass_minutes(agents, 10)
+        pause_queue("default")
+        pass_minutes(agents, paused)
+        resume_queue("default")
+
+    assert [round(queue.lateness / MINUTE) for queue in health.snapshot().queues] == [30]
+    assert behind() == [("berlin", 30)]
+
+
 def test_a_paused_queue_is_late_only_from_when_it_is_resumed(agents):
     def lateness():
         return [queue.lateness / MINUTE for queue in health.snapshot().queues], behind()

@@ -44,10 +44,12 @@ class QueueHealth:
 
 
 def lateness(since: datetime, now: datetime, queue: Queue | None) -> timedelta:
-    """Nothing is late while its queue is paused, and afterwards only from the resumption."""
-    if queue is not None:
-        since = now if queue.paused_at else max(since, queue.resumed_at or since)
-    return max(now - since, timedelta())
+    """Nothing is late while its queue is paused, and afterwards the pauses do not count."""
+    if queue is not None and queue.paused_at:
+        return timedelta()
+    due = since.timestamp()
+    paused = sum(end - max(start, due) for start, end in queue.pauses if end > due) if queue else 0
+    return max(now - since - timedelta(seconds=paused), timedelta())
 
 
 def measure(now: datetime, workers: list[Worker], stored: Mapping[str, Queue]) -> list[QueueHealth]:

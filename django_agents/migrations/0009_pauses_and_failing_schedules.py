@@ -36,7 +36,7 @@ class Migration(migrations.Migration):
                 ),
                 ("name", ExactTextField(max_length=200, verbose_name="name")),
                 ("paused_at", models.DateTimeField(null=True, verbose_name="paused")),
-                ("resumed_at", models.DateTimeField(null=True)),
+                ("encoded_pauses", models.TextField(default="[]")),
             ],
             options={
                 "verbose_name": "queue",

@@ -1,7 +1,9 @@
 """The tables of alarms, locks and workers."""
 
 import enum
+import json
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.db import models
@@ -279,7 +281,8 @@ class Queue(Table):
 
     name = ExactTextField(_("name"), max_length=200)
     paused_at = models.DateTimeField(_("paused"), null=True)  # NULL once it is resumed.
-    resumed_at = models.DateTimeField(null=True)  # Its backlog is late only from then.
+    # The latest pauses that are over, as pairs of timestamps. They make no work late.
+    encoded_pauses = models.TextField(default="[]")
 
     objects = QueueRows.as_manager()  # type: ignore[misc]
 
@@ -291,6 +294,13 @@ class Queue(Table):
 
     def __str__(self) -> str:
         return printable(self.name)
+
+    @cached_property
+    def pauses(self) -> list[tuple[float, float]]:
+        try:
+            return [(float(start), float(end)) for start, end in json.loads(self.encoded_pauses)]
+        except (ValueError, TypeError):  # A damaged row must not keep a queue paused.
+            return []
 
 
 class WorkerRows(Rows["Worker"]):

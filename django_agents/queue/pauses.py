@@ -1,21 +1,24 @@
 """Pausing a queue. Its alarms stay as they are, and claims pass over them (see `ReadyQueue`)."""
 
+import json
 from collections.abc import Collection
 from functools import partial
 
 from asgiref.sync import sync_to_async
 from django.db import transaction
 
+from django_agents.core import registry
 from django_agents.core.logs import logger
-from django_agents.core.names import check_name, quoted
+from django_agents.core.names import check_name, quoted, suggest
 from django_agents.database.clock import clock
 from django_agents.database.querysets import chunks
 from django_agents.database.routing import alias
 from django_agents.queue import notify, store
 from django_agents.queue.fence import current_claim, write
-from django_agents.queue.models import Queue
+from django_agents.queue.models import Queue, Worker
 
 NAMES_PER_QUERY = 100
+PAUSES_KEPT = 20
 
 
 def pause_queue(name: str) -> bool:
@@ -24,6 +27,7 @@ def pause_queue(name: str) -> bool:
     Runs that are under way stop at their next step, and fibers at their next stash.
     """
     name = check_name(name, "The queue's name")
+    _warn_if_misspelt(name)
 
     def apply() -> bool:
         Queue.objects.upsert([Queue.unsaved(name=name)], unique=["name"], update=["name"])
@@ -39,12 +43,11 @@ def resume_queue(name: str) -> bool:
     name = check_name(name, "The queue's name")
 
     def apply() -> bool:
-        if (
-            not Queue.objects.paused()
-            .filter(name=name)
-            .update(paused_at=None, resumed_at=clock.now())
-        ):
+        rows = Queue.objects.filter(name=name)
+        if (queue := rows.locked().first()) is None or queue.paused_at is None:
             return False
+        pauses = [*queue.pauses, (queue.paused_at.timestamp(), clock.now().timestamp())]
+        rows.update(paused_at=None, encoded_pauses=json.dumps(pauses[-PAUSES_KEPT:]))
         notify.wake_after_commit()
         transaction.on_commit(partial(_log, name, "resumed"), using=alias())
         return True
@@ -60,6 +63,14 @@ async def apause_queue(name: str) -> bool:
 async def aresume_queue(name: str) -> bool:
     """The async form of `resume_queue`."""
     return await sync_to_async(resume_queue)(name)
+
+
+def _warn_if_misspelt(name: str) -> None:
+    """It is paused all the same, since a queue need not have work yet."""
+    known = {"default", *(cls.queue_name for cls in registry.agents), *ready_queues()}
+    known.update(*Worker.objects.values_list("queues", flat=True))
+    if name not in known and (guess := suggest(name, known)):
+        logger.warning("No due work, worker or agent names the queue %s.%s", quoted(name), guess)
 
 
 def _after_pausing(name: str, is_news: bool) -> None:

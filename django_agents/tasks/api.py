@@ -63,7 +63,7 @@ def retry(task: TaskRecord) -> None:
         row.expires_at = None
         again = {"status": "queued", "finished_at": None, "expires_at": None}
         TaskRecord.objects.filter(pk=row.pk).update(**again)
-        _wake(row)
+        _wake(row, retried=True)
 
     write(apply)
 
@@ -118,7 +118,12 @@ def _is_importable(cls: type) -> bool:
     return getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(cls.__qualname__) is cls
 
 
-def _wake(task: TaskRecord) -> None:
+def is_retry(alarm: Alarm) -> bool:
+    """Whether the task had ended, and `retry` began it again. It copes with damaged options."""
+    return '"retried": true' in alarm.encoded_options
+
+
+def _wake(task: TaskRecord, **notes: bool) -> None:
     is_deferred = task.run_after is not None and task.run_after > clock.now()
     options = json.loads(task.encoded_options)
     alarms.add(
@@ -135,7 +140,7 @@ def _wake(task: TaskRecord) -> None:
             format=1 if is_of_first_format(options.get("retry")) else FORMAT,
             # Enough to tell, with no query, whether a worker can run it.
             encoded_options=json.dumps(
-                {"id": task.result_id, "backend": task.backend, "seal": task.signature}
+                {"id": task.result_id, "backend": task.backend, "seal": task.signature, **notes}
             ),
             **alarms.new(task.run_after if is_deferred else None),
         )

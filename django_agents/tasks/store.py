@@ -20,7 +20,7 @@ from django_agents.execution.attempt import Failed
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Alarm, Signal
 from django_agents.queue.writes import Outcome, Write
-from django_agents.tasks.api import error_columns
+from django_agents.tasks.api import error_columns, is_retry
 from django_agents.tasks.models import TaskRecord
 
 RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
@@ -83,14 +83,14 @@ class TaskWrite(Write):
                 vars(task).update(write.columns)
                 changes.append((task.pk, write.columns))
                 if task.schedule_id is not None:
-                    _tell_schedule(task.schedule_id, task.status)
+                    _tell_schedule(task.schedule_id, task.status, write.claim)
         statements.update_each(TaskRecord, changes)
 
 
-def _tell_schedule(schedule_id: int, status: str) -> None:
+def _tell_schedule(schedule_id: int, status: str, claim: Claim) -> None:
     """A tick only enqueues the task, so it is the task that fails or succeeds."""
     schedule = Alarm.objects.filter(pk=schedule_id)
-    if status == "errored":
+    if status == "errored" and not is_retry(claim.alarm):  # That run is counted already.
         schedule.update(failed_runs=F("failed_runs") + 1)
     elif status == "complete":
         schedule.exclude(failed_runs=0).update(failed_runs=0)

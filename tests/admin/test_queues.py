@@ -1,5 +1,7 @@
 """The page of queues, and pausing and resuming them."""
 
+import re
+
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.test import Client
@@ -124,7 +126,9 @@ def test_the_controls_reach_two_workers(workers, operator):
         Unpaused("free").queue("note")
     wait_until(lambda: Note.objects.about("free").count() == 10)
     assert Note.objects.count() == 10
-    assert f"{QUEUE} 10 Paused" in words(operator.get(OVERVIEW))
+    assert re.search(
+        rf"Workers.* {QUEUE} Paused [\w ]*?(ago|now) 10 ", words(operator.get(OVERVIEW))
+    )
     scrape = Scrape.of_view()
     assert (scrape("workers"), scrape.nonzero("queue_paused")) == (2, {(QUEUE,): 1})
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from django.db import transaction
 
-from django_agents import Limit, apause_queue, aresume_queue, pause_queue, resume_queue
+from django_agents import Limit, Workflow, apause_queue, aresume_queue, pause_queue, resume_queue
 from django_agents.models import Alarm, Fiber, Queue, Schedule, StepRecord, WorkflowRun
 from django_agents.queue import pauses
 from django_agents.queue.commit import end_claims
@@ -233,3 +233,31 @@ def test_work_under_way_on_two_workers_stops_at_a_checkpoint_and_outlasts_them(w
     assert Note.objects.numbers("held") == list(range(20))
     assert {run.status for run in WorkflowRun.objects.all()} == {"complete"}
     assert (Fiber.objects.get().result, Fiber.objects.get().recoveries) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["Mail", " mail", "mail ", "mails"])
+def test_a_name_that_is_nearly_a_queues_gets_a_warning(agents, caplog, name):
+    worker_row(7, queues=["mail"])
+    pause_queue("mail"), pause_queue("nothing like it")
+    assert "Did you mean" not in caplog.text
+
+    assert pause_queue(name)
+
+    assert f'names the queue "{name}". Did you mean "mail"?' in caplog.text
+
+
+class PausedErrand(Workflow):
+    def run(self, event, step):
+        return step.do("nothing", int)
+
+
+def test_a_deadline_that_passes_in_a_pause_ends_the_run_on_resumption(agents):
+    pause_queue("default")
+    run = PausedErrand.start(None, deadline="10 minutes")
+    agents.advance("1 hour")
+    assert WorkflowRun.objects.get(pk=run.pk).status == "queued"
+
+    resume_queue("default")
+    agents.drain(raise_errors=False)
+
+    assert WorkflowRun.objects.get(pk=run.pk).status == "errored"

@@ -10,7 +10,7 @@ from django.core import checks
 from django.utils import timezone
 
 from django_agents.models import AgentInstance, Schedule, TaskRecord
-from django_agents.tasks import schedules
+from django_agents.tasks import api, schedules
 from django_agents.tasks import schedules as ticks
 from tests.admin.pages import url
 from tests.tasks.jobs import TASKS, framework
@@ -157,3 +157,13 @@ def test_the_schedule_is_failing_for_as_long_as_its_tasks_fail(kit, module):
     module("ticking", header + BODY)
     kit.advance("1 hour")
     assert not schedule().is_failing
+
+
+def test_a_task_that_is_retried_is_still_one_failed_run(kit, module):
+    module("ticking", f"@every('1 hour', retry=Retry(2, delay=0))\n@task{BODY}    1 / 0")
+    kit.advance("1 hour", raise_errors=False)
+
+    api.retry(TaskRecord.objects.get())
+    kit.drain(raise_errors=False)
+
+    assert (len(TaskRecord.objects.get().errors), schedule().failed_runs) == (4, 1)
