@@ -1,5 +1,6 @@
 """The admin pages of approvals."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
@@ -83,7 +84,7 @@ class ApprovalAdmin(PageAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         def route(pattern: str, view: Any, name: str, **arguments: Any) -> URLPattern:
-            guarded = self.admin_site.admin_view(view)
+            guarded: Callable[..., HttpResponse] = self.admin_site.admin_view(view)
             return path(pattern, guarded, arguments, f"django_agents_approval_{name}")
 
         urls = [

@@ -59,7 +59,8 @@ class TermsForm(PreviewedForm):
     )
 
     def clean_older_than(self) -> timedelta:
-        refuse_ambiguous_duration(text := self.cleaned_data["older_than"])
+        text = self.cleaned_data["older_than"]
+        refuse_ambiguous_duration(text, gettext("The age"), self.fields["older_than"].help_text)
         try:
             return to_timedelta(text, gettext("The age"))
         except AgentsError as error:

@@ -8,6 +8,8 @@ from django import forms
 from django.utils.translation import gettext as _
 
 from django_agents.admin.controls import ControlForm
+from django_agents.core.durations import refuse_ambiguous
+from django_agents.core.errors import AgentsError
 from django_agents.core.names import digest
 from django_agents.database.clock import clock
 from django_agents.pages import display
@@ -52,9 +54,12 @@ class PreviewedForm(ControlForm):
         raise NotImplementedError
 
 
-def refuse_ambiguous_duration(text: str) -> None:
+def refuse_ambiguous_duration(text: str, what: str, advice: object) -> None:
     """Code may say these and mean them. A person at a form more likely means something else."""
-    if re.fullmatch(r"(?i)(in|every)?\s*\+?(?=.*[1-9])[\d.,]+", text):
-        raise forms.ValidationError(_("Give a unit too, as in “30 minutes” or “30 days”."))
-    if re.fullmatch(r"\D*[\d.,]+\s*M\.?", text) and not text.upper().startswith("P"):
-        raise forms.ValidationError(_("“M” could be minutes or months. Write “minutes” or “days”."))
+    if re.fullmatch(r"(?i)(at\s*)?\d+:\d\d(:\d\d)?\s*([ap]m)?", text):
+        refusal = _("This could be a time of day or a length of time. %(advice)s")
+        raise forms.ValidationError(refusal % {"advice": advice})
+    try:
+        refuse_ambiguous(text, what)
+    except AgentsError as error:
+        raise forms.ValidationError(str(error)) from None

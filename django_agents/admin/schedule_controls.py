@@ -63,11 +63,8 @@ class TimingForm(PreviewedForm):
                     self.initial["timing"] = f"every {describe(period)}"
 
     def clean_timing(self) -> str:
-        refuse_ambiguous_duration(text := str(self.cleaned_data["timing"]))
-        if re.fullmatch(r"(?i)(at\s*)?\d+:\d\d(:\d\d)?\s*([ap]m)?", text):
-            advice = self.fields["timing"].help_text
-            refusal = gettext("This could be a time of day or a length of time. %(advice)s")
-            raise forms.ValidationError(refusal % {"advice": advice})
+        text = str(self.cleaned_data["timing"])
+        refuse_ambiguous_duration(text, gettext("The timing"), self.fields["timing"].help_text)
         return text
 
     def clean_zone(self) -> Any:

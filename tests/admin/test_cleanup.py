@@ -102,7 +102,9 @@ def test_a_large_cleanup_is_left_to_the_workers(agents, operator, kept, monkeypa
 @pytest.mark.parametrize(
     ("terms", "cause"),
     [
-        ({"older_than": "30"}, "Give a unit too"),
+        ({"older_than": "30"}, "needs a unit"),
+        ({"older_than": "09:30:00"}, "time of day"),
+        ({"older_than": "1M 2d"}, "minutes or months"),
         ({"older_than": "6M"}, "minutes or months"),
         ({"older_than": "3 months"}, "Months and years vary"),
         ({"statuses": "running"}, "valid choice"),
