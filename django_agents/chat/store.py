@@ -19,6 +19,10 @@ def answer_of(workflow_id: str) -> ChatMessage | None:
     return ChatMessage.objects.filter(workflow_id=workflow_id, role="assistant").first()
 
 
+def open_answer(workflow_id: str) -> Rows[ChatMessage]:
+    return ChatMessage.objects.filter(workflow_id=workflow_id, role="assistant", status="open")
+
+
 def newest_first(address: Address, before: int) -> Iterator[ChatMessage]:
     newest = messages_of(address).order_by("-id")
     while page := list(newest.filter(pk__lt=before)[:PAGE]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django_agents.core.errors import ReplayError
 from django_agents.core.names import MAX_NAME_LENGTH, digest, quoted
 from django_agents.workflows import records
-from django_agents.workflows.lineage import Trail
+from django_agents.workflows.lineage import Trail, scope_facts
 from django_agents.workflows.loaded import LoadedRun
 from django_agents.workflows.models import WHOLE, BranchKey, StepKey, StepRecord
 
@@ -74,16 +74,23 @@ class Branch:
     def reach(self, name: str, kind: str, origin: Origin | None = None) -> StepRecord:
         """The record of the step that the code has come to. A new one has no status yet."""
         name = self._qualified(name)
-        key = StepKey(name, self._occurrence(name, origin))
+        scoped = (scope_facts.get() if self.loaded.is_async else None) or {}
+        key = StepKey(name, self._occurrence(name, origin, scoped.get("scope")))
         if (record := self.history.get(key)) is None:
             record = self._blank(key, kind)
             if self.loaded.is_async:
-                facts = {} if origin is None else origin.trail.facts()
+                facts = scoped if origin is None else scoped | origin.trail.facts()
                 record.encoded_facts = json.dumps({"reached": self.history.sequence, **facts})
         else:
             self._check_same(record, kind)
             self._pass(record)
         return record
+
+    def recorded(self, name: str, scope: str) -> StepRecord | None:
+        """The first record of this name in a scope, without reaching it."""
+        name = self._qualified(name)
+        occurrences = self.history.by_scope.get((name, scope))
+        return self.history.get(StepKey(name, min(occurrences))) if occurrences else None
 
     def times_reached(self, name: str) -> int:
         return self._next.get(self._qualified(name), 0)
@@ -130,12 +137,12 @@ class Branch:
             return name
         return f"{name[:50]}…{digest(name)}…{name[-100:]}"
 
-    def _occurrence(self, name: str, origin: Origin | None) -> int:
+    def _occurrence(self, name: str, origin: Origin | None, scope: str | None) -> int:
         first = self._next.get(name, 0)
-        if origin is None and not self._taken_early:
+        if origin is None and scope is None and not (self._taken_early or self.history.by_scope):
             self._next[name] = first + 1
             return first
-        occurrence = first if origin is None else self._occurrence_of(origin, name, first)
+        occurrence = self._occurrence_of(origin, scope, name, first)
         self._taken_early.add((name, occurrence))
         while (name, first) in self._taken_early:
             self._taken_early.remove((name, first))
@@ -143,14 +150,24 @@ class Branch:
         self._next[name] = first
         return occurrence
 
-    def _occurrence_of(self, origin: Origin, name: str, first: int) -> int:
-        for mark in reversed(origin.trail.marks):
-            own = self.history.by_task.get((name, mark), -1)
-            if own >= first and (name, own) not in self._taken_early:
+    def _occurrence_of(
+        self, origin: Origin | None, scope: str | None, name: str, first: int
+    ) -> int:
+        def is_open(occurrence: int) -> bool:
+            record = self.history.get(StepKey(name, occurrence))
+            is_untaken = occurrence >= first and (name, occurrence) not in self._taken_early
+            return is_untaken and (record is None or record.facts.get("scope") == scope)
+
+        for mark in reversed(origin.trail.marks) if origin else ():
+            if is_open(own := self.history.by_task.get((name, mark), -1)):
                 return own
+        if scope and (left := list(filter(is_open, self.history.by_scope.get((name, scope), ())))):
+            return min(left)
         occurrence = first
-        while (name, occurrence) in self._taken_early or (
-            (record := self.history.get(StepKey(name, occurrence))) and origin.is_anothers(record)
+        while not is_open(occurrence) or (
+            origin
+            and (record := self.history.get(StepKey(name, occurrence)))
+            and origin.is_anothers(record)
         ):
             occurrence += 1
         return occurrence

@@ -28,6 +28,7 @@ class History(dict[StepKey, StepRecord]):
         self.steps = 0  # Without items and undos.
         self.last_in: dict[str | None, StepRecord] = {}  # By branch.
         self.by_task: dict[tuple[str, str], int] = {}  # The occurrence, by name and mark.
+        self.by_scope: dict[tuple[str, str], list[int]] = {}  # Occurrences, by name and scope.
         # What has changed here, and must be stored before the run's next effect.
         self.moves: dict[StepKey, int] = {}  # The new positions.
         self.markers: list[StepRecord] = []
@@ -56,6 +57,9 @@ class History(dict[StepKey, StepRecord]):
                 self._hold(record)
                 if is_new and '"task"' in record.encoded_facts:
                     self.by_task[record.name, record.facts.get("task", "")] = record.occurrence
+                if is_new and '"scope"' in record.encoded_facts:
+                    key = record.name, record.facts.get("scope", "")
+                    self.by_scope.setdefault(key, []).append(record.occurrence)
 
     def open_records(self) -> list[StepRecord]:
         """Those that are waiting or to be retried."""

@@ -2,10 +2,15 @@
 
 Those steps are numbered in the order in which they are reached, and a deploy that adds a step can
 change which task gets there first. So a record also notes what its task had done last.
+
+Code that knows what its steps belong to, such as one call of a tool, says so with a scope.
 """
 
 from collections import Counter, deque
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from django_agents.core.names import digest
 from django_agents.workflows.models import StepRecord
@@ -13,6 +18,26 @@ from django_agents.workflows.models import StepRecord
 # A deploy can add this many steps in a row, and the one after them still finds its record.
 MOST_MARKS = 16
 MOST_ANCESTORS = 8
+
+T = TypeVar("T")
+
+# Facts for the record of each step that is reached here, among them its "scope".
+scope_facts: ContextVar[dict[str, Any] | None] = ContextVar("django_agents.scope", default=None)
+
+
+def scoped(scope: str, **facts: Any) -> AbstractContextManager[None]:
+    """The steps inside get only the records of this scope, and no other step gets those."""
+    return setting(scope_facts, {"scope": scope, **facts})
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The code of an unloaded run is closed in another context.
+            variable.reset(token)
 
 
 def _mark(*parts: str | int) -> str:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from django_agents.execution.context import current
 from django_agents.workflows.async_step import AsyncStep
 
-# The seconds for which a streaming model may send nothing. A chat sets it for its run.
+# The seconds for which a model may send nothing. A chat sets it for its run.
 idle_timeout: ContextVar[float | None] = ContextVar("django_agents.idle_timeout", default=None)
 
 Json = TypeVar("Json")

@@ -6,12 +6,15 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
+from django_agents.contrib.llm import stopping
+from django_agents.contrib.llm.calls import is_in_a_tool
 from django_agents.core import logs, values
 from django_agents.core.errors import AgentsError, InvalidArgument, ReplayError
 from django_agents.core.limits import Limit, check_limit
 from django_agents.core.names import quoted, suggest
 from django_agents.core.options import INHERIT, Timeout, check_retry, check_timeout
 from django_agents.core.retry import Retry, RetryAfter
+from django_agents.execution.context import current
 from django_agents.workflows.async_step import AsyncStep, step_at_hand
 
 
@@ -61,7 +64,7 @@ class AdvisedRetry(Retry):
         vars(self).update(vars(policy), _advise=advise)
 
     def next_attempt_at(self, error: BaseException, attempt: int, now: datetime) -> datetime | None:
-        advice = self._advise(error)
+        advice = Advice(False) if isinstance(error, stopping.Stopped) else self._advise(error)
         usual = super().next_attempt_at(error, attempt, now) if advice.may_succeed else None
         if usual is not None and advice.retry_after is not None:
             with suppress(InvalidArgument):  # A header can say anything.
@@ -85,15 +88,28 @@ async def take_step(
     options: Options,
     advise: Advise,
     raises: tuple[type[Exception], ...],
+    *,
+    is_model: bool = False,
 ) -> Any:
     """After its last attempt, an error in `raises` comes as itself, for the library to handle."""
+    # Outside a tool, a stop ends the run itself.
+    switch = stopping.switch.get() if is_in_a_tool.get() else None
+
+    async def check_wanted() -> None:
+        if switch is not None and await switch.is_stopped():
+            raise stopping.Stopped(stopping.MESSAGE)
 
     async def attempt() -> Any:
         try:
-            return await call()
+            if is_model or current().attempt > 1:
+                await check_wanted()
+            result = await call()
+            if is_model:
+                await check_wanted()  # Or the tools that it has just called would run.
         except raises as error:
             _drop_what_cannot_be_stored(error)
             raise
+        return result
 
     return await step.do(
         name,
@@ -101,7 +117,7 @@ async def take_step(
         retry=AdvisedRetry(options.retry or step._loaded.workflow.retry, advise),
         timeout=options.timeout,
         limit=options.limit,
-        raises=raises,
+        raises=(*raises, stopping.Stopped),
     )
 
 

@@ -15,6 +15,8 @@ from pydantic import TypeAdapter
 
 from django_agents.contrib.llm import output
 from django_agents.contrib.llm.steps import Advice, Options, model_step, take_step
+from django_agents.contrib.openai_agents.calls import ToolCalls
+from django_agents.execution.context import current
 from django_agents.workflows.async_step import current_step
 
 USAGE = TypeAdapter(Usage)
@@ -28,7 +30,10 @@ class Speaker:
 
 
 class StepModel(Model):
-    def __init__(self, model: Model, speaker: Speaker, options: Options, may_stream: bool) -> None:
+    def __init__(
+        self, model: Model, speaker: Speaker, options: Options, may_stream: bool, calls: ToolCalls
+    ) -> None:
+        self._calls = calls
         self.wrapped = model
         self._speaker = speaker
         self._options = options
@@ -45,9 +50,12 @@ class StepModel(Model):
         is_streamed = self._may_stream and output.has_audience(step)
         call = partial(self._stream if is_streamed else self._request, *args, **kwargs)
         name = model_step(self._speaker.name)
-        stored = await take_step(step, name, call, self._options, self._advise, (UserError,))
+        stored = await take_step(
+            step, name, call, self._options, self._advise, (UserError,), is_model=True
+        )
         # Without validation, as the client reads them: not every server keeps to the schema.
         items = Response.model_construct(output=stored.pop("output")).output
+        self._calls.note(items, stored.pop("step_key"))
         response = ModelResponse([], USAGE.validate_python(stored.pop("usage")), **stored)
         response.output = items
         return response
@@ -63,7 +71,8 @@ class StepModel(Model):
         )
 
     async def _request(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        response = await self.wrapped.get_response(*args, **kwargs)
+        async with output.streaming(TimeoutError):
+            response = await self.wrapped.get_response(*args, **kwargs)
         facts = ("response_id", "request_id", "raw_usage", "end_turn")
         return self._storable(response.output, response.usage) | {
             name: getattr(response, name) for name in facts
@@ -94,7 +103,11 @@ class StepModel(Model):
         name = getattr(self.wrapped, "model", None)
         output.note_usage(name and str(name), usage.input_tokens, usage.output_tokens)
         dumped = [one.model_dump(mode="json", exclude_unset=True, warnings=False) for one in items]
-        return {"output": output.encodable(dumped), "usage": USAGE.dump_python(usage, mode="json")}
+        return {
+            "output": output.encodable(dumped),
+            "usage": USAGE.dump_python(usage, mode="json"),
+            "step_key": current().idempotency_key,
+        }
 
     def _advise(self, error: BaseException) -> Advice:
         is_over_quota = isinstance(error, openai.APIError) and error.code == "insufficient_quota"

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import json
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,6 +9,7 @@ from typing import Any
 
 from agents import (
     Agent,
+    FunctionTool,
     Handoff,
     Model,
     ModelRetrySettings,
@@ -26,6 +26,7 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 from django_agents.contrib.llm import approvals
 from django_agents.contrib.llm.steps import Options, step_for_an_agent
 from django_agents.contrib.openai_agents import tools
+from django_agents.contrib.openai_agents.calls import ToolCalls, request_for
 from django_agents.contrib.openai_agents.models import Speaker, StepModel, StepProvider
 from django_agents.contrib.openai_agents.sessions import StepSession
 from django_agents.core.errors import InvalidArgument
@@ -33,7 +34,7 @@ from django_agents.core.limits import Limit
 from django_agents.core.names import quoted
 from django_agents.core.options import INHERIT, Timeout, check_flag
 from django_agents.core.retry import Retry
-from django_agents.workflows.async_step import current_step, step_at_hand
+from django_agents.workflows.async_step import step_at_hand
 
 ORIGINAL = "_django_agents_original"  # On a copy, which may be given to another run.
 # The client's own would pass the limit by, and wait for `Retry-After` in memory.
@@ -45,7 +46,7 @@ class Terms:
     approval: approvals.Approval
     model: Options
     may_stream: bool
-    changes: tools.Changes  # Those of the run that asks for approvals.
+    calls: ToolCalls  # Those of the run that asks for approvals.
 
 
 # Of the `run` that this code is inside. Agents that run as its tools or guardrails follow them.
@@ -75,7 +76,8 @@ async def run(
         arguments: Those of `Runner.run`, such as `context` and `run_config`.
     """
     check_flag(stream, "stream")
-    terms = Terms(approvals.check_approval(approval), Options(retry, timeout, limit), stream, {})
+    approval = approvals.check_approval(approval)
+    terms = Terms(approval, Options(retry, timeout, limit), stream, ToolCalls(approval))
     if step_for_an_agent() is None:
         return await Runner.run(agent, input, **arguments)
     _install()
@@ -101,7 +103,7 @@ class StepRunner(AgentRunner):
     async def run(self, starting_agent: Agent[Any], input: Any, **arguments: Any) -> RunResult:
         if (terms := _terms.get()) is None or step_at_hand() is None:
             return await self._usual.run(starting_agent, input, **arguments)
-        terms = replace(terms, changes={})
+        terms = replace(terms, calls=ToolCalls(terms.approval))
         copies = Copies(terms, starting_agent.name)
         agent, arguments = copies.of_agent(starting_agent), copies.of_arguments(arguments)
         token = _terms.set(terms)
@@ -131,27 +133,21 @@ class StepRunner(AgentRunner):
 async def _decide(result: RunResult, terms: Terms) -> Any:
     """The run's state, with an answer to each request for approval."""
     items, state, context = result.interruptions, result.to_state(), result.context_wrapper.context
-    calls = [
-        approvals.ToolCall(item.agent.name, item.name or "", _arguments(item), context)
-        for item in items
-    ]
-    answers = await approvals.ask_about(current_step(), calls, terms.approval)
+    answers = await terms.calls.ask_about([_request(item, terms.calls, context) for item in items])
     for item, answer in zip(items, answers, strict=True):
-        if answer.denial is not None:
+        if answer.denial is None:
+            state.approve(item)
+        else:
             state.reject(item, rejection_message=answer.denial)
-            continue
-        state.approve(item)
-        if answer.arguments is not None:
-            terms.changes[item.name or "", item.call_id or ""] = answer.arguments
     return state
 
 
-def _arguments(item: ToolApprovalItem) -> dict[str, Any]:
-    try:
-        arguments = json.loads(item.arguments or "{}")
-    except (ValueError, RecursionError):
-        arguments = None
-    return arguments if isinstance(arguments, dict) else {"arguments": item.arguments}
+def _request(item: ToolApprovalItem, calls: ToolCalls, context: Any) -> approvals.Request:
+    name = item.qualified_name or ""
+    own = (one for one in item.agent.tools if isinstance(one, FunctionTool))
+    schema = next((one.params_json_schema for one in own if one.qualified_name == name), {})
+    id = calls.id_of(item.call_id, item.arguments)
+    return request_for(id, item.agent.name, name, item.arguments, schema, context)
 
 
 class Copies:
@@ -171,7 +167,7 @@ class Copies:
                 f"The MCP servers of the agent {quoted(agent.name)} would be called again on every "
                 "replay. Call them from function tools, or run this agent inside step.do."
             )
-        own_tools = [tools.as_step(tool, agent.name, self._terms.changes) for tool in agent.tools]
+        own_tools = [tools.as_step(tool, agent.name, self._terms.calls) for tool in agent.tools]
         model = {"model": self._of_model(agent.model)} if isinstance(agent.model, Model) else {}
         copied = self._agents[id(agent)] = agent.clone(tools=own_tools, **model)
         setattr(copied, ORIGINAL, agent)
@@ -202,7 +198,8 @@ class Copies:
         return arguments | {"run_config": copied, "session": session}
 
     def _of_model(self, model: Model) -> Model:
-        return StepModel(model, self._speaker, self._terms.model, self._terms.may_stream)
+        terms = self._terms
+        return StepModel(model, self._speaker, terms.model, terms.may_stream, terms.calls)
 
     def _of_handoff(self, target: Any) -> Any:
         if not isinstance(target, Handoff):

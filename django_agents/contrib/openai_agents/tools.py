@@ -22,7 +22,11 @@ from agents import (
 )
 from pydantic_core import to_jsonable_python
 
+from django_agents.contrib.llm import approvals
+from django_agents.contrib.llm.arguments import with_defaults
+from django_agents.contrib.llm.calls import calling
 from django_agents.contrib.llm.steps import Advice, Options, take_step, tool_step
+from django_agents.contrib.openai_agents.calls import ToolCalls, parse, request_for
 from django_agents.core import values
 from django_agents.core.errors import InvalidArgument, InvalidType
 from django_agents.core.limits import Limit
@@ -32,8 +36,6 @@ from django_agents.core.retry import Retry
 from django_agents.workflows.async_step import current_step
 
 Invoke = Callable[[Any, str], Awaitable[Any]]
-# By the name of the tool and the id of the call, the arguments that an approver has changed.
-Changes = dict[tuple[str, str], dict[str, Any]]
 
 OPTIONS = "_django_agents_options"  # On a tool. None if it is no step.
 MISTAKES = (ModelBehaviorError, UserError)
@@ -68,7 +70,7 @@ def options(
     return decorate
 
 
-def as_step(tool: Tool, agent: str, changes: Changes) -> Tool:
+def as_step(tool: Tool, agent: str, calls: ToolCalls) -> Tool:
     if isinstance(tool, RUN_LOCALLY) and getattr(tool, "executor", True) is not None:
         raise InvalidArgument(
             f"The {type_name(tool)} of the agent {quoted(agent)} would run again on every replay. "
@@ -80,13 +82,13 @@ def as_step(tool: Tool, agent: str, changes: Changes) -> Tool:
     # Inside the SDK's own handling of errors, which would hide them from the step's retries.
     invoker: Any = tool.on_invoke_tool
     if hasattr(invoker, "_invoke_tool_impl"):
-        invoker._invoke_tool_impl = _wrap(invoker._invoke_tool_impl, tool, agent, changes)
+        invoker._invoke_tool_impl = _wrap(invoker._invoke_tool_impl, tool, agent, calls)
     else:
-        tool.on_invoke_tool = _wrap(invoker, tool, agent, changes)
+        tool.on_invoke_tool = _wrap(invoker, tool, agent, calls)
     return tool
 
 
-def _wrap(invoke: Invoke, tool: FunctionTool, agent: str, changes: Changes) -> Invoke:
+def _wrap(invoke: Invoke, tool: FunctionTool, agent: str, calls: ToolCalls) -> Invoke:
     # An agent that is used as a tool takes steps of its own.
     given = getattr(tool, OPTIONS, None if tool._is_agent_tool else Options())
 
@@ -96,14 +98,25 @@ def _wrap(invoke: Invoke, tool: FunctionTool, agent: str, changes: Changes) -> I
 
     @wraps(invoke)
     async def call(context: Any, arguments: str) -> Any:
-        key = tool.name, getattr(context, "tool_call_id", "")
-        if (changed := changes.pop(key, None)) is not None:
-            arguments = json.dumps(to_jsonable_python(changed, fallback=str))
-        if given is None:
-            return await invoke(context, arguments)
-        name = tool_step(agent, tool.qualified_name)
-        function = partial(attempt, context, arguments)
-        return await take_step(current_step(), name, function, given, _advise, MISTAKES)
+        step, name, schema = current_step(), tool.qualified_name, tool.params_json_schema
+        id = calls.id_of(getattr(context, "tool_call_id", ""), arguments)
+        if id not in calls.answers and approvals.record_of(step, agent, name, id):
+            await calls.ask_about(
+                [request_for(id, agent, name, arguments, schema, context.context)]
+            )
+        answer = calls.answers.get(id) or approvals.Answer(scope=id.scope())
+        if answer.denial is not None:
+            return answer.denial
+        if answer.arguments is not None:
+            arguments = json.dumps(to_jsonable_python(answer.arguments, fallback=str))
+            context._function_tool_arguments = None  # The SDK may have validated the model's.
+        if not answer.allows(with_defaults(parse(arguments), schema)):
+            return approvals.CHANGED
+        async with calling(step, id, answer.scope):
+            if given is None:
+                return await invoke(context, arguments)
+            function = partial(attempt, context, arguments)
+            return await take_step(step, tool_step(agent, name), function, given, _advise, MISTAKES)
 
     return call
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
+from django.db.models import F
 from pydantic_ai import (
     CallToolsNode,
     FunctionToolResultEvent,
@@ -15,18 +16,17 @@ from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 
 from django_agents.chat import store
 from django_agents.chat.models import ChatMessage
-from django_agents.contrib.llm import approvals, output
+from django_agents.contrib.llm import output, stopping
 from django_agents.contrib.pydantic_ai import content
 from django_agents.core.failures import MAX_MESSAGE_LENGTH, storable
 from django_agents.core.options import check_timeout
 from django_agents.execution.models import AgentInstance
-from django_agents.workflows.async_step import AsyncStep
+from django_agents.workflows.async_step import AsyncStep, current_step
 from django_agents.workflows.workflow import Workflow, WorkflowEvent
 
 if TYPE_CHECKING:
     from django_agents.contrib.pydantic_ai.chat import ChatAgent
 
-STOP_EVENT = "stop"
 CHANGED = {"type": "chat_changed"}
 
 
@@ -43,7 +43,7 @@ class Answering(Workflow, label="django_agents.Answering"):
     async def run(self, event: WorkflowEvent, step: AsyncStep) -> None:
         chat, transcript = self.agent, Transcript(self.agent, event.workflow_id, step)
         output.idle_timeout.set(check_timeout(chat.idle_timeout))
-        approvals.cancel_on.set(STOP_EVENT)
+        stopping.switch.set(StopSwitch(chat, event.workflow_id))
         try:
             history = await step.do("load history", _load_history, chat, event.workflow_id)
             if history is None:
@@ -62,6 +62,24 @@ class Answering(Workflow, label="django_agents.Answering"):
         except Exception as error:
             await step.atomic("save error", _save_error, chat, event.workflow_id, error)
             raise  # So that staff see it, and can retry the run from the failed step.
+
+
+class StopSwitch:
+    """For what happens inside tools, where `stop` cannot just end the run."""
+
+    def __init__(self, chat: "ChatAgent", workflow_id: str) -> None:
+        self._chat = chat
+        self._workflow_id = workflow_id
+
+    async def is_stopped(self) -> bool:
+        return not await store.open_answer(self._workflow_id).aexists()
+
+    async def announce_requests(self, count: int) -> bool:
+        return await current_step().atomic("count requests", self._add_open_calls, count)
+
+    def _add_open_calls(self, count: int) -> bool:
+        AgentInstance.objects.lock(self._chat._address)
+        return bool(store.open_answer(self._workflow_id).update(open_calls=F("open_calls") + count))
 
 
 class Transcript(AbstractCapability[Any]):

@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable
 from concurrent.futures import Executor, Future
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from asgiref.sync import sync_to_async
-from pydantic_ai import Agent, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai import Agent, PartDeltaEvent, PartStartEvent, RunContext, TextPart, TextPartDelta
 from pydantic_ai import durable_exec as durable
 from pydantic_ai import exceptions as errors
 
 from django_agents.contrib.llm import output
+from django_agents.contrib.llm.approvals import Answer
+from django_agents.contrib.llm.calls import CallId
 from django_agents.contrib.llm.steps import Advice, Options, model_step, take_step, tool_step
 from django_agents.execution.context import current
 from django_agents.workflows.async_run import AsyncRun
@@ -38,6 +40,12 @@ class Progress:
 
     runs: int = 0
     is_replaying: bool = False  # Whether the latest result came from the record.
+    responses: dict[str | None, str] = field(default_factory=dict)  # The latest, by `run_id`.
+    answers: dict[CallId, Answer] = field(default_factory=dict)
+
+    def id_of(self, ctx: RunContext[Any], call_id: str) -> CallId:
+        """A run that starts from a history can have calls before its first response."""
+        return CallId(self.responses.get(ctx.run_id) or str(ctx.run_id), call_id)
 
 
 _progress: WeakKeyDictionary[AsyncRun, Progress] = WeakKeyDictionary()
@@ -80,23 +88,28 @@ class Backend(durable.JournalCallableOperationBackend[Options]):
                 return await body()
 
         step, name = current_step(), self._name(operation_id, cache_key)
+        is_model = isinstance(operation_id, durable.ModelRequestId)
         try:
-            return await take_step(step, name, attempt, config, advise, RAISED_AS_THEMSELVES)
+            result = await take_step(
+                step, name, attempt, config, advise, RAISED_AS_THEMSELVES, is_model=is_model
+            )
         finally:
             progress_of(step).is_replaying = not attempts
+        if is_model:
+            ctx = next(one for one in cache_key if isinstance(one, RunContext))
+            progress_of(step).responses[ctx.run_id] = result.pop("step_key")
+        return result
 
     async def _request(self, request: durable.ModelRequestId, body: Body) -> Any:
-        if request.streaming and self._may_stream:
-            name = request.model_name
-            async with output.streaming(lambda text: errors.ModelTimeoutError(name, text)) as send:
-                _send.set(send)
-                result = await body()
-        else:
+        name = request.model_name
+        async with output.streaming(lambda text: errors.ModelTimeoutError(name, text)) as send:
+            if request.streaming:
+                _send.set(send if self._may_stream else lambda _: send(""))
             result = await body()
         response = result.get("response", result)
         usage = response["usage"]
         output.note_usage(response["model_name"], usage["input_tokens"], usage["output_tokens"])
-        return output.encodable(result)
+        return output.encodable(result) | {"step_key": current().idempotency_key}
 
     def _name(self, operation: durable.DurableOperationId, key: tuple[object, ...]) -> str:
         """These are stored. A waiting run would take a step again if its name changed."""

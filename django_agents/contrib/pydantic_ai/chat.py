@@ -14,10 +14,11 @@ from django_agents.agent import Agent
 from django_agents.agent.decorators import rpc
 from django_agents.chat import store
 from django_agents.chat.models import ChatMessage
+from django_agents.contrib.llm import stopping
 from django_agents.contrib.llm.output import encodable
 from django_agents.contrib.llm.steps import model_step
 from django_agents.contrib.pydantic_ai import content
-from django_agents.contrib.pydantic_ai.answering import CHANGED, STOP_EVENT, Answering
+from django_agents.contrib.pydantic_ai.answering import CHANGED, Answering
 from django_agents.contrib.pydantic_ai.durability import DjangoDurability
 from django_agents.core import plain_json
 from django_agents.core.durations import Duration
@@ -212,7 +213,7 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
                 # A tool is never cut off halfway. An event withdraws the requests that are
                 # pending, or else one that is about to be made.
                 for _call in range(answer.open_calls):
-                    run.deliver_event(STOP_EVENT)
+                    run.deliver_event(stopping.EVENT)
             else:
                 run.terminate()
                 text = store.streamed_text(answer, self._address, self._model_step)

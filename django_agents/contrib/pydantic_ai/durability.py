@@ -14,20 +14,25 @@ from pydantic_ai import (
     ModelSettings,
     RunContext,
     ToolApproved,
+    ToolCallPart,
+    ToolDefinition,
     ToolDenied,
 )
 from pydantic_ai import durable_exec as durable
+from pydantic_ai import exceptions as errors
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import (
     AbstractCapability,
     ModelFallback,
     RetryOnModelErrors,
     WrapRunHandler,
+    WrapToolExecuteHandler,
 )
 from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
 
-from django_agents.contrib.llm import approvals, output
+from django_agents.contrib.llm import approvals, output, stopping
+from django_agents.contrib.llm.calls import calling
 from django_agents.contrib.llm.steps import Options, step_for_an_agent
 from django_agents.contrib.pydantic_ai import backend
 from django_agents.core.limits import Limit
@@ -37,6 +42,17 @@ from django_agents.execution.attempt import UnstorableResult
 from django_agents.workflows.async_step import current_step, step_at_hand
 
 Deps = TypeVar("Deps")
+
+# From a tool, these do not end the run.
+HANDLED = (
+    errors.ApprovalRequired,
+    errors.CallDeferred,
+    errors.ModelRetry,
+    errors.ToolFailed,
+    errors.ToolFailedError,
+    errors.ToolRetryError,
+    stopping.Stopped,
+)
 
 
 class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
@@ -139,21 +155,65 @@ class DjangoDurability(durable.BaseDurabilityCapability[Deps]):
     ) -> AsyncIterable[AgentStreamEvent]:
         return super().wrap_run_event_stream(ctx, stream=stream) if self._has_handler else stream
 
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Deps],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        execute = partial(
+            super().wrap_tool_execute, ctx, call=call, tool_def=tool_def, args=args, handler=handler
+        )
+        if (step := step_at_hand()) is None:
+            return await execute()
+        progress = backend.progress_of(step)
+        id = progress.id_of(ctx, call.tool_call_id)
+        answer = progress.answers.get(id)
+        if answer is None and approvals.record_of(step, self.name, call.tool_name, id):
+            raise errors.ApprovalRequired
+        if answer is not None and not answer.allows(_as_shown(args)):
+            raise errors.ToolFailed(approvals.CHANGED)
+        try:
+            async with calling(step, id, answer.scope if answer else id.scope(), handled=HANDLED):
+                return await execute()
+        except stopping.Stopped:
+            raise errors.ToolFailed(stopping.MESSAGE) from None
+
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Deps], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
         if not self.in_durable_context or not requests.approvals:
             return None
-        calls = [
-            approvals.ToolCall(self.name, call.tool_name, _arguments(requests, call), ctx.deps)
-            for call in requests.approvals
-        ]
-        answers = await approvals.ask_about(current_step(), calls, self._approval)
-        by_id = dict(zip([call.tool_call_id for call in requests.approvals], answers, strict=True))
+        step = current_step()
+        progress = backend.progress_of(step)
+        asked = [self._request(ctx, requests, call) for call in requests.approvals]
+        answers = await approvals.ask_about(step, asked, self._approval)
+        progress.answers.update(zip([one.id for one in asked], answers, strict=True))
+        by_id = {one.id.call: progress.answers[one.id] for one in asked}
         return requests.build_results(
             approvals={id: _as_result(answer) for id, answer in by_id.items()},
             metadata={id: {"reason": answer.reason} for id, answer in by_id.items()},
         )
+
+    def _request(
+        self, ctx: RunContext[Deps], requests: DeferredToolRequests, call: ToolCallPart
+    ) -> approvals.Request:
+        sent = call.args_as_dict()
+        shown = _as_shown(requests.validated_args.get(call.tool_call_id, sent))
+        tool = ctx.tools.get(call.tool_name)
+        schema = {} if tool is None else tool.parameters_json_schema
+        name = next(iter(shown), "")
+        is_an_object = len(shown) == 1 and isinstance(shown[name], dict)
+        if is_an_object and name not in schema.get("properties", ()):
+            # The model sends the fields of a tool's only argument in its place.
+            sent = sent if sent.keys() == {name} else {name: sent}
+            schema = {"properties": {name: schema}, "$defs": schema.get("$defs", {})}
+        id = backend.progress_of(current_step()).id_of(ctx, call.tool_call_id)
+        asked = approvals.ToolCall(self.name, call.tool_name, shown, ctx.deps)
+        return approvals.Request(id, asked, sent, schema)
 
 
 async def _handle_events(
@@ -184,10 +244,8 @@ def _takes_max_retries(model: Any) -> bool:
     return "max_retries" not in model.unsupported_settings and all(map(_takes_max_retries, inner))
 
 
-def _arguments(requests: DeferredToolRequests, call: Any) -> dict[str, Any]:
-    """As the tool will get them, with its defaults."""
-    validated = requests.validated_args.get(call.tool_call_id, call.args_as_dict())
-    return dict(to_jsonable_python(validated, fallback=str))
+def _as_shown(validated: dict[str, Any]) -> dict[str, Any]:
+    return dict(to_jsonable_python(validated, serialize_unknown=True, bytes_mode="base64"))
 
 
 def _as_result(answer: approvals.Answer) -> ToolApproved | ToolDenied:
