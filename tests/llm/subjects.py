@@ -23,6 +23,18 @@ class LlmAnswer(Workflow):
         return await library.agent(library.tool(pack), limit=one_at_a_time)("Hello")
 
 
+def fail() -> str:
+    raise OSError("Closed")
+
+
+class LlmFailing(Workflow):
+    retry = Retry(attempts=1)
+
+    async def run(self, event, step):
+        library = LIBRARIES["pydantic-ai"]
+        return await library.agent(library.tool(fail), library.tool(pack))("Hello")
+
+
 class LlmIsolated(LlmAnswer):
     isolate = True
 
@@ -37,3 +49,9 @@ class LlmChat(ChatAgent):
 class LlmImpatientChat(LlmChat):
     idle_timeout = 1
     retry = Retry(attempts=1)
+
+
+class LlmUnstreamedChat(LlmImpatientChat):
+    agent = pydantic_ai.Agent(
+        pydantic_model(), name="support", capabilities=[DjangoDurability(stream=False)]
+    )

@@ -1,15 +1,16 @@
 """`ChatAgent`, under the test kit. test_workers.py has what needs a real worker."""
 
 import copy
+import json
 
 import pytest
 from django.db import transaction
 from django.template import Context, Template
-from pydantic_ai import Agent, RunContext, Tool
+from pydantic_ai import Agent, BinaryContent, ModelResponse, RunContext, TextPart, Tool
 
 from django_agents import Retry, RpcError, current_step
-from django_agents.contrib.pydantic_ai import ChatAgent, DjangoDurability
-from django_agents.core import registry
+from django_agents.contrib.pydantic_ai import ChatAgent, DjangoDurability, content
+from django_agents.core import plain_json, registry
 from django_agents.models import Approval, ChatMessage, StepRecord, StreamPart, WorkflowRun
 from tests.llm.libraries import pydantic_model
 from tests.support.model_server import HANG_UP, SECRET, calls, finish, says, words
@@ -32,7 +33,25 @@ async def pay() -> str:
     return await current_step().do("book", note, "book")
 
 
-TOOLS = [look_up, Tool(refund, requires_approval=True), Tool(pay, durable=False)]
+async def delegate() -> str:
+    tools = [Tool(refund, requires_approval=True), Tool(pay, durable=False)]
+    clerk = Agent(pydantic_model(), name="clerk", tools=tools, capabilities=[DjangoDurability()])
+    return (await clerk.run("Do it")).output
+
+
+def flaky() -> str:
+    note("attempt")
+    raise OSError
+
+
+def picture() -> BinaryContent:
+    return BinaryContent(b"\x89PNG" * 60_000, media_type="image/png")
+
+
+TOOLS = [
+    *(look_up, flaky, picture, Tool(refund, requires_approval=True)),
+    *(Tool(pay, durable=False), Tool(delegate, durable=False)),
+]
 LOOK_UP, PAY = ("look_up", {}), ("pay", {})
 
 
@@ -78,7 +97,10 @@ def said(chat, **page):
     return [
         [
             *([message["status"]] if "status" in message else []),
-            *(part.get("text") or f"{part['name']} {part['status']}" for part in message["parts"]),
+            *(
+                f"{part['name']} {part['status']}" if part["type"] == "tool" else part[part["type"]]
+                for part in message["parts"]
+            ),
         ]
         for message in chat.messages(**page)["messages"]
     ]
@@ -219,6 +241,78 @@ def test_the_model_is_given_the_latest_whole_exchanges_that_fit(define, ask, mod
     assert len(said(chat)) == 8
 
 
+@pytest.mark.parametrize("letter", "x😀")
+def test_an_answer_that_no_frame_could_hold_is_cut(letter, chat, ask):
+    ask(chat, "More", says("Short"))
+    answer = [ModelResponse([TextPart(letter * 1_100_000)])]
+    ChatMessage.objects.filter(role="assistant").update(encoded_content=content.encode(answer))
+
+    assert len(json.dumps(chat.messages())) < plain_json.MAX_STATE_BYTES
+    assert latest(chat)["parts"][0]["text"].startswith(letter * 50_000)
+    assert latest(chat)["error"] == "The rest is too long to show."
+
+
+def test_one_large_exchange_does_not_erase_the_models_memory(chat, ask, model):
+    ask(chat, "I am Ada", says("Hello"))
+    ask(chat, "A picture", calls(("picture", {})), says("There"))
+    ask(chat, "A novel", says("x" * 250_000))
+    ask(chat, "Again", says("Yes"))
+
+    heard = [one for one in model.heard("user") if one != content.LEFT_OUT]
+    assert (heard, model.heard("assistant")[-1]) == (["I am Ada", "A picture", "Again"], "There")
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_the_result_beside_a_tool_that_fails_is_kept(stream, define, ask, agents, model):
+    chat = define(stream=stream)
+    run = ask(chat, "Pay", calls(("flaky", {}), PAY))
+    agents.advance("2 minutes", raise_errors=False)
+
+    assert said(chat)[-1] == ["errored", "flaky interrupted", "pay complete"]
+    ask(chat, "Well?", says("It is paid"))
+    assert "book" in model.heard("tool")
+    run.retry()
+    agents.advance("2 minutes", raise_errors=False)
+    assert (notes().count("attempt"), notes().count("book")) == (4, 1)
+
+
+@pytest.mark.parametrize("asked", [[], [PAY]], ids=["pending", "not yet requested"])
+def test_stop_reaches_a_nested_agent(asked, chat, ask, agents, model):
+    refunds = [("refund", {"order": number}) for number in range(3)]
+    ask(chat, "Go", calls(("delegate", {})), calls(*refunds, *asked), calls(*refunds))
+
+    chat.stop()
+    agents.advance("2 minutes")
+
+    assert (said(chat)[-1], chat.messages()["is_busy"]) == (["stopped", "delegate failed"], False)
+    assert (len(model.requests), notes()) == (2, ["pay", "book"] * len(asked))
+    assert not Approval.objects.filter(status="pending").exists()
+
+
+def test_a_tool_is_not_tried_again_after_a_stop(chat, ask, agents):
+    ask(chat, "Go", calls(("flaky", {})))
+
+    chat.stop()
+    agents.advance("1 minute")
+
+    assert (said(chat)[-1], notes()) == (["stopped", "flaky failed"], ["attempt"])
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_cleared_chat_is_free_at_once(is_paused, define, ask):
+    chat = define(max_queued=1)
+    run = ask(chat, "Pay", calls(("refund", {"order": 1}) if is_paused else PAY))
+    if is_paused:
+        run.pause()
+
+    chat.stop()
+    chat.clear()
+    assert not chat.messages()["is_busy"]
+    ask(chat, "Anew", says("Hello"))
+
+    assert said(chat) == [["Anew"], ["complete", "Hello"]]
+
+
 def test_no_text_can_spoil_the_rest_of_a_conversation(chat, ask, model):
     odd = "nul \0 half \ud83d"
     ask(chat, odd, calls((odd, odd)), says(odd))
@@ -346,7 +440,7 @@ def test_structured_output_leaves_a_history_that_the_provider_accepts(define, as
     for _ in range(2):
         ask(chat, "Paid?", calls(("final_result", {"response": True})))
 
-    assert said(chat)[1::2] == [["complete", "final_result complete"]] * 2
+    assert said(chat)[1::2] == [["complete", "final_result complete", True]] * 2
 
 
 @pytest.mark.parametrize("method", ["clear", "destroy"])

@@ -37,6 +37,13 @@ def order(db):
     return models.Order.objects.create(amount=64)
 
 
+def test_a_process_without_the_key_can_load_the_agents(read, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+
+    assert [read(page)["support"].name for page in ("llm.md", "chat.md")] == ["support"] * 2
+
+
 def test_the_refund_waits_for_finance(read, model, order, agents, admin_user):
     refund = {"order": order.pk, "amount": 64}
     model.will(calls(("look_up", {"order": order.pk})), calls(("refund", refund)), says("Done"))

@@ -8,8 +8,10 @@ from asgiref.sync import async_to_sync
 from django.utils import timezone
 
 from django_agents import Limit, Retry, current, current_step
+from django_agents.contrib.llm.client import CompatibleClient
+from tests.llm import libraries
 from tests.llm.libraries import chunks, steps
-from tests.support.model_server import HANG_UP, calls, says, words
+from tests.support.model_server import HANG_UP, calls, finish, says, words
 from tests.testapp.models import Note
 from tests.workflows.scripting import notes, reloaded
 
@@ -28,6 +30,18 @@ def test_each_call_is_a_step_with_a_readable_name(library, model, start):
     assert steps(run) == [
         *("support: model", "support: look_up", "support: look_up #2", "support: model #2")
     ]
+    assert model.heard("tool") == ["Order 1 is paid", "Order 2 is paid"]
+
+
+def test_the_compatible_client_keeps_apart_calls_that_share_an_index(
+    library, model, start, monkeypatch
+):
+    client = CompatibleClient(base_url=model.url, api_key="none")
+    monkeypatch.setattr(libraries, "client", lambda: client)
+    first, second = (calls(("look_up", {"order": order})) for order in (1, 2))
+    model.will([*first[: -len(finish("tool_calls"))], *second], says("Done"))
+
+    assert start(library.agent(library.tool(look_up))).result == "Done"
     assert model.heard("tool") == ["Order 1 is paid", "Order 2 is paid"]
 
 

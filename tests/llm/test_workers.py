@@ -72,6 +72,29 @@ def test_a_silent_model_times_out_and_stop_hangs_up_on_a_slow_one(subjects, work
     assert model.heard("assistant") == ["Once upon"]
 
 
+@pytest.mark.exhaustive
+def test_a_silent_model_times_out_without_streaming_too(subjects, worker, model):
+    chat = subjects.LlmUnstreamedChat()
+    model.will([KEEP_ALIVE])
+    run = chat.get_workflow(chat.ask("Hello"))
+
+    wait_until(lambda: latest(chat)["status"] == "errored")
+    assert run.steps.get(status="failed").error_message == "The model sent nothing for 1 s."
+
+
+@pytest.mark.exhaustive
+def test_a_plain_tool_under_way_is_recorded_when_its_sibling_fails(subjects, worker, model, gates):
+    model.will(calls(("fail", {}), ("pack", {"parcel": 1})))
+    run = subjects.LlmFailing.start()
+    gates.wait_for("pack")
+    wait_until(run.steps.filter(status="failed").exists)
+
+    gates.open_all()
+
+    wait_until(type(run).objects.filter(pk=run.pk, status="errored").exists)
+    assert run.steps.get(name="support: pack").status == "complete"
+
+
 def test_the_app_loads_neither_library(db, processes):
     code = """
 import sys, django

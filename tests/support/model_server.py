@@ -146,6 +146,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, answer):
         self.begin(200, "application/json")
+        if KEEP_ALIVE in answer:
+            self.keep_alive()
+            return
         self.write(as_completion(answer))
         self.write(b"")
 

@@ -1,1 +1,1 @@
-"""What the integrations with LLM libraries share. It imports none of them."""
+"""What the integrations with LLM libraries share. Only `client` imports one."""

@@ -11,6 +11,9 @@ from pydantic_ai import (
     ModelRequest,
     ModelRequestNode,
     RunContext,
+    ToolCallPart,
+    ToolReturn,
+    ToolReturnPart,
 )
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 
@@ -56,7 +59,7 @@ class Answering(Workflow, label="django_agents.Answering"):
                 capabilities=capabilities,
                 **{"conversation_id": chat._address.id, **options},
             )
-            await transcript.finish(result.all_messages()[-1])
+            await transcript.finish(result.all_messages()[-1], result.output)
         except Unwanted:
             pass
         except Exception as error:
@@ -92,11 +95,12 @@ class Transcript(AbstractCapability[Any]):
         self._messages: list[ModelMessage] = []
         self._calls = 0
         self._results: list[Any] = []
+        self._returned: list[ToolReturnPart] = []
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, CallToolsNode):
             self._messages.append(node.model_response)
-            self._calls, self._results = len(node.model_response.tool_calls), []
+            self._calls, self._results, self._returned = len(node.model_response.tool_calls), [], []
             if self._calls:
                 await self._save_or_stop(open_calls=self._calls)
         elif isinstance(node, ModelRequestNode) and self._messages:
@@ -119,8 +123,25 @@ class Transcript(AbstractCapability[Any]):
                 so_far = ModelRequest(list(self._results), state="interrupted")
                 await self._save([*self._messages, so_far])
 
-    async def finish(self, last: ModelMessage) -> None:
-        ending = [last] if isinstance(last, ModelRequest) else []  # The result of an output tool.
+    async def after_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, result: Any, **_: Any
+    ) -> Any:
+        value = result.return_value if isinstance(result, ToolReturn) else result
+        self._returned.append(ToolReturnPart(call.tool_name, value, call.tool_call_id))
+        return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
+        """Keeps the results beside a call that has failed, which the library would drop."""
+        parts = {one.tool_call_id: one for one in (*self._returned, *self._results)}
+        is_among_tools = parts and not isinstance(self._messages[-1], ModelRequest)
+        if is_among_tools and isinstance(error, Exception) and not isinstance(error, Unwanted):
+            so_far = ModelRequest(list(parts.values()), state="interrupted")
+            await self._save([*self._messages, so_far])
+        raise error
+
+    async def finish(self, last: ModelMessage, output: Any) -> None:
+        # A request at the end has the result of an output tool.
+        ending = [content.with_output(last, output)] if isinstance(last, ModelRequest) else []
         await self._save([*self._messages, *ending], open_calls=0, status="complete")
 
     async def _save_or_stop(self, **columns: Any) -> None:
@@ -144,11 +165,16 @@ def _load_history(chat: "ChatAgent", workflow_id: str) -> list[str] | None:
     for message in store.newest_first(chat._address, before=answer.pk):
         if message.workflow_id == workflow_id:
             continue
-        if (room := room - len(message.encoded_content)) < 0:
-            break
-        exchange.append(message.encoded_content)
+        text = message.encoded_content
+        is_large = len(text) > min(room, chat.max_history // 2)
+        exchange.append(content.abridged(text) if is_large else text)
         if message.role == "user":
-            history += exchange
+            size = sum(map(len, exchange))
+            if size <= room:
+                history += exchange
+                room -= size
+            elif size <= chat.max_history:  # One that could never fit does not hide the rest.
+                break
             exchange = []
     return history[::-1]
 

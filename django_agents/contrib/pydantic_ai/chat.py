@@ -37,6 +37,7 @@ from django_agents.workflows.models import UNFINISHED, RunRows
 
 MOST_PER_PAGE = 200
 PAGE_BYTES = plain_json.MAX_STATE_BYTES // 2
+MESSAGE_BYTES = plain_json.MAX_STATE_BYTES * 3 // 4
 LARGEST_ID = 2**63 - 1
 SHARED_WITH_ITS_RUNS = ("retry", "timeout", "queue_name", "priority", "isolate", "forms")
 
@@ -128,7 +129,7 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
         if before is not None and (type(before) is not int or not 0 <= before <= LARGEST_ID):
             raise RpcError("before must be the id of a message.")
         # The runs first. The other way round, an answer that ends in between would seem stopped.
-        runs = list(self._runs().unfinished().values_list("pk", "workflow_id", "status"))
+        runs = self._unfinished()
         unfinished = {workflow_id: status for _pk, workflow_id, status in runs}
         rows = store.messages_of(self._address).order_by("-id")
         page = list((rows if before is None else rows.filter(pk__lt=before))[: limit + 1])
@@ -141,7 +142,7 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
             message = self._show(row, statuses.get(row.workflow_id), approvals)
             if (room := room - len(json.dumps(message))) < 0 and shown:
                 break
-            shown.append(message)
+            shown.append(message if room >= 0 else _cut_to_fit(message))
         is_busy = any(status in UNFINISHED for status in statuses.values())
         return {"messages": shown[::-1], "has_more": len(page) > len(shown), "is_busy": is_busy}
 
@@ -185,15 +186,25 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
     def _runs(self) -> RunRows:
         return self.get_workflows(workflow=self._answering)
 
+    def _unfinished(self) -> list[tuple[int, str, str]]:
+        """The `pk`, `workflow_id` and `status` of each, but for those that `clear` has left."""
+        runs = list(self._runs().unfinished().values_list("pk", "workflow_id", "status"))
+        rows = ChatMessage.objects.filter(workflow_id__in=[run[1] for run in runs])
+        kept = set(rows.values_list("workflow_id", flat=True))
+        return [run for run in runs if run[1] in kept]
+
     def _add(self, question: str, workflow_id: str) -> None:
         AgentInstance.objects.lock(self._address)
         if store.answer_of(workflow_id) is not None or self.get_workflow(workflow_id) is not None:
             return
-        if self._runs().unfinished().count() >= self.max_queued:
+        if len(self._unfinished()) >= self.max_queued:
             raise RpcError(_("Too many questions are waiting. Wait for an answer, or stop."))
-        self.run_workflow(
-            self._answering, question, workflow_id=workflow_id, concurrency_key=self._address.id
+        # After `clear` there is a new queue, which a tool of the old one cannot hold up.
+        earlier = store.messages_of(self._address).order_by("id")
+        queue = digest(
+            self._address.id, earlier.values_list("workflow_id", flat=True).first() or workflow_id
         )
+        self.run_workflow(self._answering, question, workflow_id=workflow_id, concurrency_key=queue)
         shared = {"workflow_id": workflow_id, "created_at": clock.now(), **owned_by(self._address)}
         asked = content.of_question(question)
         ChatMessage.objects.insert(
@@ -275,3 +286,20 @@ class ChatAgent(Agent, label="django_agents.ChatAgent"):
             "approvals": [{"id": one["id"], "title": one["title"]} for one in own],
             "stream": stream if status in UNFINISHED else None,
         }
+
+
+def _cut_to_fit(message: dict[str, Any]) -> dict[str, Any]:
+    """One that is more than a frame can hold would make every call for its page fail."""
+    parts, room = [], MESSAGE_BYTES
+    for part in message["parts"]:
+        if (size := len(json.dumps(part))) > room:
+            if part["type"] == "text":
+                text = part["text"]
+                while (size := len(json.dumps(text))) > room and text:
+                    text = text[: len(text) * room // size]
+                parts.append(part | {"text": text})
+            error = message.get("error") or _("The rest is too long to show.")
+            return message | {"parts": parts, "error": error}
+        parts.append(part)
+        room -= size
+    return message

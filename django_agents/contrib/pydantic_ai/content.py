@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import (
@@ -15,10 +16,15 @@ from pydantic_ai import (
     ToolReturnPart,
     UserPromptPart,
 )
+from pydantic_core import to_jsonable_python
 
 from django_agents.contrib.llm.output import encodable
 
 Describe = Callable[[str, dict[str, Any], Any], Mapping[str, Any]]
+
+OUTPUT_KEY = "django_agents.output"  # In a message's `metadata`.
+LONG_RESULT = 2_000  # Characters of JSON.
+LEFT_OUT = "(This was too long to keep in the history.)"
 
 STATUS_OF_OUTCOME = {
     "success": "complete",
@@ -45,6 +51,24 @@ def with_partial_reply(text: str, reply: str) -> str:
     return encode([*decode(text), partial])
 
 
+def with_output(last: ModelRequest, output: Any) -> ModelRequest:
+    shown = encodable(
+        to_jsonable_python(output, serialize_unknown=True, bytes_mode="base64", inf_nan_mode="null")
+    )
+    return replace(last, metadata={**(last.metadata or {}), OUTPUT_KEY: shown})
+
+
+def abridged(text: str) -> str:
+    """Without the long results of tools, and the files that came with them."""
+    messages = json.loads(text)
+    for part in (part for message in messages for part in message["parts"]):
+        is_file = part["part_kind"] == "user-prompt" and not isinstance(part["content"], str)
+        is_result = is_file or part["part_kind"] == "tool-return"
+        if is_result and len(json.dumps(part["content"])) > LONG_RESULT:
+            part["content"] = LEFT_OUT
+    return json.dumps(messages)
+
+
 def as_history(texts: Sequence[str]) -> list[ModelMessage]:
     messages = [message for text in texts for message in decode(text)]
     if messages and isinstance(last := messages[-1], ModelResponse) and last.tool_calls:
@@ -66,6 +90,8 @@ def answer_parts(
 ) -> Iterator[dict[str, Any]]:
     for index, message in enumerate(messages):
         if not isinstance(message, ModelResponse):
+            if OUTPUT_KEY in (metadata := message.metadata or {}):
+                yield {"type": "output", "output": metadata[OUTPUT_KEY]}
             continue
         # Only from the next message, since some servers use a call's id again in each response.
         results = {

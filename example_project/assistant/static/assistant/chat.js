@@ -60,10 +60,13 @@ function draw() {
 
 function* elementsOf({ role, parts, status, error, approvals, stream, workflow_id }) {
   if (role === "user") return yield paragraph("question", parts[0].text);
+  // The calls of one response start together, so one that is answered waits for the others.
+  const open = parts.filter((part) => part.status === "running").length;
+  const asking = approvals.length < open ? "held" : "asking";
   for (const part of parts) {
     if (part.type === "text") yield paragraph("reply", part.text.trim());
     else if (part.status !== "running") yield callCard(part, part.status);
-    else yield callCard(part, approvals.length ? "asking" : status === "waiting" ? "waiting" : "running");
+    else yield callCard(part, approvals.length ? asking : status === "waiting" ? "waiting" : "running");
   }
   yield* approvals.map(requestCard);
 
@@ -77,7 +80,7 @@ function* elementsOf({ role, parts, status, error, approvals, stream, workflow_i
 }
 
 const ACTIVITIES = {
-  queued: "Waiting for its turn",
+  queued: "Waiting for its turn. To go on now, press Stop and ask again",
   running: "Thinking",
   waiting: "That did not work. Trying again",
   paused: "Paused by our staff",
@@ -85,6 +88,7 @@ const ACTIVITIES = {
 const BADGES = {
   running: "Working",
   asking: "Waiting for you",
+  held: "On hold until all are answered",
   waiting: "Waiting for our staff",
   complete: "Done",
   failed: "Not done",
