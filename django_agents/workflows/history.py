@@ -58,8 +58,8 @@ class History(dict[StepKey, StepRecord]):
                 if is_new and '"task"' in record.encoded_facts:
                     self.by_task[record.name, record.facts.get("task", "")] = record.occurrence
                 if is_new and '"scope"' in record.encoded_facts:
-                    key = record.name, record.facts.get("scope", "")
-                    self.by_scope.setdefault(key, []).append(record.occurrence)
+                    scoped = record.name, record.facts.get("scope", "")
+                    self.by_scope.setdefault(scoped, []).append(record.occurrence)
 
     def open_records(self) -> list[StepRecord]:
         """Those that are waiting or to be retried."""

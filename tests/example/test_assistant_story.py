@@ -107,6 +107,19 @@ def test_a_question_outlives_a_lost_connection_a_reload_and_a_sign_out(page, dem
 
 
 @pytest.mark.exhaustive
+def test_a_request_that_is_answered_no_longer_waits_for_the_customer(chat, model, expect):
+    model.will(calls(refund(1, 5), refund(2, 5)))
+    chat.ask("Both")
+    yes = chat.page.get_by_role("button", name="Yes, ask them")
+    expect(yes).to_have_count(2)
+
+    yes.first.click()
+
+    expect(chat.badges).to_have_text(["On hold until all are answered"] * 2)
+    expect(yes).to_have_count(1)
+
+
+@pytest.mark.exhaustive
 def test_trouble_is_shown_stop_works_and_text_stays_text_on_a_phone(chat, model, gates, expect):
     page = chat.page
     page.set_viewport_size({"width": 360, "height": 740})
@@ -130,7 +143,7 @@ def test_trouble_is_shown_stop_works_and_text_stays_text_on_a_phone(chat, model,
     expect(chat.badges).to_have_text(["Not done", "Not done"])
     expect(chat.replies).to_have_text([MARKUP, long_word])
     chat.ask("Queued")
-    expect(chat.log).to_contain_text("Waiting for its turn")
+    expect(chat.log).to_contain_text("To go on now, press Stop")
 
     chat.stop.click()
     expect(chat.log.locator(".ending")).to_have_text(["Stopped", "Stopped"])

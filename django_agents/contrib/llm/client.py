@@ -11,7 +11,7 @@ __all__ = ["CompatibleClient"]
 class CompatibleClient(AsyncOpenAI):
     """Keeps apart streamed tool calls that all have the index 0, as Ollama's can."""
 
-    async def post(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    async def post(self, *args: Any, **kwargs: Any) -> Any:
         response = await super().post(*args, **kwargs)
         if isinstance(response, AsyncStream):
             response._iterator = _numbered_by_id(response._iterator)
