@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
+from django.db.models import F
 from pydantic_ai import (
     CallToolsNode,
     FunctionToolResultEvent,
@@ -10,23 +11,25 @@ from pydantic_ai import (
     ModelRequest,
     ModelRequestNode,
     RunContext,
+    ToolCallPart,
+    ToolReturn,
+    ToolReturnPart,
 )
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 
 from django_agents.chat import store
 from django_agents.chat.models import ChatMessage
-from django_agents.contrib.llm import approvals, output
+from django_agents.contrib.llm import output, stopping
 from django_agents.contrib.pydantic_ai import content
 from django_agents.core.failures import MAX_MESSAGE_LENGTH, storable
 from django_agents.core.options import check_timeout
 from django_agents.execution.models import AgentInstance
-from django_agents.workflows.async_step import AsyncStep
+from django_agents.workflows.async_step import AsyncStep, current_step
 from django_agents.workflows.workflow import Workflow, WorkflowEvent
 
 if TYPE_CHECKING:
     from django_agents.contrib.pydantic_ai.chat import ChatAgent
 
-STOP_EVENT = "stop"
 CHANGED = {"type": "chat_changed"}
 
 
@@ -43,7 +46,7 @@ class Answering(Workflow, label="django_agents.Answering"):
     async def run(self, event: WorkflowEvent, step: AsyncStep) -> None:
         chat, transcript = self.agent, Transcript(self.agent, event.workflow_id, step)
         output.idle_timeout.set(check_timeout(chat.idle_timeout))
-        approvals.cancel_on.set(STOP_EVENT)
+        stopping.switch.set(StopSwitch(chat, event.workflow_id))
         try:
             history = await step.do("load history", _load_history, chat, event.workflow_id)
             if history is None:
@@ -56,12 +59,30 @@ class Answering(Workflow, label="django_agents.Answering"):
                 capabilities=capabilities,
                 **{"conversation_id": chat._address.id, **options},
             )
-            await transcript.finish(result.all_messages()[-1])
+            await transcript.finish(result.all_messages()[-1], result.output)
         except Unwanted:
             pass
         except Exception as error:
             await step.atomic("save error", _save_error, chat, event.workflow_id, error)
             raise  # So that staff see it, and can retry the run from the failed step.
+
+
+class StopSwitch:
+    """For what happens inside tools, where `stop` cannot just end the run."""
+
+    def __init__(self, chat: "ChatAgent", workflow_id: str) -> None:
+        self._chat = chat
+        self._workflow_id = workflow_id
+
+    async def is_stopped(self) -> bool:
+        return not await store.open_answer(self._workflow_id).aexists()
+
+    async def announce_requests(self, count: int) -> bool:
+        return await current_step().atomic("count requests", self._add_open_calls, count)
+
+    def _add_open_calls(self, count: int) -> bool:
+        AgentInstance.objects.lock(self._chat._address)
+        return bool(store.open_answer(self._workflow_id).update(open_calls=F("open_calls") + count))
 
 
 class Transcript(AbstractCapability[Any]):
@@ -74,11 +95,12 @@ class Transcript(AbstractCapability[Any]):
         self._messages: list[ModelMessage] = []
         self._calls = 0
         self._results: list[Any] = []
+        self._returned: list[ToolReturnPart] = []
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, CallToolsNode):
             self._messages.append(node.model_response)
-            self._calls, self._results = len(node.model_response.tool_calls), []
+            self._calls, self._results, self._returned = len(node.model_response.tool_calls), [], []
             if self._calls:
                 await self._save_or_stop(open_calls=self._calls)
         elif isinstance(node, ModelRequestNode) and self._messages:
@@ -101,8 +123,25 @@ class Transcript(AbstractCapability[Any]):
                 so_far = ModelRequest(list(self._results), state="interrupted")
                 await self._save([*self._messages, so_far])
 
-    async def finish(self, last: ModelMessage) -> None:
-        ending = [last] if isinstance(last, ModelRequest) else []  # The result of an output tool.
+    async def after_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, result: Any, **_: Any
+    ) -> Any:
+        value = result.return_value if isinstance(result, ToolReturn) else result
+        self._returned.append(ToolReturnPart(call.tool_name, value, call.tool_call_id))
+        return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
+        """Keeps the results beside a call that has failed, which the library would drop."""
+        parts = {one.tool_call_id: one for one in (*self._returned, *self._results)}
+        is_among_tools = parts and not isinstance(self._messages[-1], ModelRequest)
+        if is_among_tools and isinstance(error, Exception) and not isinstance(error, Unwanted):
+            so_far = ModelRequest(list(parts.values()), state="interrupted")
+            await self._save([*self._messages, so_far])
+        raise error
+
+    async def finish(self, last: ModelMessage, output: Any) -> None:
+        # A request at the end has the result of an output tool.
+        ending = [content.with_output(last, output)] if isinstance(last, ModelRequest) else []
         await self._save([*self._messages, *ending], open_calls=0, status="complete")
 
     async def _save_or_stop(self, **columns: Any) -> None:
@@ -126,11 +165,16 @@ def _load_history(chat: "ChatAgent", workflow_id: str) -> list[str] | None:
     for message in store.newest_first(chat._address, before=answer.pk):
         if message.workflow_id == workflow_id:
             continue
-        if (room := room - len(message.encoded_content)) < 0:
-            break
-        exchange.append(message.encoded_content)
+        text = message.encoded_content
+        is_large = len(text) > min(room, chat.max_history // 2)
+        exchange.append(content.abridged(text) if is_large else text)
         if message.role == "user":
-            history += exchange
+            size = sum(map(len, exchange))
+            if size <= room:
+                history += exchange
+                room -= size
+            elif size <= chat.max_history:  # One that could never fit does not hide the rest.
+                break
             exchange = []
     return history[::-1]
 
