@@ -26,7 +26,9 @@ PACKAGE = Path(django_agents.__file__).parent
 MODULES = ["", ".admin", ".models", ".routing", ".signals", ".tasks", ".testing", ".tracing"]
 MODULES += [".contrib.prometheus"]
 # These need libraries that are slow to import, so tests/llm pins them.
-LLM = ("django_agents.contrib.openai_agents", "django_agents.contrib.pydantic_ai")
+LLM = tuple(
+    f"django_agents.contrib.{name}" for name in ("openai_agents", "pydantic_ai", "llm.client")
+)
 # Users construct these. They are only handed instances of the other classes.
 CONSTRUCTED = {
     "Agent",

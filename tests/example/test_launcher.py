@@ -17,6 +17,7 @@ def fetch(url):
         return response.read().decode()
 
 
+@pytest.mark.slow
 def test_the_demo_serves_the_shop_until_ctrl_c_stops_all_of_it(processes, tmp_path):
     demo = Demo(launch(processes, tmp_path, free_port()))
     demo.process.wait_for_output("started")

@@ -5,6 +5,7 @@ import pytest
 from tests.support.processes import REPOSITORY
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     "selection",
