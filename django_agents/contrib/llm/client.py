@@ -7,8 +7,6 @@ from openai import AsyncOpenAI, AsyncStream
 
 __all__ = ["CompatibleClient"]
 
-__all__ = ["CompatibleClient"]
-
 
 class CompatibleClient(AsyncOpenAI):
     """Keeps apart streamed tool calls that all have the index 0, as Ollama's can."""
