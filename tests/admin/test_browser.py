@@ -124,6 +124,7 @@ def test_each_control_of_a_run(tab, agents):
     assert not WorkflowRun.objects.exists()
 
 
+@pytest.mark.exhaustive
 def test_a_double_click_on_a_phone_makes_one_fork_from_a_step_in_a_branch(tab, agents):
     run = settled(agents, AdminSignOff.start())
     page = tab.page
@@ -246,6 +247,7 @@ def test_a_runs_page_updates_around_what_is_unfolded_and_focused(tab, agents):
     tab.comes_to_show("This no longer exists")
 
 
+@pytest.mark.exhaustive
 def test_a_busy_days_chart_fills_itself_in(tab, agents, monkeypatch):
     monkeypatch.setattr(overview, "BUSY", 0)
     settled(agents, AdminLabel.start())

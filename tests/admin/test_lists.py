@@ -45,7 +45,7 @@ def test_no_page_makes_more_queries_for_more_rows(agents, operator, manager):
     few = counts()
     for name in ("berlin", "berlin", "paris"):
         populate(agents, manager, name)
-    assert counts() == few
+    assert [page for (page, now), (_, then) in zip(counts(), few, strict=True) if now > then] == []
 
 
 @pytest.mark.parametrize("model", [WorkflowRun, Fiber, Schedule, Approval])

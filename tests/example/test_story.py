@@ -61,6 +61,7 @@ def test_a_rejection_shows_its_reason_as_text_and_voids_the_label(shop, gates, e
     assert not shop.was_reloaded()
 
 
+@pytest.mark.exhaustive
 def test_an_import_fills_its_bar_and_outlives_its_worker(shop, gates, expect):
     for page in PAGES[:12]:
         gates.open(page)

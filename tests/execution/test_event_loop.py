@@ -346,6 +346,7 @@ def test_a_thread_local_that_one_attempt_leaves_behind_misleads_no_other(workers
     assert sorted(Note.objects.texts("tenant")) == sorted(f"{name} {name} en-us" for name in names)
 
 
+@pytest.mark.exhaustive
 def test_middleware_that_hangs_on_its_way_out_costs_the_loop_no_helper(workers, gates):
     for _ in range(8):
         Awaiting("hanging").queue("hold", "for ever", timeout=0.2)

@@ -99,6 +99,7 @@ def test_each_tick_has_a_trace_of_its_own_that_links_to_the_request(agents, span
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_workers_own_queries_begin_no_traces_and_those_of_work_stay_in_theirs(
     workers, exports, spans
 ):

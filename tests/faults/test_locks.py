@@ -131,7 +131,11 @@ def produce(name, rounds, transaction_for):
 
 @with_a_server
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("transaction_for", [suppress, transaction.atomic], ids=["alone", "atomic"])
+@pytest.mark.parametrize(
+    "transaction_for",
+    [pytest.param(suppress, marks=pytest.mark.exhaustive), transaction.atomic],
+    ids=["alone", "atomic"],
+)
 def test_no_deadlock_reaches_four_producers_beside_four_workers(crowd, transaction_for):
     rounds, names = 10, ["a", "b", "c", "d"]
     settings = {"WORKER_TIMEOUT": 30, "POLL_INTERVAL": 0.01}

@@ -128,7 +128,7 @@ def test_the_work_of_a_child_that_dies_moves_without_waiting_for_its_heartbeat(w
 
 
 @slow
-@pytest.mark.parametrize("agent", [Shared, Isolated])
+@pytest.mark.parametrize("agent", [Shared, pytest.param(Isolated, marks=pytest.mark.exhaustive)])
 def test_a_process_is_replaced_after_so_many_jobs(workers, agent):
     agent().queue_many("note", range(6))
 
@@ -189,6 +189,7 @@ def test_a_clogged_worker_makes_way_and_lets_healthy_work_finish(workers, gates,
 
 
 @slow
+@pytest.mark.exhaustive
 def test_children_start_through_manage_py_and_each_sends_the_signals(workers, processes, tmp_path):
     manage = tmp_path / "manage.py"
     manage.write_text(

@@ -32,7 +32,7 @@ def test_the_wheel_holds_the_tracked_files_of_the_app_and_nothing_else(built, tr
         "migrations/0001_initial.py",
         "py.typed",
         "static/django_agents/agents.js",
-        "templates/admin/django_agents/decision.html",
+        "templates/django_agents/approvals/decision.html",
     }
 
 
