@@ -10,7 +10,6 @@ from django.urls import get_script_prefix
 from django_agents.core.errors import InvalidType
 from django_agents.core.names import kebab, type_name
 from django_agents.models import Fiber, WorkflowRun
-from django_agents.workflows.approvals import inbox
 
 register = template.Library()
 
@@ -20,6 +19,9 @@ MOST_COUNTED = 99
 @register.simple_tag(takes_context=True)
 def approval_count(context: template.Context, user: Any = None) -> int | str:
     """How many requests wait for the signed-in user, or for `user`. Past 99 it is "99+"."""
+    # Tag libraries are loaded before the check that says that auth is missing.
+    from django_agents.workflows.approvals import inbox
+
     if user is None:
         user = getattr(getattr(context, "request", None), "user", None) or context.get("user")
     count = len(inbox.waiting_for(user, MOST_COUNTED + 1))

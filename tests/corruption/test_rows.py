@@ -99,8 +99,9 @@ def test_damaged_text_stops_only_its_own_work(agents, client, approvers, caplog,
         run.terminate()
     Schedule.objects.filter(type__in=["cron", "interval"]).delete()
     Alarm.objects.filter(type="hook").erase()
-    agents.travel_to(timezone.now() + timedelta(days=800))
-    call_command("pruneagents", stdout=StringIO())
+    for _ in range(2):  # A request that is on hold is settled only when its run is deleted.
+        agents.travel_to(timezone.now() + timedelta(days=800))
+        call_command("pruneagents", stdout=StringIO())
     assert not any(table.objects.exists() for table in (WorkflowRun, Fiber, Approval))
 
 
