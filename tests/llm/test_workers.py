@@ -95,7 +95,7 @@ def test_a_plain_tool_under_way_is_recorded_when_its_sibling_fails(subjects, wor
     assert run.steps.get(name="support: pack").status == "complete"
 
 
-def test_the_app_loads_neither_library(db, processes):
+def test_the_app_loads_neither_library(transactional_db, processes):
     code = """
 import sys, django
 from django.core.management import call_command
