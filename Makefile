@@ -23,7 +23,7 @@ unexport PYTHONDONTWRITEBYTECODE
 groups = $(patsubst %,$(VENV)/.group-%,$(filter-out sqlite,$(1)))
 
 .PHONY: help demo test test-slow test-both test-integration test-llm test-package test-all lint format docs
-.PHONY: bench chaos install ci
+.PHONY: reference bench chaos install ci
 .NOTPARALLEL:
 
 help: ## List these commands
@@ -66,6 +66,9 @@ format: $(call groups,lint) ## Fix what can be fixed of the style
 
 docs: $(MANUAL) ## Build the manual into site/
 	$(BIN)/mkdocs build --strict
+
+reference: ## Write docs/reference.md from the docstrings
+	$(PYTHON) docs/tools/reference.py
 
 bench: $(call groups,test postgresql $(DATABASE)) ## Measure speed and memory
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -77,27 +77,3 @@ markdown_extensions:
         - name: mermaid
           class: mermaid
           format: !!python/name:pymdownx.superfences.fence_code_format
-
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            extensions: [docs/tools/reference.py]
-            filters: ["!^_"]
-            heading_level: 3
-            members_order: source
-            group_by_category: false
-            merge_init_into_class: true
-            separate_signature: true
-            line_length: 80
-            docstring_section_style: list
-            show_attribute_values: false
-            show_bases: false
-            show_labels: false
-            show_overloads: false
-            show_root_full_path: false
-            show_root_heading: true
-            show_source: false

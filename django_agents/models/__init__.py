@@ -28,7 +28,6 @@ from django_agents.workflows.approvals.models import Approver as Approver
 from django_agents.workflows.models import OpenAttempt as OpenAttempt
 from django_agents.workflows.models import RunEvent as RunEvent
 from django_agents.workflows.models import RunTag as RunTag
-from django_agents.workflows.models import StepRecord as StepRecord
-from django_agents.workflows.models import WorkflowRun
+from django_agents.workflows.models import StepRecord, WorkflowRun
 
-__all__ = ["Approval", "ApprovalEntry", "Fiber", "Schedule", "WorkflowRun"]
+__all__ = ["Approval", "ApprovalEntry", "Fiber", "Schedule", "StepRecord", "WorkflowRun"]

@@ -59,6 +59,13 @@ class WorkflowRun(Job):
         pending_approvals: A queryset of all that it and its descendants wait for, oldest first.
         deadline: When it errors if it has not finished, or None.
         round: Counts from 1, and goes up with each `continue_as_new`.
+        waiting_for: What holds it up, in words for people, or "". The wording may change.
+        wakes_at: When its earliest wait ends by itself, or None.
+        steps: A related manager of the `StepRecord`s of this round.
+        children: A related manager of the runs that it started with `step.start_workflow`.
+        parent: The run that started it, or None.
+        created_at: When it was asked for.
+        finished_at: When it ended, or None.
     """
 
     class Status(models.TextChoices):
@@ -267,7 +274,24 @@ class BranchKey(NamedTuple):
 
 
 class StepRecord(Table):
-    """What became of one step, one item of a `map`, or the undo of either."""
+    """What became of one step, one item of a `map`, or the undo of either. It is for reading only.
+
+    A step has no record until its first attempt ends or its wait begins. `str(record)` tells
+    apart those of one name: "charge", "charge #2", "send [0]" and "undo charge".
+
+    Attributes:
+        name: The step's name. In a branch, it begins with those of the group and the branch.
+        kind: The method of `step` that made it, such as "do" or "sleep", or "undo".
+        status: waiting, retrying, complete or failed.
+        attempts: How many attempts have ended.
+        result: What the function of a `do` or an `atomic` returned, once it is complete.
+        error_type: The name of the exception's class, if an attempt has failed, or "".
+        error_message: That exception's text, or "".
+        started_at: When it began.
+        wakes_at: When it is tried again or its wait ends, or None.
+        finished_at: When it ended, or None. A wait that the run gave up, such as the loser of a
+            race, has one and is still "waiting".
+    """
 
     class Status(models.TextChoices):
         WAITING = "waiting", _("Waiting")

@@ -7,7 +7,6 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules, resolve_name
 
-import yaml
 from django.apps import apps
 from django.contrib import admin
 from django.contrib.auth import get_permission_codename
@@ -20,7 +19,7 @@ from django_agents.management import commands
 from django_agents.models import Fiber, WorkflowRun
 from django_agents.sockets import codes
 from django_agents.templatetags import agents as tags
-from tests.support.processes import REPOSITORY
+from docs.tools import reference
 
 PACKAGE = Path(django_agents.__file__).parent
 MODULES = ["", ".admin", ".models", ".routing", ".signals", ".tasks", ".testing", ".tracing"]
@@ -58,10 +57,8 @@ def exported():
 
 def documented(*, of_llms=False):
     """The reference's entries: the options of each, by dotted path."""
-    text = (REPOSITORY / "docs/reference.md").read_text()
-    entries = re.findall(r"(?m)^::: (\S+)\n((?:    .*\n)*)", text)
-    entries = [(path, block) for path, block in entries if path.startswith(LLM) == of_llms]
-    return {path: yaml.safe_load(block)["options"] if block else {} for path, block in entries}
+    entries = reference.entries().items()
+    return {path: options for path, options in entries if path.startswith(LLM) == of_llms}
 
 
 def describe():
