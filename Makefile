@@ -22,8 +22,8 @@ unexport PYTHONDONTWRITEBYTECODE
 # $(call groups,a b) names the files that say "these groups of pyproject.toml are installed".
 groups = $(patsubst %,$(VENV)/.group-%,$(filter-out sqlite,$(1)))
 
-.PHONY: help demo test test-slow test-both test-integration test-llm test-package test-all lint format docs
-.PHONY: reference bench chaos install ci
+.PHONY: help demo test test-slow test-both test-integration test-llm test-package test-projects test-all
+.PHONY: lint format docs reference bench chaos install ci
 .NOTPARALLEL:
 
 help: ## List these commands
@@ -49,6 +49,9 @@ test-llm: $(call groups,test llm $(DATABASE)) ## Run the tests of pydantic-ai an
 
 test-package: $(call groups,test integration package) $(MANUAL) ## Test the built package and manual, as a newcomer
 	$(PYTEST) -m "package$(CHOSEN)" $(ARGS)
+
+test-projects: $(call groups,test projects) ## Test the built wheel in other people's projects, such as Wagtail's
+	$(PYTEST) --dist loadfile --timeout 600 tests/projects -m "not package$(CHOSEN)" $(ARGS)
 
 test-all: ## Run every test on every database; needs what `make ci` needs
 	bash .ci/run --all

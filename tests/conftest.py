@@ -18,8 +18,8 @@ DATABASE_FIXTURES = {"db", "transactional_db", "django_db_setup", "processes"}
 SQL_FOLDERS = {"compatibility", "corruption", "database", "flow", "queue", "retention"}
 PROCESSES = pytest.StashKey[Processes]()
 
-# Their libraries take seconds to import, which every other run of pytest would pay for.
-collect_ignore = ["llm"]
+# Each has a command of its own. The first takes seconds to import, and the second minutes to run.
+collect_ignore = ["llm", "projects"]
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the markers
