@@ -7,7 +7,6 @@ SQLite stores anything in any column, PostgreSQL has the time "infinity", and Ma
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from django.db import migrations
 from django.db.models import (
     BaseConstraint,
     BooleanField,
@@ -26,7 +25,7 @@ class Readable(BaseConstraint):
     """Each column is NULL or of its field's type, and one of its choices if it has any.
 
     It covers the columns that the table has when the constraint is made. As it does not list
-    them, adding a column leaves it alone: making it again would scan the table under a lock.
+    them, `makemigrations` leaves it alone, and `AlterTable` renews it without a long lock.
     Only the first migration gives `fields` and `choices`.
     """
 
@@ -76,67 +75,6 @@ class Readable(BaseConstraint):
         return checks
 
 
-class AddColumn(migrations.AddField):
-    """Adds a column that is checked as `Readable` checks the others.
-
-    On SQLite that takes rebuilding the table. Elsewhere the column gets a constraint of its own.
-    """
-
-    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
-        if self._rebuild(app_label, editor, before, after, "create_field"):
-            return
-        super().database_forwards(app_label, editor, before, after)
-        model = after.apps.get_model(app_label, self.model_name)
-        own = Readable(name=f"agents_{self.model_name}_{self.name}_readable", fields=[self.name])
-        is_here = self.allow_migrate_model(editor.connection.alias, model)
-        if is_here and own._checks(model, editor):
-            _add_without_a_scan(own, model, editor)
-
-    def database_backwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
-        if not self._rebuild(app_label, editor, before, before, "delete_field"):
-            super().database_backwards(app_label, editor, before, after)
-
-    def _rebuild(self, app_label: str, editor: Any, before: Any, wider: Any, how: str) -> bool:
-        model = before.apps.get_model(app_label, self.model_name)
-        connection = editor.connection
-        if connection.vendor != "sqlite" or not self.allow_migrate_model(connection.alias, model):
-            return False
-        field = wider.apps.get_model(app_label, self.model_name)._meta.get_field(self.name)
-        editor._remake_table(model, **{how: field})
-        return True
-
-
-class AddChoice(migrations.AlterField):
-    """Makes the table's constraint again, to let in another choice."""
-
-    def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
-        model = after.apps.get_model(app_label, self.model_name)
-        if not self.allow_migrate_model(editor.connection.alias, model):
-            return
-        if editor.connection.vendor == "sqlite":
-            editor._remake_table(model)
-            return
-        # Not over the columns that have their own: dropping one of those would take it along.
-        prefix = f"agents_{self.model_name}"
-        with editor.connection.cursor() as cursor:
-            known = editor.connection.introspection.get_constraints(cursor, model._meta.db_table)
-        names = [field.name for field in model._meta.local_concrete_fields]
-        shared = [name for name in names if f"{prefix}_{name}_readable" not in known]
-        constraint = Readable(name=f"{prefix}_readable", fields=shared)
-        editor.execute(constraint.remove_sql(model, editor))
-        _add_without_a_scan(constraint, model, editor)
-
-
-def _add_without_a_scan(constraint: Readable, model: Any, editor: Any) -> None:
-    """The rows that are there meet it already."""
-    sql = str(constraint.create_sql(model, editor))
-    if editor.connection.vendor == "postgresql":
-        sql += " NOT VALID"
-    elif editor.connection.mysql_is_mariadb:
-        sql = f"SET STATEMENT check_constraint_checks = OFF FOR {sql}"
-    editor.execute(sql, params=None)
-
-
 def _all_of(terms: Iterable[str]) -> str:
     return " AND ".join(terms) or "1 = 1"
 
@@ -149,7 +87,7 @@ def _in_range(column: str, zone: str = "") -> str:
 def _on_sqlite(column: str, field: "Field[Any, Any]") -> list[str]:
     if isinstance(field, DateTimeField):
         # Adding nothing makes it carry 31 February over into March, which then differs.
-        seconds = f"substr({column}, 1, 19)"
+        seconds = f"substr({column},1,19)"  # With spaces, Django's introspection fails on it.
         is_real = f"datetime({seconds}, '+0 days') IS {seconds}"
         term = f"{_in_range(column)} AND {is_real} AND julianday({column}) IS NOT NULL"
     else:

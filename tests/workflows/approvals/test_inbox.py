@@ -3,7 +3,6 @@
 import random
 from datetime import timedelta
 from importlib import import_module
-from types import SimpleNamespace
 
 import pytest
 from django.apps import apps
@@ -79,8 +78,8 @@ def test_the_migration_puts_what_is_pending_in_the_inboxes(people):
     rules = Approver.objects.order_by("pk").values_list("inbox_order", flat=True)
     before = list(rules.all())
     Approver.objects.update(inbox_order=None)
-    fill = import_module("django_agents.migrations.0007_fill_inboxes").fill
-    fill(apps, SimpleNamespace(connection=connection))
+    fill = import_module("django_agents.migrations.0004_backfill").fill_inboxes
+    fill(apps, connection.schema_editor())
     assert list(rules.all()) == before
 
 
