@@ -2,46 +2,71 @@ site_name: django_agents
 site_description: Schedules, durable workflows with human approval, and checkpointed fibers for Django.
 
 nav:
-  - Start:
+  - Start here:
       - Overview: index.md
       - tutorial.md
-      - Choosing: choosing.md
       - from-celery.md
-      - from-cloudflare.md
-  - Build:
+      - choosing.md
+  - The basics:
+      - tasks.md
+      - flow.md
       - agents.md
       - schedules.md
       - workflows.md
       - replay.md
+      - approvals.md
+      - testing.md
+  - Recipes:
+      - recipes/webhooks.md
+      - recipes/nightly.md
+      - recipes/pdf.md
+      - recipes/sign-off.md
+      - recipes/subscription.md
+      - recipes/ai-agent.md
+      - recipes/status.md
+  - When you need more:
       - parallel.md
       - long-runs.md
-      - approvals.md
       - inbox.md
       - fibers.md
-      - tasks.md
-      - flow.md
       - async.md
       - isolation.md
       - live.md
       - llm.md
       - chat.md
       - assistant.md
-      - testing.md
-  - Operate:
+      - from-cloudflare.md
+  - In production:
       - deployment.md
       - upgrading.md
       - admin.md
-      - commands.md
-      - settings.md
-      - retention.md
       - observability.md
       - metrics.md
-  - Look up:
-      - reference.md
-      - values.md
-      - frames.md
+      - retention.md
       - guarantees.md
       - performance.md
+  - Reference:
+      - reference.md
+      - settings.md
+      - commands.md
+      - values.md
+      - reference/tasks.md
+      - reference/flow.md
+      - reference/agents.md
+      - reference/schedules.md
+      - reference/workflows.md
+      - reference/replay.md
+      - reference/parallel.md
+      - reference/long-runs.md
+      - reference/approvals.md
+      - reference/fibers.md
+      - reference/async.md
+      - reference/live.md
+      - reference/llm.md
+      - reference/testing.md
+      - reference/admin.md
+      - reference/observability.md
+      - frames.md
   - Change it:
       - architecture.md
       - contributing.md

@@ -9,6 +9,9 @@ from django_agents.core import registry
 from django_agents.workflows import workflow_classes
 
 ROOT = Path(__file__).parent.parent
+PAGES = [
+    page for page in (ROOT / "docs").rglob("*.md") if "tools" not in page.relative_to(ROOT).parts
+]
 
 
 def test_the_example_runs_through_to_its_reminder(agents, monkeypatch, django_user_model, capsys):
@@ -31,7 +34,7 @@ def test_the_example_runs_through_to_its_reminder(agents, monkeypatch, django_us
 
 
 def test_every_link_leads_to_a_file():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *PAGES]
     targets = {
         page: {
             (page.parent / link).resolve()
@@ -46,6 +49,6 @@ def test_every_link_leads_to_a_file():
 def test_the_readme_lists_every_page():
     """That the nav has them too is checked by `make docs`."""
     table = (ROOT / "README.md").read_text().partition("\n## Docs\n")[2]
-    pages = {path.name for path in (ROOT / "docs").glob("*.md")}
+    pages = {str(path.relative_to(ROOT / "docs")) for path in PAGES}
 
-    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", table)) == pages
+    assert set(re.findall(r"\(docs/([\w/-]+\.md)\)", table)) == pages

@@ -1,15 +1,14 @@
 """The examples of docs/flow.md do what the page says."""
 
 import sys
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import pytest
 
 from django_agents import WorkflowFailedError
-from tests.tasks.jobs import framework
-from tests.workflows.test_docs import blocks, example
+from tests.support.manual import read
 
-__all__ = ["example"]
+__all__ = ["read"]
 
 
 class Response(SimpleNamespace):
@@ -22,7 +21,7 @@ class Response(SimpleNamespace):
 
 
 @pytest.fixture
-def translation(example, script, monkeypatch):
+def translation(read, script, monkeypatch):
     """Starts a run against a stand-in for httpx, which gives these statuses."""
 
     def start(*statuses):
@@ -34,7 +33,7 @@ def translation(example, script, monkeypatch):
 
         httpx = SimpleNamespace(post=post, TransportError=ConnectionError)
         monkeypatch.setitem(sys.modules, "httpx", httpx)
-        return example("flow.md", "")["Translation"].start(["hello"])
+        return read("flow.md").Translation.start(["hello"])
 
     return start
 
@@ -53,15 +52,12 @@ def test_a_bad_request_is_not_retried(translation, script, agents):
     assert script.times == [0]
 
 
-def test_each_customer_gets_five_webhooks_a_second(example, script, agents, monkeypatch):
-    page = ModuleType("flow_page")
-    page.post_webhook = lambda customer, body: script.body(customer)
-    monkeypatch.setitem(sys.modules, page.__name__, page)
-    for code in blocks("flow.md")[1:]:
-        exec(code.replace("from django.tasks", f"from {framework.__name__}"), vars(page))
-    for body in range(6):
-        page.deliver.enqueue("a", body)
-        page.Webhooks("b").queue("deliver", body)
-    page.deliver.enqueue(body=0, customer="c")
-    agents.advance(5)
-    assert sorted(script.starts) == [*[("a", 0)] * 5, ("a", 1), *[("b", 0)] * 5, ("b", 1), ("c", 0)]
+def test_each_customer_gets_five_calls_a_second(read, agents):
+    shop = read("flow.md")
+    for contact in range(6):
+        shop.sync_contact.enqueue("a", contact)
+    shop.sync_contact.enqueue(contact=0, customer="b")
+    agents.drain()
+    assert sorted(line[-1] for line in shop.printed) == [*"aaaaab"]
+    agents.advance(1)
+    assert shop.printed[6:] == ["Syncing 5 for a"]

@@ -1,17 +1,14 @@
-"""The examples of docs/live.md, run as they stand."""
+"""The examples of the pages on live updates, run as they stand."""
 
-import re
 from types import SimpleNamespace
 
-from tests.support.processes import REPOSITORY
+from tests.support.manual import blocks
 
 
 def example(containing, **names):
-    page = (REPOSITORY / "docs" / "live.md").read_text()
-    (code,) = [
-        code for code in re.findall(r"```python\n(.*?)```", page, re.S) if containing in code
-    ]
+    (code,) = [one for one in blocks("live.md") + blocks("reference/live.md") if containing in one]
     names["__name__"] = __name__
+    code = code.replace("from shop.agents import Inbox", "")
     exec(code.replace("(Agent)", '(Agent, label="LiveInbox")'), names)
     return SimpleNamespace(**names)
 

@@ -11,7 +11,7 @@ from django.utils.dates import MONTHS_AP
 from django.utils.translation import trans_real
 
 from tests.admin.pages import words
-from tests.workflows.test_docs import blocks
+from tests.support.manual import blocks
 
 pytestmark = pytest.mark.parametrize("place", ["site"], indirect=True)
 
