@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from django_agents.core.limits import Limit
     from django_agents.core.logs import LogFilter
     from django_agents.core.retry import Retry, RetryAfter, Snooze
+    from django_agents.core.secrets import Secret
     from django_agents.core.work import Middleware, Work
     from django_agents.execution.context import current
     from django_agents.live.connection import Connection
@@ -66,6 +67,7 @@ _LAZY = {
     "core.logs": ["LogFilter"],
     "core.limits": ["Limit"],
     "core.retry": ["Retry", "RetryAfter", "Snooze"],
+    "core.secrets": ["Secret"],
     "core.work": ["Middleware", "Work"],
 }
 
@@ -96,6 +98,7 @@ __all__ = [
     "Retry",
     "RetryAfter",
     "RpcError",
+    "Secret",
     "Snooze",
     "Step",
     "StepError",

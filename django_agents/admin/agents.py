@@ -20,6 +20,7 @@ from django_agents.core.failures import Failure
 from django_agents.execution import state
 from django_agents.models import AgentInstance, Fiber, Schedule, WorkflowRun
 from django_agents.pages import display, search, stored
+from django_agents.pages.masking import masked
 from django_agents.queue.fence import write
 from django_agents.queue.models import Signal, State
 from django_agents.schedules.models import RECURRING_TYPES
@@ -151,7 +152,7 @@ class AgentAdmin(PageAdmin):
     def state(self, row: Any) -> str:
         if row.encoded_state_excerpt is None:
             return gettext("Initial state")
-        excerpt = display.text(row.encoded_state_excerpt, LONGEST_LISTED_STATE)
+        excerpt = display.text(masked(row.encoded_state_excerpt), LONGEST_LISTED_STATE)
         return format_html("<code>{}</code>", excerpt)
 
     @admin.display(description=_("last changed"), ordering="used_at")

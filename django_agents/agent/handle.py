@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -51,6 +51,7 @@ from django_agents.workflows.api.search import Statuses
 from django_agents.workflows.approvals import api as approvals
 from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.approvals.terms import user_key
+from django_agents.workflows.generics import Result, RunOf
 from django_agents.workflows.models import RunRows, WorkflowRun
 from django_agents.workflows.workflow import Workflow
 
@@ -323,8 +324,8 @@ class Agent(AgentHooks):
 
     def run_workflow(
         self,
-        workflow: type[Workflow],
-        payload: Any = None,
+        workflow: type[Workflow[Payload, Result]],
+        payload: Payload = None,  # type: ignore[assignment]
         *,
         workflow_id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -332,10 +333,10 @@ class Agent(AgentHooks):
         priority: int | None = None,
         start_after: Duration | datetime | None = None,
         deadline: Duration | datetime | None = None,
-    ) -> WorkflowRun:
+    ) -> RunOf[Result]:
         """Start a run. A `workflow_id` that is in use gives the run that has it."""
         run = starting.build(workflow, self._address, payload, metadata, concurrency_key, priority)
-        return starting.start(run, workflow_id, start_after, deadline)
+        return cast("RunOf[Result]", starting.start(run, workflow_id, start_after, deadline))
 
     def get_workflow(self, workflow_id: str) -> WorkflowRun | None:
         """This instance's run with this id, or None."""

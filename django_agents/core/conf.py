@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 DEFAULTS: Mapping[str, Any] = {
     "APPROVAL_EMAILS": False,
+    "ENCRYPTION_KEYS": [],
     "MAX_VALUE_BYTES": 4 * 1024 * 1024,
     "MIDDLEWARE": [],
     "POLL_INTERVAL": None,
@@ -42,6 +43,18 @@ class Conf:
     @cached_property
     def approval_emails(self) -> bool:
         return self._read("APPROVAL_EMAILS", bool)
+
+    @cached_property
+    def encryption_keys(self) -> tuple[str, ...]:
+        keys = self._raw("ENCRYPTION_KEYS")
+        is_list = isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
+        # Unlike the others, this message does not repeat the value.
+        if not is_list or not all(len(key.strip()) >= 32 for key in keys):
+            raise InvalidArgument(
+                'DJANGO_AGENTS["ENCRYPTION_KEYS"] must be a list of random texts of at least 32 '
+                "characters each."
+            )
+        return tuple(key.strip() for key in keys)
 
     @cached_property
     def max_value_bytes(self) -> int:

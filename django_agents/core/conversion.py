@@ -43,8 +43,10 @@ def hint_for(value: object) -> str:
     for kind, hint in _HINTS:
         if isinstance(value, kind):
             return hint
+    if hasattr(type(value), "reveal"):
+        return "Browsers and filters read this, so keep a secret in a payload or a result."
     if hasattr(type(value), "model_dump"):
-        return "For a pydantic model, pass its model_dump()."
+        return 'For a pydantic model, pass its model_dump(mode="json").'
     if dataclasses.is_dataclass(value):
         return "Convert it with dataclasses.asdict()."
     if hasattr(type(value), "tolist"):

@@ -27,6 +27,10 @@ class UnknownWork(AgentsError, LookupError):
     """Stored work names a class or method that this process does not have."""
 
 
+class UnknownValue(UnknownWork, UnreadableValue):
+    """A stored value needs a class or a key that this process lacks. Its work is put off."""
+
+
 class MiddlewareFailed(AgentsError):
     """Middleware raised before the work had begun. It is postponed, and uses no attempt."""
 

@@ -15,11 +15,16 @@ MAX_PLAIN_INT_BITS = 1024
 # Steps of a path that have no subscript.
 A_KEY = object()
 A_MEMBER = object()
+INSIDE = object()  # Of a secret.
 
 _LONGEST_PATH = 12
 _MIN_CACHED_SIZE = 1000
 
 dump = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+
+class Attribute(str):
+    """A step of a path that is written with a dot."""
 
 
 class Refusal(Exception):
@@ -30,6 +35,11 @@ class Refusal(Exception):
         self.problem = problem
         self.whole = whole  # the error is about the whole value, so it has no path
         self.path: list[tuple[object, object]] = []  # (container, step), innermost first
+
+    def passes_attribute_of(self, instance: object) -> None:
+        """Say that the dict which it has just left stood for the attributes of `instance`."""
+        if self.path and type(name := self.path[-1][1]) is str:
+            self.path[-1] = (instance, Attribute(name))
 
     def explain(self, what: str) -> AgentsError:
         seen = set()
@@ -51,7 +61,12 @@ def _path(what: str, steps: list[object]) -> str:
     for step in steps[:_LONGEST_PATH]:
         if step is A_KEY or step is A_MEMBER:
             return f"{path} has a {'key' if step is A_KEY else 'member'} that"
-        path += f"[{_subscript(plain_form(step))}]"
+        if step is INSIDE:
+            return f"{path} is a Secret that holds something that"
+        if type(step) is Attribute:
+            path += f".{quoted(step)[1:-1]}"
+        else:
+            path += f"[{_subscript(plain_form(step))}]"
     return path + ("[...]" if len(steps) > _LONGEST_PATH else "")
 
 

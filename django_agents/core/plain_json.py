@@ -8,7 +8,13 @@ from typing import Any
 from django.utils.datastructures import MultiValueDict
 
 from django_agents.core.conversion import hint_for, plain_form
-from django_agents.core.errors import InvalidArgument, InvalidType, LimitExceeded, UnreadableValue
+from django_agents.core.errors import (
+    InvalidArgument,
+    InvalidType,
+    LimitExceeded,
+    UnknownValue,
+    UnreadableValue,
+)
 from django_agents.core.names import printable, quoted, type_name
 from django_agents.core.packing import MAX_PLAIN_INT_BITS, Packer, Refusal, merged_keys
 
@@ -38,6 +44,8 @@ def read_json(decoder: json.JSONDecoder, text: str) -> Any:
         raise UnreadableValue(f"Expected JSON text, not {type_name(text)}.")
     try:
         return decoder.decode(text)
+    except UnknownValue:
+        raise
     except (
         ArithmeticError,
         AttributeError,

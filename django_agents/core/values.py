@@ -4,114 +4,36 @@ Each type that JSON lacks is written as an object with one key, such as `{"$date
 values outlive releases. Add tags, but never change what an existing one means.
 """
 
-import re
-from base64 import b64decode, b64encode
-from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
-from decimal import Decimal
+import json
+from collections.abc import Callable, Mapping
+from enum import Enum
 from functools import partial
 from math import isfinite
-from typing import Any, NamedTuple
-from uuid import UUID
-from zoneinfo import ZoneInfo
+from typing import Any, TypeAlias
 
+from django_agents.core import classes, instances, secrets
 from django_agents.core.conf import conf
 from django_agents.core.conversion import hint_for, plain_form
-from django_agents.core.errors import InvalidType, UnreadableValue
+from django_agents.core.errors import InvalidType, UnknownValue, UnreadableValue
 from django_agents.core.names import quoted, type_name
-from django_agents.core.packing import MAX_PLAIN_INT_BITS, Packer, Refusal, dump, merged_keys
+from django_agents.core.packing import (
+    INSIDE,
+    MAX_PLAIN_INT_BITS,
+    Packer,
+    Refusal,
+    dump,
+    merged_keys,
+)
 from django_agents.core.plain_json import read_json, strict_decoder
+from django_agents.core.scalars import SCALARS, SURROGATE_SEAM, normalize
+from django_agents.core.secrets import Secret
 
-# JSON reads a high surrogate followed by a low one as a single character.
-SURROGATE_SEAM = re.compile(r"(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
+Readers: TypeAlias = Mapping[str, Callable[[Any], Any]]
 
-_MICROSECOND = timedelta(microseconds=1)
-
-
-class Scalar(NamedTuple):
-    tag: str
-    write: Callable[[Any], Any]
-    parse: Callable[[Any], Any]
-
-    def read(self, body: Any) -> Any:
-        # Python's parsers are lenient, so take only what writing the result would give.
-        value = self.parse(body)
-        if self.write(value) != body:
-            raise ValueError(f"malformed {self.tag}")
-        return value
-
-
-def _write_clock(value: datetime | time) -> Any:
-    """ISO text if that says it all, or else `[wall time, fold, zone]`."""
-    if not value.fold and (value.tzinfo is None or value.tzinfo is UTC):
-        return value.isoformat()
-    zone = _write_zone(value)
-    if not value.fold and zone == [0]:
-        return value.replace(tzinfo=UTC).isoformat()
-    return [value.replace(tzinfo=None).isoformat(), value.fold, zone]
-
-
-def _write_zone(value: datetime | time) -> Any:
-    """None, a zone's key, `[offset]` or `[offset, name]`, with the offset in microseconds."""
-    zone = value.tzinfo
-    if zone is None:
-        return None
-    if isinstance(zone, ZoneInfo) and zone.key and _is_installed(zone.key):
-        return zone.key
-    offset = value.utcoffset()
-    if offset is None:
-        raise Refusal(InvalidType, "has a tzinfo with no name or offset to store. Use a ZoneInfo.")
-    # Other libraries' zones, such as those of boto3's results, keep their offset.
-    if isinstance(zone, timezone) and zone.tzname(None) != timezone(offset).tzname(None):
-        return [offset // _MICROSECOND, zone.tzname(None)]
-    return [offset // _MICROSECOND]
-
-
-def _is_installed(key: str) -> bool:
-    try:
-        ZoneInfo(key)
-    except (KeyError, ValueError, OSError):
-        return False
-    return True
-
-
-def _parse_zone(body: Any) -> tzinfo | None:
-    if body is None:
-        return None
-    if isinstance(body, str):
-        return ZoneInfo(body)
-    offset, *name = body
-    return timezone(offset * _MICROSECOND, *name)
-
-
-def _clock(tag: str, kind: type[datetime] | type[time]) -> Scalar:
-    def parse(body: Any) -> datetime | time:
-        if isinstance(body, str):
-            return kind.fromisoformat(body)
-        wall, fold, zone = body
-        return kind.fromisoformat(wall).replace(fold=fold, tzinfo=_parse_zone(zone))
-
-    return Scalar(tag, _write_clock, parse)
-
-
-# The first three are only for the strings, integers and floats that JSON would not give back.
-SCALARS: dict[type, Scalar] = {
-    str: Scalar("$str", SURROGATE_SEAM.split, "".join),
-    int: Scalar("$int", hex, lambda body: int(body, 16)),
-    float: Scalar("$float", repr, float),
-    bytes: Scalar("$bytes", lambda value: b64encode(value).decode(), b64decode),
-    # The case of the exponent's letter depends on the thread's decimal context.
-    Decimal: Scalar("$decimal", lambda value: str(value).replace("e", "E"), Decimal),
-    UUID: Scalar("$uuid", str, UUID),
-    date: Scalar("$date", date.isoformat, date.fromisoformat),
-    time: _clock("$time", time),
-    datetime: _clock("$datetime", datetime),
-    timedelta: Scalar(
-        "$timedelta",
-        lambda value: [value.days, value.seconds, value.microseconds],
-        lambda body: timedelta(*body),
-    ),
-}
+OBJECT = "$object"  # [class, fields], then any other attributes and any unset fields.
+ENUM = "$enum"  # [class, name], or [class, None, value] for a member that has no name.
+PYDANTIC = "$pydantic"  # [class, scalar]
+SECRET = "$secret"  # A Fernet token of its value's text.
 COLLECTIONS: dict[type, str] = {
     tuple: "$tuple",
     set: "$set",
@@ -129,28 +51,57 @@ def _read_collection(kind: type, body: Any) -> Any:
     return value
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+def _read_object(body: Any) -> Any:
+    fields, attributes, unset = [*body[1:], (), ()][:3]
+    parts = instances.Parts(dict(fields), dict(attributes), list(unset))
+    return instances.put_together(classes.find(body[0]), parts)
+
+
+def _read_secret(token: Any) -> Secret[Any]:
+    try:
+        return Secret(decode(secrets.decrypt(token)))
+    except UnreadableValue as error:
+        # The original has the plain text in its frames, and perhaps in its message.
+        is_unknown = isinstance(error, UnknownValue)
+        problem = UnknownValue(str(error)) if is_unknown else ValueError(f"malformed {SECRET}")
+    raise problem
+
+
+_BUILT_IN: Readers = {
     **{scalar.tag: scalar.read for scalar in SCALARS.values()},
     **{tag: partial(_read_collection, kind) for kind, tag in COLLECTIONS.items()},
 }
+# These need the project's classes or keys.
+_TYPED: Readers = {
+    OBJECT: _read_object,
+    ENUM: lambda body: instances.member_of(classes.find(body[0]), *body[1:]),
+    PYDANTIC: lambda body: instances.from_scalar(classes.find(body[0]), body[1]),
+    SECRET: _read_secret,
+}
+_OPENINGS = [f'{{"{tag}":' for tag in _TYPED]
 
 
 def _looks_tagged(node: dict[str, Any]) -> bool:
     return len(node) == 1 and next(iter(node)).startswith("$")
 
 
-def _revive(node: dict[str, Any]) -> Any:
-    """The value that a JSON object stands for, given that its contents are revived already."""
-    if not _looks_tagged(node):
-        return node
-    [(tag, body)] = node.items()
-    if tag not in _READERS:
-        raise ValueError("an unknown tag, perhaps of a newer release")
-    return _READERS[tag](body)
+def decoder_with(typed: Readers) -> json.JSONDecoder:
+    readers = {**_BUILT_IN, **typed}
+
+    def revive(node: dict[str, Any]) -> Any:
+        """The value that a JSON object stands for, given that its contents are revived already."""
+        if not _looks_tagged(node):
+            return node
+        [(tag, body)] = node.items()
+        if tag not in readers:
+            raise ValueError("an unknown tag, perhaps of a newer release")
+        return readers[tag](body)
+
+    return strict_decoder(revive)
 
 
 _UNTAGGED = strict_decoder()
-_TAGGED = strict_decoder(_revive)
+_TAGGED = decoder_with(_TYPED)
 
 
 def encode(value: object, what: str = "value") -> str:
@@ -168,27 +119,47 @@ def encode(value: object, what: str = "value") -> str:
     return text
 
 
-def decode(text: str) -> Any:
+def decode(text: str, decoder: json.JSONDecoder = _TAGGED) -> Any:
     """The value that `encode` was given."""
     if text == "null":
         return None
     if isinstance(text, str) and "\N{REPLACEMENT CHARACTER}" in text:  # `encode` gives ASCII.
         raise UnreadableValue(f"The stored text {quoted(text)} has bytes that are not UTF-8.")
-    return read_json(_TAGGED if isinstance(text, str) and "$" in text else _UNTAGGED, text)
+    return read_json(decoder if isinstance(text, str) and "$" in text else _UNTAGGED, text)
 
 
 def same(text_a: str, text_b: str) -> bool:
     """Whether the values are equal and of the same types throughout. NaN equals NaN."""
-    return text_a == text_b or canonical(text_a) == canonical(text_b)
+    return text_a == text_b or _canonical(decode(text_a), True) == _canonical(decode(text_b), True)
 
 
 def canonical(text: str) -> str:
-    """A form to hash, shared by exactly the values that are the `same`. It is not decodable."""
-    return _canonical(decode(text))
+    """A form to hash, shared by the values that are the `same` but for their secrets.
+
+    A hash of those could be guessed at, and a keyed one would change with the key.
+    """
+    return _canonical(decode(text), False)
+
+
+def is_typed(text: str) -> bool:
+    """Whether it holds an instance of a class or a secret, which the first release cannot read."""
+    return "$" in text and any(opening in text for opening in _OPENINGS)
+
+
+def has_secret(text: str) -> bool:
+    return f'{{"{SECRET}":' in text
+
+
+def is_built_in(value: object) -> bool:
+    """Whether it can be stored, and read again without the project's classes or keys."""
+    try:
+        return not is_typed(encode(value))
+    except InvalidType:
+        return False
 
 
 class _ValuePacker(Packer):
-    __slots__ = ("unwrapped",)
+    __slots__ = ("owner", "unwrapped")
     size_advice = (
         "Keep large data in a model or a file and pass its key, "
         'or raise DJANGO_AGENTS["MAX_VALUE_BYTES"].'
@@ -197,6 +168,7 @@ class _ValuePacker(Packer):
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
         self.unwrapped = False
+        self.owner: type | None = None  # The class whose fields are being packed.
 
     def pack(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -220,7 +192,7 @@ class _ValuePacker(Packer):
             items = self.pack_items(value, depth)
             return {COLLECTIONS[kind]: items if kind is tuple else sorted(items, key=dump)}
         elif kind not in SCALARS:
-            return self.pack(self._unwrap(value), depth)
+            return self._pack_other(value, depth)
         return self._pack_tagged(value)
 
     def _pack_dict(self, value: dict[Any, Any], depth: int) -> Any:
@@ -242,43 +214,74 @@ class _ValuePacker(Packer):
         self.spend(len(tag) + 5 + (0 if counted else len(body)))
         return {tag: body}
 
-    def _unwrap(self, value: object) -> Any:
-        plain = plain_form(value)
-        if plain is value:
-            problem = f"is of type {type_name(value)}, which cannot be stored. {hint_for(value)}"
-            raise Refusal(InvalidType, problem)
-        self.unwrapped = True
-        return plain
+    def _pack_other(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        # In a field, a choice keeps the type that its class has declared.
+        is_declared = self.owner is not None and isinstance(value, Enum)
+        if not is_declared and (plain := plain_form(value)) is not value:
+            self.unwrapped = True
+            return self.pack(plain, depth)
+        if kind is Secret:
+            return {SECRET: self._encrypt(value, depth)}
+        if issubclass(kind, Enum):
+            name = instances.name_of(value)
+            body = [name] if name else [None, value.value]
+            return {ENUM: self.pack_items([classes.path_of(value), *body], depth)}
+        if instances.has_fields(kind):
+            return {OBJECT: self._pack_object(value, depth)}
+        is_in_a_model = hasattr(self.owner, "__pydantic_fields__")
+        is_pydantics = is_in_a_model or hasattr(kind, "__get_pydantic_core_schema__")
+        if is_pydantics and (scalar := instances.to_scalar(value)) is not None:
+            return {PYDANTIC: self.pack_items([classes.path_of(value), scalar], depth)}
+        problem = f"is of type {type_name(value)}, which cannot be stored. {hint_for(value)}"
+        raise Refusal(InvalidType, problem)
+
+    def _pack_object(self, value: Any, depth: int) -> list[Any]:
+        path = self.pack(classes.path_of(value), depth)
+        fields, attributes, unset = instances.take_apart(value)
+        outer, self.owner = self.owner, type(value)
+        try:
+            body = [path, self._pack_dict(fields, depth), self._pack_dict(attributes, depth), unset]
+        except Refusal as refusal:
+            refusal.passes_attribute_of(value)
+            raise
+        self.owner = outer
+        return body if unset else body[: 3 if attributes else 2]
+
+    def _encrypt(self, secret: Secret[Any], depth: int) -> str:
+        self.enter((), depth)
+        problem = None
+        try:
+            token = secrets.encrypt(dump(self.pack(secret.reveal(), depth + 1)))
+        except Refusal as refusal:
+            # Its path would name keys, and an error tracker would read its frames' variables.
+            problem = Refusal(refusal.error, refusal.problem, whole=refusal.whole)
+            problem.path.append((secret, INSIDE))
+        if problem is not None:
+            raise problem
+        self.spend(100)
+        return token
 
 
-def _canonical(value: Any) -> str:
-    kind = type(value)
+def _canonical(value: Any, with_secrets: bool) -> str:
+    kind, of = type(value), partial(_canonical, with_secrets=with_secrets)
     if kind is dict:
-        parts = sorted([f"{_canonical(key)}:{_canonical(item)}" for key, item in value.items()])
+        parts = sorted([f"{of(key)}:{of(item)}" for key, item in value.items()])
     elif kind in (set, frozenset):
-        parts = sorted(map(_canonical, value))
+        parts = sorted(map(of, value))
     elif kind in (list, tuple):
-        parts = list(map(_canonical, value))
+        parts = list(map(of, value))
     elif kind in SCALARS:
-        parts = [dump(_normalize(value))]
-    else:
+        parts = [dump(normalize(value))]
+    elif value is None or kind is bool:
         return dump(value)
-    return f"{kind.__name__}({','.join(parts)})"
-
-
-def _normalize(value: Any) -> Any:
-    """A scalar without what `==` ignores: trailing zeros, the sign of zero, the choice of zone."""
-    if isinstance(value, float):
-        value += 0.0
-    elif isinstance(value, Decimal):
-        if value.is_nan():
-            return "nan"
-        if value.is_finite():
-            digits, exponent = f"{value:E}".split("E")
-            return f"{digits.replace('.', '').rstrip('0')}E{exponent}" if value else "0"
-    elif isinstance(value, datetime | time):
-        day = value.toordinal() if isinstance(value, datetime) else 0
-        wall = timedelta(day, value.second, value.microsecond, 0, value.minute, value.hour)
-        offset = value.utcoffset()
-        return [offset is None, SCALARS[timedelta].write(wall - (offset or timedelta()))]
-    return SCALARS[type(value)].write(value)
+    elif kind is Secret:
+        parts = [of(value.reveal())] if with_secrets else []
+    elif issubclass(kind, Enum):
+        parts = [of(instances.name_of(value) or [value.value])]
+    elif instances.has_fields(kind):
+        parts = [of(instances.identifying_fields(value))]
+    else:
+        parts = [of(instances.to_scalar(value))]
+    # Without its module, so that a class can move, and without a generic one's arguments.
+    return f"{kind.__name__.partition('[')[0]}({','.join(parts)})"

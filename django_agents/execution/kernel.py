@@ -185,6 +185,8 @@ def _after_loss(claim: Claim, error: errors.ClaimLost) -> Outcome:
 def after_error(claim: Claim, error: Exception) -> Outcome:
     """The outcome when something other than the user's code has failed."""
     with logs.about(subject_of(claim.alarm)):
+        if isinstance(error, errors.UnknownValue):
+            return _put_off(handlers[claim.alarm.type](claim), str(error))
         if claim.alarm.type not in handlers or isinstance(error, errors.UnknownWork):
             return PutOff(claim, describe(claim.alarm), str(error))
         return _after_error(handlers[claim.alarm.type](claim), error)

@@ -26,7 +26,7 @@ from django_agents.live.publishing import publish
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
-from django_agents.queue.models import Alarm, KeyLock, Signal, State
+from django_agents.queue.models import Alarm, KeyLock, Signal, State, format_of
 
 
 def spawn(
@@ -79,7 +79,10 @@ def stash(fiber: Fiber, snapshot: Any) -> None:
     def save() -> None:
         Fiber.objects.filter(pk=fiber.pk).update(encoded_snapshot=encoded)
         alarms.note_progress([checkpoints.claim])
+        if format_of(encoded) > max(alarm.format, format_of(fiber.encoded_snapshot)):
+            alarms.keep_from_older(Alarm.objects.filter(pk=alarm.pk), alarm.type)
 
+    alarm = checkpoints.claim.alarm
     write(save, checkpoints.claim)
     fiber.has_uncommitted_stash = True
     settled = {"encoded_snapshot": encoded, "has_uncommitted_stash": False}

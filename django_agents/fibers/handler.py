@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Self
 
-from django_agents.core import methods
+from django_agents.core import methods, values
 from django_agents.core.durations import took
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
@@ -108,6 +108,8 @@ class FiberHandler(Handler):
             return Outcome(self.claim)
         self.checkpoints = fiber.checkpoints = Checkpoints(self.claim)
         stored_retry = json.loads(fiber.encoded_retry)
+        if values.is_typed(fiber.encoded_snapshot):
+            values.decode(fiber.encoded_snapshot)  # Code that could not go on from it never begins.
         return Attempt(
             method,
             (fiber.payload, fiber),

@@ -13,7 +13,7 @@ from django_agents.fibers.models import Fiber
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.queue import alarms
-from django_agents.queue.models import FORMAT, Alarm
+from django_agents.queue.models import FORMAT, Alarm, format_of
 
 FIBER_TYPE = "fiber"
 
@@ -66,12 +66,20 @@ def wake(fiber: Fiber) -> None:
             encoded_headers=fiber.encoded_headers,
             encoded_limit=fiber.encoded_limit,
             expires_at=fiber.expires_at,
-            format=1 if is_of_first_format(json.loads(fiber.encoded_retry)) else FORMAT,
+            format=_format(fiber)
+            if is_of_first_format(json.loads(fiber.encoded_retry))
+            else FORMAT,
             **owned_by(fiber.address),
             # The same after a retry, as the idempotency key is made from it.
             **alarms.new() | {"scheduled_for": fiber.created_at},
         )
     )
+
+
+def _format(fiber: Fiber) -> int:
+    """By the values that were read with it."""
+    columns = ("encoded_payload", "encoded_snapshot", "encoded_result")
+    return format_of(*(vars(fiber).get(column, "") for column in columns))
 
 
 def hook_lookup(fiber_id: int) -> str:
@@ -83,6 +91,8 @@ def call_hook_later(fiber: Fiber, hook: str) -> None:
     alarm = hooks.hook_alarm(
         fiber.address, hook, fiber.encoded_headers, subject_id=fiber.pk, lookup=lookup
     )
+    if alarm is not None:
+        alarm.format = _format(fiber)
     hooks.call_later([alarm])
 
 

@@ -241,6 +241,7 @@ class Migration(migrations.Migration):
         ),
         AlterTable(
             "workflowrun",
+            format=models.SmallIntegerField(default=1, db_default=1),
             encoded_failures=models.TextField(null=True),
             starts_at=models.DateTimeField(null=True),
             deadline=models.DateTimeField("deadline", null=True),

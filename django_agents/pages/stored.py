@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from pprint import pformat
 from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import QuerySet, TextField
@@ -15,9 +14,10 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_agents.core import plain_json, values
+from django_agents.core import plain_json
 from django_agents.core.durations import describe
-from django_agents.pages import display
+from django_agents.pages import display, outline
+from django_agents.pages.masking import masked
 
 T = TypeVar("T")
 
@@ -48,14 +48,15 @@ def plain(excerpt: str) -> Shown | None:
 
 
 def value(
-    excerpt: str, limit: int = LONGEST, decode: Callable[[str], Any] = values.decode
+    excerpt: str, limit: int = LONGEST, decode: Callable[[str], Any] = outline.read
 ) -> Shown | None:
-    """For operators: exact, and truncated when long."""
+    """For operators: exact but for what is masked, and truncated when long."""
     if excerpt == "null":
         return None
     if len(excerpt) > limit:
         remark = _("This is cut: only its first %(num)d characters are shown, as they are stored.")
-        return Shown(display.lines(excerpt[:limit]), remark % {"num": limit})
+        return Shown(display.lines(masked(excerpt[:limit])), remark % {"num": limit})
+    excerpt = masked(excerpt)
     laid_out = display.unless_damaged(lambda: _laid_out(excerpt, decode(excerpt)))
     if laid_out is None:
         return Shown(display.lines(excerpt), _("This cannot be read, so it is shown as stored."))
@@ -66,7 +67,7 @@ def _laid_out(encoded: str, decoded: Any) -> str:
     """As JSON where that says everything, and else as Python, which shows the types."""
     if json.loads(encoded) == decoded:
         return json.dumps(decoded, indent=2, ensure_ascii=False)
-    return pformat(decoded, sort_dicts=False)
+    return outline.as_python(decoded)
 
 
 def progress_bar(excerpt: str) -> str:
@@ -96,7 +97,7 @@ def readable(encoded: str) -> str:
     if encoded == "null":
         return ""
     layout = Layout()
-    html = display.unless_damaged(lambda: layout.of(values.decode(encoded)))
+    html = display.unless_damaged(lambda: layout.of(outline.read(encoded)))
     if html is None:
         return format_html('<p class="ag-warning">{}</p>', _("This is damaged and cannot be read."))
     warning = _("This is too large to show in full. Only its beginning is here.")

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from django.db import transaction
 
+from django_agents.core import values
 from django_agents.core.address import Address
 from django_agents.core.limits import Share
 from django_agents.database.clock import clock
@@ -75,7 +76,7 @@ def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
     for alarm in alarms:
         if alarm.owner is None:
             alarm.owner = _owner(alarm.agent_label, alarm.agent_name)
-        if alarm.expires_at is not None:
+        if alarm.expires_at is not None or values.is_typed(alarm.encoded_payload):
             alarm.format = FORMAT
         if (rule := rules.get(alarm.type)) is not None:
             alarm.runs_on = int(rule.runs_on(alarm))
@@ -94,6 +95,14 @@ def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
 @lru_cache(maxsize=1024)
 def _owner(label: str, name: str) -> int:
     return Address(label, name).lane if label else 0
+
+
+def keep_from_older(alarms: Rows[Any], type: str) -> None:
+    """For work that has just come to hold something which an older worker cannot read."""
+    ids = list(alarms.filter(format__lt=FORMAT).values_list("pk", flat=True))
+    locked = Alarm.objects.filter(pk__in=ids).order_by("pk").locked().values_list("pk", "state")
+    columns = {"format": FORMAT, "type": stored_type(type, FORMAT)}
+    statements.update(Alarm, [pk for pk, _ in locked], columns)
 
 
 def withdraw(alarms: Rows[Any], signal: Signal, *, keep_key: bool = False) -> int:

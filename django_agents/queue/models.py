@@ -11,6 +11,7 @@ from django.db.models import Q
 from django.db.models.lookups import In
 from django.utils.translation import gettext_lazy as _
 
+from django_agents.core import values
 from django_agents.core.address import lane_for
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
@@ -77,6 +78,10 @@ class TypeIs(TypeIn):
 
     def __init__(self, column: Any, type: Any) -> None:
         super().__init__(column, [type])
+
+
+def format_of(*encoded_values: str) -> int:
+    return FORMAT if any(map(values.is_typed, encoded_values)) else 1
 
 
 def stored_type(type: str, format: int) -> str:

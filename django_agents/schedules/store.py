@@ -6,7 +6,7 @@ from typing import Any
 
 from django_agents.core import values
 from django_agents.core.address import Address, lane_for
-from django_agents.core.errors import InvalidArgument
+from django_agents.core.errors import InvalidArgument, UnknownValue
 from django_agents.core.moments import after
 from django_agents.core.names import digest
 from django_agents.core.options import end_from
@@ -114,7 +114,13 @@ def _lock_holders(address: Address, schedule: Schedule) -> list[Schedule]:
 
 def _is_same(existing: Schedule, asked: Schedule) -> bool:
     lookups = existing.lookup, existing.former_lookup
-    return existing.lookup is not None and asked.is_recurring and asked.lookup in lookups
+    is_alike = existing.lookup is not None and asked.is_recurring and asked.lookup in lookups
+    if not is_alike or not values.has_secret(asked.encoded_payload):
+        return is_alike
+    try:
+        return values.same(existing.encoded_payload, asked.encoded_payload)
+    except UnknownValue:  # Its key is gone, so giving the secret again replaces it.
+        return False
 
 
 def _is_paused(schedule: Schedule) -> bool:
@@ -132,7 +138,8 @@ def _lock_twin(schedule: Schedule, by: str) -> Schedule | None:
         for twin in _lock([pk]):
             if _is_same(twin, schedule) and None in (twin.key, schedule.key):
                 # A race, or the first release, which cannot see newer rows, may have added more.
-                if twin.key is None and (more := [n for n, key in ids if key is None and n > pk]):
+                later = _lock([n for n, key in ids if twin.key is None and key is None and n > pk])
+                if more := [one.pk for one in later if _is_same(one, schedule)]:
                     alarms.withdraw(Alarm.objects.filter(pk__in=more), Signal.CANCEL)
                 return twin
     return None
@@ -197,6 +204,8 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
         "encoded_limit": asked.encoded_limit,
         "format": max(asked.format, existing.format),
     }
+    if values.has_secret(asked.encoded_payload):
+        changes["encoded_payload"] = asked.encoded_payload  # Under today's key.
     if asked.lookup == existing.lookup:  # The code has caught up with a change of its timing.
         changes["former_lookup"] = None
     # In a lane, it counts by the width that it came with.

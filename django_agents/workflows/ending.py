@@ -34,9 +34,12 @@ def outcome_of(replay: Replay, encoded: str, error: BaseException | None) -> Out
     if isinstance(error, Overdue) or (isinstance(error, Continue | None) and loaded.is_overdue):
         error = WorkflowTimeoutError(f"The run passed its deadline, {run.deadline:%F %T} UTC.")
     if isinstance(error, Continue):
+        replay.keep_from_older(error.encoded_payload)
         return rounds.Continued(replay.claim, error.encoded_payload, loaded.workflow.version)
     if error is not None:
         return _unwind(replay, error)
+    if run.parent_id is not None:
+        replay.keep_from_older(encoded)
     return writes.Ended(
         replay.claim,
         {"status": "complete", "encoded_result": encoded},

@@ -105,6 +105,8 @@ class WorkflowRun(Job):
     # Goes up when step records are deleted or moved, which reading the new ones would not show.
     revision = models.IntegerField(default=0, db_default=0)
 
+    format = models.SmallIntegerField(default=1, db_default=1)  # The least that its alarms have.
+
     round = models.IntegerField(_("round"), default=1, db_default=1)
     # Set on the row that keeps an earlier round. The run itself goes on in its own row.
     continued_as = link("self", "earlier_rounds", null=True)

@@ -10,16 +10,18 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from django.db import Error, connections
+from django.db import Error, connections, transaction
 
+from django_agents.core import values
 from django_agents.core.errors import ClaimLost, ReplayError, UnreadableValue
 from django_agents.core.names import check_name, quoted
 from django_agents.database.clock import clock
+from django_agents.database.routing import alias
 from django_agents.execution.deadline import Deadline
 from django_agents.queue import alarms
 from django_agents.queue.fence import write
-from django_agents.queue.models import Signal
-from django_agents.workflows import open_attempts, records, stack, store, writes
+from django_agents.queue.models import FORMAT, Signal
+from django_agents.workflows import open_attempts, records, stack, store, wakeups, writes
 from django_agents.workflows.approvals import store as approvals
 from django_agents.workflows.branch import Branch
 from django_agents.workflows.loaded import Raised
@@ -154,7 +156,21 @@ class Replay:
                     history.moves = dict(history.moves.items() - moves.items())
                     del history.markers[:count]
 
+    def keep_from_older(self, encoded: str) -> None:
+        """Called before the run stores a value, which the first release may be unable to read."""
+
+        def apply() -> None:
+            for run in store.lock_all([self.run.pk]).values():
+                wakeups.keep_from_older(run)
+
+        if self.run.format < FORMAT and values.is_typed(encoded):
+            with self.bookkeeping():
+                write(apply, self.claim)
+            transaction.on_commit(lambda: setattr(self.run, "format", FORMAT), using=alias())
+
     def stamp(self, *changed: StepRecord) -> None:
+        for record in changed:
+            self.keep_from_older(record.encoded_result)
         with self.history.stamping(*changed):
             if self.strand and changed and changed[-1].is_step and changed[-1].is_settled:
                 self.strand.sequence = changed[-1].sequence

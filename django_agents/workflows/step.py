@@ -31,6 +31,7 @@ from django_agents.workflows.approvals.request import Request
 from django_agents.workflows.approvals.terms import Approvers, Decision, Escalation
 from django_agents.workflows.attempts import Policy, check_function, perform
 from django_agents.workflows.expected import Raises
+from django_agents.workflows.generics import Payload
 from django_agents.workflows.groups import Group
 from django_agents.workflows.history import MOST_STEPS
 from django_agents.workflows.map import perform_map
@@ -317,7 +318,12 @@ class Step:
         wait = partial(approvals.wait_for_decision, request=request)
         return self._take(name, "wait_for_approval", wait)
 
-    def start_workflow(self, name: str, workflow: "type[Workflow]", payload: Any = None) -> str:
+    def start_workflow(
+        self,
+        name: str,
+        workflow: "type[Workflow[Payload]]",
+        payload: Payload = None,  # type: ignore[assignment]
+    ) -> str:
         """Start a child run, for the same agent, and return its `workflow_id`."""
         if record := self._retrace(name, "start_workflow"):
             return record.child_id

@@ -18,7 +18,7 @@ ADMISSION_TYPE = "admission"
 def wake_up(run: WorkflowRun, at: datetime | None = None) -> Alarm:
     return Alarm.unsaved(
         type=RUN_TYPE,
-        format=FORMAT if run.starts_at or run.deadline else 1,
+        format=FORMAT if run.starts_at or run.deadline else run.format,
         subject_id=run.pk,
         callback=run.workflow,
         key=run.workflow_id,
@@ -52,6 +52,13 @@ def set_going(run: WorkflowRun) -> None:
         alarms.add(wake_up(run, run.deadline))
 
 
+def keep_from_older(run: WorkflowRun) -> None:
+    """For a locked run that is given something which the first release cannot read."""
+    if run.format < FORMAT:
+        store.move(run, format=FORMAT)
+        alarms.keep_from_older(_alarms_of([run]), RUN_TYPE)
+
+
 def nudge(run: WorkflowRun) -> None:
     """Wake a locked run that has news. One that cannot act now is woken when it can."""
     if run.admitted and run.status in store.ACTIVE:
@@ -73,7 +80,10 @@ def after_ending(runs: Iterable[WorkflowRun]) -> None:
         parents = WorkflowRun.objects.filter(pk__in=parent_ids).unfinished().defer(*BULKY)
         # A wait that begins just now locks the child first, and so sees its end or is seen here.
         awaiting = {run.parent_id for run in runs if run.is_awaited is not False}
-        alarms.add_all([wake_up(p) for p in parents if p.pk in awaiting or not _marks_its_waits(p)])
+        woken = [wake_up(p) for p in parents if p.pk in awaiting or not _marks_its_waits(p)]
+        for alarm in woken:  # It will read their results.
+            alarm.format = max(alarm.format, *(run.format for run in runs))
+        alarms.add_all(woken)
     rivals = {run.slot_group: admission(run) for run in runs if run.slot_group is not None}
     alarms.add_all(list(rivals.values()))
 

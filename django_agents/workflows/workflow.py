@@ -2,10 +2,11 @@
 
 import inspect
 import linecache
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, cast
 
 from asgiref.sync import sync_to_async
 from django.forms import BaseForm
@@ -20,14 +21,14 @@ from django_agents.execution.context import keep_alive
 from django_agents.execution.deadline import KeepAlive
 from django_agents.workflows import reports, workflow_classes
 from django_agents.workflows.api import start as starting
-from django_agents.workflows.models import WorkflowRun
+from django_agents.workflows.generics import Payload, Payload_co, Result, RunOf
 
 if TYPE_CHECKING:
     from django_agents.workflows.loaded import LoadedRun
 
 
 @dataclass(frozen=True)
-class WorkflowEvent:
+class WorkflowEvent(Generic[Payload_co]):
     """What started a run. It is the same on every replay.
 
     Attributes:
@@ -37,7 +38,7 @@ class WorkflowEvent:
         version: The class's `version` at that time.
     """
 
-    payload: Any
+    payload: Payload_co
     workflow_id: str
     created_at: datetime
     version: int
@@ -52,11 +53,11 @@ def _source_digest(cls: "type[Workflow]") -> str:
     return digest(cls.version, *sorted(sources), *(code.co_firstlineno for code in codes))
 
 
-class Workflow:
+class Workflow(Generic[Payload, Result]):
     """A durable process.
 
     What you call on `step` is recorded, and never repeats. What you call on `self` repeats on
-    every replay.
+    every replay. For a type checker, derive from `Workflow[Payload, Result]`.
 
     Attributes:
         retry: The `Retry` of its steps.
@@ -87,6 +88,9 @@ class Workflow:
     _source_digest: ClassVar[str]
     _loaded: "LoadedRun | None" = None
 
+    if not TYPE_CHECKING:  # Unlike `Generic`'s own, it lets the result be left out.
+        __class_getitem__ = classmethod(GenericAlias)
+
     def __init_subclass__(cls, label: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         name = cls.__name__
@@ -103,16 +107,17 @@ class Workflow:
         cls._source_digest = _source_digest(cls)
         cls._label = workflow_classes.add(label, cls)
 
-    def run(self, event: WorkflowEvent, step: Any) -> Any:
+    def run(self, event: WorkflowEvent[Payload], step: Any) -> Result | Awaitable[Result]:
         """The process. What it returns is the run's result.
 
         `step` is a `Step`, or an `AsyncStep` if this is an `async def`.
         """
+        return None  # type: ignore[return-value]
 
     @classmethod
     def start(
         cls,
-        payload: Any = None,
+        payload: Payload = None,  # type: ignore[assignment]
         *,
         workflow_id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -120,13 +125,17 @@ class Workflow:
         priority: int | None = None,
         start_after: Duration | datetime | None = None,
         deadline: Duration | datetime | None = None,
-    ) -> WorkflowRun:
+    ) -> RunOf[Result]:
         """Start a run that belongs to no agent."""
         run = starting.build(cls, None, payload, metadata, concurrency_key, priority)
-        return starting.start(run, workflow_id, start_after, deadline)
+        return cast("RunOf[Result]", starting.start(run, workflow_id, start_after, deadline))
 
     @classmethod
-    async def astart(cls, payload: Any = None, **options: Any) -> WorkflowRun:
+    async def astart(
+        cls,
+        payload: Payload = None,  # type: ignore[assignment]
+        **options: Any,
+    ) -> RunOf[Result]:
         """The async form of `start`."""
         return await sync_to_async(cls.start)(payload, **options)
 

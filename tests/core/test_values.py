@@ -158,7 +158,7 @@ def test_keys_that_would_merge_are_refused():
         (Group(), "Group.*pass its pk"),
         (SimpleLazyObject(Group), "Group.*pass its pk"),
         (Group.objects.all(), "list of pks"),
-        (type("Invoice", (), {"model_dump": None})(), r"model_dump\(\)"),
+        (type("Invoice", (), {"model_dump": None})(), "model_dump"),
         (dataclasses.make_dataclass("Line", [])(), "asdict"),
         (enum.IntEnum("Colour", "RED").RED, r"\.value"),
         (OrderedDict(), r"dict\(\)"),

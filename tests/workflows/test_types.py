@@ -11,7 +11,8 @@ import asyncio
 from decimal import Decimal
 from typing import Any, assert_type
 
-from django_agents import AsyncStep, Step
+from django_agents import Agent, AsyncStep, Secret, Step, Workflow, WorkflowEvent
+from django_agents.models import WorkflowRun
 
 def price(order: int, currency: str) -> Decimal: return Decimal(order)
 async def fetch(url: str) -> bytes: return b""
@@ -56,13 +57,44 @@ async def arun(step: AsyncStep) -> None:
     await step.gather("p", {"a": run})  # wrong
     await step.wait_for_approval(titel="Refund")  # wrong
     step.sleep("not awaited", 1)  # wrong
+
+class Typed(Workflow[int, Decimal]):
+    def run(self, event: WorkflowEvent[int], step: Step) -> Decimal:
+        step.start_workflow("a", Typed, "1")  # wrong
+        return step.do("b", price, assert_type(event.payload, int), "EUR")
+
+class Awaited(Workflow[Secret[str], bytes]):
+    async def run(self, event: WorkflowEvent[Secret[str]], step: AsyncStep) -> bytes:
+        return await step.do("a", fetch, assert_type(event.payload.reveal(), str))
+
+class Bare(Workflow):
+    def run(self, event: WorkflowEvent, step: Step) -> int:
+        return int(assert_type(event.payload, Any))
+
+class WrongPayload(Workflow[int]):
+    def run(self, event: WorkflowEvent[str], step: Step) -> None: pass  # wrong
+
+class WrongResult(Workflow[int, Decimal]):
+    def run(self, event: WorkflowEvent[int], step: Step) -> str: return ""  # wrong
+
+async def start(agent: Agent, any_run: WorkflowRun) -> WorkflowRun:
+    assert_type(Typed.start(1).wait(), Decimal)
+    assert_type(agent.run_workflow(Typed, 1).wait(), Decimal)
+    assert_type((await agent.arun_workflow(Typed, 1)).wait(), Decimal)
+    assert_type(await (await Awaited.astart(Secret("url"))).await_result(), bytes)
+    assert_type(Bare.start().wait(), Any)
+    assert_type(agent.run_workflow(Bare, {"any": 1}).status, str)
+    assert_type(any_run.status, str)
+    Typed.start("1")  # wrong
+    agent.run_workflow(Typed, "1")  # wrong
+    return Typed.start(1)
 """
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)  # With no cache, mypy reads all of Django's stubs.
 @pytest.mark.sqlite  # Once is enough.
-def test_steps_keep_the_argument_and_return_types_of_their_functions(tmp_path):
+def test_steps_and_workflows_keep_their_argument_and_return_types(tmp_path):
     (tmp_path / "user.py").write_text(USER_CODE)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
     output = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True).stdout

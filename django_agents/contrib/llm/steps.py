@@ -123,10 +123,10 @@ async def take_step(
 
 def _drop_what_cannot_be_stored(error: Exception) -> None:
     for name, value in list(vars(error).items()):
-        try:
-            values.encode(value)
-        except AgentsError:
-            vars(error)[name] = None
+        vars(error)[name] = None
+        with suppress(AgentsError):
+            # A library's class could be gone after an upgrade, and would then hold up the run.
+            vars(error)[name] = value if values.is_built_in(value) else None
 
 
 def step_for_an_agent() -> AsyncStep | None:

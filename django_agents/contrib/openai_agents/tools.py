@@ -127,11 +127,7 @@ def _storable(result: Any) -> Any:
         return result.model_dump(exclude_none=True)
     if isinstance(result, list | tuple) and any(isinstance(one, STRUCTURED) for one in result):
         return [_storable(one) for one in result]
-    try:
-        values.encode(result)
-    except InvalidType:
-        return str(result)
-    return result
+    return result if values.is_built_in(result) else str(result)
 
 
 def _advise(error: BaseException) -> Advice:

@@ -15,10 +15,11 @@ from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from django_agents.core import values
 from django_agents.core.names import normalize_text
 from django_agents.database.routing import fresh
 from django_agents.models import Approval, ApprovalEntry
-from django_agents.pages import display
+from django_agents.pages import display, outline
 from django_agents.pages.approvals import record, summary
 from django_agents.workflows.approvals import eligibility, store
 from django_agents.workflows.approvals.models import DECISIONS, VOTES
@@ -135,7 +136,7 @@ def _row(entry: ApprovalEntry, zone: Any) -> list[str]:
         ", ".join(display.unless_damaged(lambda: entry.to) or ()),
         entry.reason,
         _values(approval, entry),
-        _details(approval) if entry.action == "requested" else "",
+        _in_json(approval.encoded_details) if entry.action == "requested" else "",
     ]
     return [_as_text(str(cell)) for cell in cells]
 
@@ -144,15 +145,18 @@ def _values(approval: Approval, entry: ApprovalEntry) -> str:
     if fields := record.fields_of(entry):
         return summary.in_a_line(fields)
     stored = approval.encoded_initial if entry.action == "requested" else entry.encoded_metadata
-    return "" if stored == "null" else stored
+    return _in_json(stored) if values.is_typed(stored) else "" if stored == "null" else stored
 
 
-def _details(approval: Approval) -> str:
-    details = display.unless_damaged(lambda: approval.details)
-    if details is None or isinstance(details, str):
-        return details or ""
-    readable = display.unless_damaged(lambda: json.dumps(details, ensure_ascii=False, default=str))
-    return readable or approval.encoded_details
+def _in_json(encoded: str) -> str:
+    def convert() -> str:
+        value = outline.read(encoded)
+        if value is None or isinstance(value, str):
+            return value or ""
+        return json.dumps(value, ensure_ascii=False, default=str)
+
+    text = display.unless_damaged(convert)
+    return encoded if text is None else text
 
 
 def _as_text(cell: str) -> str:

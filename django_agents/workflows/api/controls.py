@@ -114,6 +114,8 @@ def deliver(run: WorkflowRun, type: str, payload: Any, key: str | None) -> bool:
         event.consumed = approvals.withdraw_on(cancellable, event.type)
         RunEvent.objects.insert_all([event])
         run_store.move(row, unread_events=row.unread_events + (not event.consumed))
+        if values.is_typed(event.encoded_payload):
+            wakeups.keep_from_older(row)
         if event.consumed:
             wakeups.nudge(row)
         else:

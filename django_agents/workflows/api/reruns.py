@@ -25,6 +25,7 @@ from django_agents.workflows.models import StepKey, StepRecord, WorkflowRun
 Steps = dict[StepKey, StepRecord]
 
 COPIED_TO_A_FORK = [
+    "format",
     "workflow",
     "version",
     "queue",

@@ -20,6 +20,7 @@ from django_agents.execution.middleware import capture_headers
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.queue.fence import write
+from django_agents.queue.models import format_of
 from django_agents.workflows import slots, wakeups, workflow_classes
 from django_agents.workflows.api import search
 from django_agents.workflows.models import RunTag, WorkflowRun
@@ -68,13 +69,15 @@ def build(
             given = f"an instance of {given}"
         raise InvalidType(f"Expected a subclass of Workflow, not {given}.")
     key = None if concurrency_key is None else check_name(concurrency_key, "concurrency_key")
+    encoded_payload = values.encode(payload, "payload")
     return WorkflowRun(
         workflow_id=str(uuid.uuid4()),
         workflow=cls._label,
         version=cls.version,
         queue=cls.queue_name,
         priority=cls.priority if priority is None else check_priority(priority),
-        encoded_payload=values.encode(payload, "payload"),
+        encoded_payload=encoded_payload,
+        format=format_of(encoded_payload),
         encoded_metadata=search.encode_metadata(metadata),
         encoded_headers=capture_headers(),
         concurrency_key=key,

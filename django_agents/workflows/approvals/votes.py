@@ -114,7 +114,7 @@ def is_repeated(approval: Approval, user: Any, reason: str, metadata: Any) -> bo
     said = (store.encoded_pk(user), reason)
     own = [one for one in store.votes_for(approval) if (one.encoded_user_pk, one.reason) == said]
     if not own or not approval.form_name:
-        return bool(own) and own[0].encoded_metadata == codec.encode(metadata, "metadata")
+        return bool(own) and codec.same(own[0].encoded_metadata, codec.encode(metadata, "metadata"))
     ballot = Ballot(approval, metadata)
     return not ballot.differs_from(ballot.shown) and ballot.repeats(own[0])
 

@@ -1,0 +1,185 @@
+"""Instances and secrets in each kind of work, also where a worker lacks their class or key."""
+
+import logging
+from contextlib import contextmanager
+
+import pytest
+from django import conf
+from django.apps import apps
+from django.db import connection
+
+from django_agents import Retry, Secret, Workflow, WorkflowConflict, WorkflowEvent
+from django_agents.models import Alarm, Schedule
+from tests.agent.probes import probe
+from tests.core import shapes
+from tests.core.shapes import Line, Order
+from tests.workflows.scripting import (
+    desk,
+    either,
+    heard,
+    note,
+    notes,
+    play,
+    reloaded,
+    undo,
+    workflow,
+)
+
+__all__ = ["desk", "either", "play", "probe", "workflow"]
+
+WORD = "hunter2"
+VALUE = Order(7, [Line("tea")], note=Secret(WORD))
+
+
+@pytest.fixture(params=["class", "key"])
+def lacking(request, agents):
+    """Inside it, work that needs `VALUE` is put off, again and again."""
+
+    @contextmanager
+    def lack():
+        with pytest.MonkeyPatch.context() as patch:
+            if request.param == "class":
+                patch.delattr(shapes, "Line")
+            else:
+                patch.setattr(conf.settings, "SECRET_KEY", "another")
+            yield
+            for _ in range(3):
+                agents.advance(400)
+            [alarm] = Alarm.objects.exclude(put_off_because="")
+            assert {"class": "shapes.Line", "key": "No key"}[request.param] in alarm.put_off_because
+            assert alarm.failures == 0
+        agents.advance(400)
+
+    return lack
+
+
+def everything_stored():
+    models = apps.get_app_config("django_agents").get_models()
+    return repr([list(model._base_manager.values_list()) for model in models])
+
+
+def stored_types():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT type FROM django_agents_alarm")
+        return {type for (type,) in cursor.fetchall()} - {"retention"}
+
+
+def test_a_run_takes_gives_and_hears_them(either, play, agents, caplog):
+    caplog.set_level(logging.DEBUG, "django_agents")
+
+    @either
+    def typed(self, event, step):
+        made = yield step.do("copy", lambda: event.payload)
+        sent = yield step.wait_for_event("wait", "more")
+        return [made, sent.payload]
+
+    run = play(typed, VALUE)
+    run.deliver_event("more", VALUE)
+    assert run.wait() == [VALUE, VALUE]
+    assert heard() == [f"complete {[VALUE, VALUE]}"]
+    assert WORD not in everything_stored() + caplog.text
+
+
+def test_a_workflow_may_name_its_types(workflow):
+    class Both(Workflow[Order, int]):
+        def run(self, event: WorkflowEvent[Order], step):
+            return event.payload.number
+
+    class One(Workflow[Order]):
+        pass
+
+    assert (Both.start(VALUE).wait(), One.start(VALUE).wait()) == (7, None)
+
+
+def test_a_callback_waits_for_its_payload(probe, lacking):
+    probe.does(lambda payload: None)
+    probe.queue("act", VALUE, retry=Retry(1))
+    with lacking():
+        pass
+    assert (probe.payloads, probe.errors) == ([VALUE], [])
+
+
+def test_a_fiber_waits_for_its_snapshot(probe, agents, lacking):
+    def work(payload, fiber):
+        if fiber.snapshot is None:
+            fiber.stash(VALUE)
+            raise ValueError("once")
+        return fiber.snapshot
+
+    probe.does(work)
+    fiber = probe.spawn_fiber("work", retry=Retry(2, delay=10))
+    agents.drain()
+    assert stored_types() == {"fiber+"}
+    Alarm.objects.update(failures=0)
+    with lacking():
+        agents.advance(10)
+        assert reloaded(fiber).status == "queued"
+    assert (probe.payloads, probe.heard) == ([None, VALUE], [("complete", VALUE)])
+
+
+@pytest.mark.parametrize("place", ["payload", "result", "event"])
+def test_a_run_waits_and_undoes_nothing(either, play, lacking, settings, place):
+    settings.DJANGO_AGENTS = {"WARM_RUNS": 0}
+    payload, result, sent = (VALUE if place == one else 1 for one in ("payload", "result", "event"))
+
+    @either
+    def typed(self, event, step):
+        try:
+            yield step.do("first", note, "first", undo=undo)
+            made = yield step.do("make", lambda: result)
+            return event.payload, made, (yield step.wait_for_event("wait", "go")).payload
+        except Exception:
+            return "caught"
+
+    run = play(typed, payload)
+    run.deliver_event("go", sent)
+    assert stored_types() == {"run+"}  # Which the first release leaves alone.
+    with lacking():
+        pass
+    assert (run.wait(), notes()) == ((payload, result, sent), ["first"])
+
+
+def test_code_that_reads_one_by_itself_uses_no_attempt(probe, workflow, lacking):
+    run = workflow(lambda self, event, step: VALUE).start()
+    run.wait()
+    probe.does(lambda payload: note(str(reloaded(run).result.number)))
+    probe.queue("act", retry=Retry(1))
+    with lacking():
+        pass
+    assert (notes(), probe.errors) == (["7"], [])
+
+
+def test_plain_work_stays_open_to_the_first_release(probe, workflow, agents):
+    @workflow
+    def plain(self, event, step):
+        step.do("make", lambda: {"$object": 1})
+        step.sleep("rest", 10)
+
+    plain.start({"a": (1,)})
+    probe.schedule(10, "act", '{"$secret":')
+    agents.drain()
+    assert stored_types() == {"run", "delayed"}
+    probe.schedule(10, "act", VALUE)
+    assert stored_types() == {"run", "delayed", "delayed+"}
+
+
+def test_asking_again_with_an_equal_secret_is_the_same_request(probe, workflow, settings):
+    cls = workflow(lambda self, event, step: None)
+
+    def ask(word):
+        return (
+            probe.schedule_every(60, "act", Secret(word)).pk,
+            probe.schedule_every(90, "act", Secret(word), key="sync").pk,
+        )
+
+    first, run = ask(WORD), cls.start(Secret(WORD), workflow_id="one")
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "new"
+    assert (ask(WORD), cls.start(Secret(WORD), workflow_id="one")) == (first, run)
+    with pytest.raises(WorkflowConflict, match="another payload"):
+        cls.start(Secret("other"), workflow_id="one")
+
+    settings.SECRET_KEY_FALLBACKS = []  # Asking again has encrypted them anew.
+    assert set(ask("other")).isdisjoint(first)
+    assert probe.schedule_every(60, "act", Secret(WORD)).pk == first[0]
+    payloads = [one.payload.reveal() for one in Schedule.objects.of(probe._address).order_by("pk")]
+    assert payloads == [WORD, "other", "other"]
