@@ -31,6 +31,7 @@ nav:
       - fibers.md
       - async.md
       - isolation.md
+      - secrets.md
       - live.md
       - llm.md
       - chat.md

@@ -1,7 +1,11 @@
 """Instances and secrets in each kind of work, also where a worker lacks their class or key."""
 
+import copy
 import logging
+import re
+import sys
 from contextlib import contextmanager
+from types import ModuleType
 
 import pytest
 from django import conf
@@ -9,10 +13,12 @@ from django.apps import apps
 from django.db import connection
 
 from django_agents import Retry, Secret, Workflow, WorkflowConflict, WorkflowEvent
+from django_agents.core import registry
 from django_agents.models import Alarm, Schedule
 from tests.agent.probes import probe
 from tests.core import shapes
 from tests.core.shapes import Line, Order
+from tests.support.processes import REPOSITORY
 from tests.workflows.scripting import (
     desk,
     either,
@@ -183,3 +189,26 @@ def test_asking_again_with_an_equal_secret_is_the_same_request(probe, workflow, 
     assert probe.schedule_every(60, "act", Secret(WORD)).pk == first[0]
     payloads = [one.payload.reveal() for one in Schedule.objects.of(probe._address).order_by("pk")]
     assert payloads == [WORD, "other", "other"]
+
+
+@pytest.fixture
+def page(workflow, monkeypatch):
+    """Runs the first example of a page as a module, in which its classes can be found."""
+    for name, value in vars(registry.agents).items():
+        monkeypatch.setattr(registry.agents, name, copy.deepcopy(value))
+
+    def run(name):
+        monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
+        text = (REPOSITORY / "docs" / name).read_text()
+        exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], vars(module))
+        return module
+
+    return run
+
+
+def test_the_manuals_examples(page, agents, capsys):
+    assert page("values.md").invoice() == "Order 7 comes to 12.50"
+    page("secrets.md").connect("shop.example", WORD)
+    assert WORD not in everything_stored()
+    agents.drain()
+    assert "with Secret(********) in ['Authorization']" in capsys.readouterr().out
