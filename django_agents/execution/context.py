@@ -47,7 +47,7 @@ _execution: ContextVar["Execution | None"] = logs.execution
 
 
 class Execution:
-    """One attempt at a callback, step or fiber, or one call from a client.
+    """What `current()` returns: one attempt at a task, callback, step or fiber, or an RPC call.
 
     Attributes:
         attempt: Counts from 1.

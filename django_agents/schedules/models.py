@@ -65,7 +65,7 @@ class ScheduleManager(models.Manager["Schedule"]):
 
 
 class Schedule(Alarm):
-    """A callback and when it runs. It is its own alarm, so it costs one insert and one delete.
+    """A callback and when it runs. It is one row of the queue: one insert and one delete.
 
     Attributes:
         id: For `get_schedule` and `cancel_schedule`.

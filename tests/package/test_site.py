@@ -20,7 +20,7 @@ def site(tmp_path_factory):
 
 def test_every_diagram_is_drawn_with_no_network(site, page, expect):
     page.context.set_offline(True)
-    pages = [path for path in site.glob("*.html") if 'class="mermaid"' in path.read_text()]
+    pages = [path for path in site.rglob("*.html") if 'class="mermaid"' in path.read_text()]
     assert site / "architecture.html" in pages
     for path in pages:
         page.goto(path.as_uri(), timeout=0)  # Mermaid is large. The test has its own limit.
