@@ -47,7 +47,7 @@ nav:
       - guarantees.md
       - performance.md
   - Reference:
-      - reference.md
+      - API reference: reference.md
       - settings.md
       - commands.md
       - values.md
