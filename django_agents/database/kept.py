@@ -17,6 +17,7 @@ from django_agents.core.logs import logger
 from django_agents.database import watchdog
 from django_agents.database.compiled import plans
 from django_agents.database.dialects import DIALECTS, dialect_of
+from django_agents.database.lost_replies import Watch
 from django_agents.database.pool import ConnectionPool, Open
 from django_agents.database.routing import alias
 from django_agents.database.session import Session
@@ -52,6 +53,8 @@ class Kept:
         self._session: Session | None = None
         self._used_at: float | None = None  # None while Django sets a connection up.
         self._connect = current.connect
+        is_on_a_server = current.alias == alias() and not dialect_of(current).has_one_writer
+        self._watch = Watch(current) if is_on_a_server else None
         vars(current).update(
             agents_kept=self, connect=self._connect_anew, close_if_health_check_failed=self._check
         )
@@ -96,7 +99,8 @@ class Kept:
         current = self.current
         if current.alias != alias():
             return current.is_usable()
-        with watchdog.expecting_answers(current, conf.worker_timeout.total_seconds()):
+        timeout = conf.worker_timeout.total_seconds()
+        with watchdog.expecting_answers(current, timeout), current.wrap_database_errors:
             return current.is_usable()
 
     def _connect_anew(self) -> None:
@@ -111,7 +115,8 @@ class Kept:
 
     def _note_connected(self) -> None:
         watchdog.note_connected(self.current, conf.worker_timeout.total_seconds())
-        if self.current.alias == alias():
+        if self._watch is not None:
+            self._watch.start()
             plans.start(self.current)
 
     def _check(self) -> None:
@@ -195,6 +200,8 @@ class Pooled(Kept):
         """One that is in use is ended, since the thread may never come back to close it."""
         if self.pool.expel(self):
             self._is_cut_off = True
+            if self._watch is not None:
+                self._watch.end_session()  # The server may never hear of the rest.
             super().cut_off()
             watchdog.sever(self.current)
 

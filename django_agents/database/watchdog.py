@@ -2,11 +2,12 @@
 
 A driver would wait on one for ever. TCP keep-alive finds most, but not behind a proxy that still
 accepts packets. So a thread that expects a quick reply registers here, and its socket is shut if
-none comes.
+none comes. `lost_replies` deals with the statements that may take any time.
 """
 
 import os
 import socket
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -113,6 +114,18 @@ def expecting_answers(current: BaseDatabaseWrapper, timeout: float) -> Iterator[
         yield
     finally:
         expect_nothing(current)
+
+
+@contextmanager
+def time_limit(raw: Any, timeout: float) -> Iterator[None]:
+    """For a driver connection that Django does not know about."""
+    timer = threading.Timer(timeout, _Wire(raw).sever)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def sever(current: BaseDatabaseWrapper) -> None:

@@ -21,7 +21,7 @@ from tests.chaos import groups
 from tests.chaos.bank.producer import Producer
 from tests.chaos.bank.tables import Fault
 from tests.chaos.bank.work import KILLED_BY_WORK
-from tests.chaos.proxy import Cut
+from tests.chaos.proxy import Cut, Trap
 
 # Parts of the names of the tables whose writes a cut lies in wait for.
 WORKERS_WRITE = ["entry", "step", "alarm", "alarm", "run", "fiber", "visit", "approval", "worker"]
@@ -162,7 +162,7 @@ def kill_producer(scene):
 
 def cut(point, scene):
     tables = PRODUCERS_WRITE if scene.victim.name.startswith("producer") else WORKERS_WRITE
-    return scene.victim.proxy.cut(point, scene.random.choice(tables), timeout=0.7)
+    return scene.victim.proxy.cut(Trap(point, scene.random.choice(tables)), timeout=0.7)
 
 
 def restart_database(scene, *, crash):

@@ -1,4 +1,4 @@
-"""A loopback TCP proxy in front of a database, which cuts a connection at a chosen point."""
+"""A loopback TCP proxy in front of a database, which cuts or silences a connection at will."""
 
 import enum
 import re
@@ -32,9 +32,21 @@ class Trap:
         self.has_cut = threading.Event()
 
 
+class Loss:
+    """For the next message that matches. From then on, its connection carries nothing."""
+
+    def __init__(self, pattern, *, reaches_server):
+        self.pattern = re.compile(pattern.encode(), re.DOTALL)
+        self.reaches_server = reaches_server
+        self.has_cut = threading.Event()
+        self.client_has_left = threading.Event()
+        self.server_has_left = threading.Event()
+
+
 class Proxy:
-    def __init__(self, server_port):
-        self.server_port = server_port
+    def __init__(self, server_port, linger=600):
+        """After a `Loss`, the server learns this many seconds late that its client has left."""
+        self.server_port, self.linger = server_port, linger
         self.is_passable = threading.Event()
         self.is_passable.set()
         self.trap = None
@@ -44,9 +56,9 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         _in_background(self._accept)
 
-    def cut(self, cut, table, timeout):
-        """Wait for such a moment, and cut there. Returns whether one came."""
-        trap = self.trap = Trap(cut, table)
+    def cut(self, trap, timeout):
+        """Wait for the moment of a `Trap` or a `Loss`. Returns whether it came."""
+        self.trap = trap
         if trap.has_cut.wait(timeout):
             return True
         return not self.take(trap) and trap.has_cut.wait(timeout + LATE_BY_SECONDS)
@@ -74,6 +86,8 @@ class Proxy:
     def close(self):
         _hang_up(self._listener)
         self._listener.close()
+        for link in list(self.links):
+            _hang_up(link.client, link.server)
 
     def _accept(self):
         with suppress(OSError):
@@ -98,7 +112,7 @@ class Link:
     def __init__(self, proxy, client, server):
         self.proxy, self.client, self.server = proxy, client, server
         self._touched = None  # The trap whose table the open transaction has written to.
-        self._sprung = None
+        self._sprung = self._loss = None
         self.is_dropped = False
 
     def carry(self):
@@ -108,11 +122,20 @@ class Link:
         self._carry_requests()
         answers.join()
 
+    def hang_up_on_the_client(self):
+        _hang_up(self.client)
+
     def _carry_requests(self):
         with suppress(OSError):
             while data := self._receive(self.client):
                 trap = self.proxy.trap
-                if trap and self._springs(trap, data) and self.proxy.take(trap):
+                if isinstance(trap, Loss):
+                    if trap.pattern.search(data) and self.proxy.take(trap):
+                        self._loss, self.is_dropped = trap, True
+                        trap.has_cut.set()
+                        if not trap.reaches_server:
+                            continue
+                elif trap and self._springs(trap, data) and self.proxy.take(trap):
                     if trap.cut is Cut.BEFORE_COMMIT:
                         trap.has_cut.set()
                         break
@@ -123,6 +146,9 @@ class Link:
                     self.server.sendall(data)
                     return
                 self.server.sendall(data)
+        if self._loss:
+            self._loss.client_has_left.set()
+            self._loss.server_has_left.wait(self.proxy.linger)
         _hang_up(self.client, self.server)
 
     def _carry_answers(self):
@@ -132,7 +158,10 @@ class Link:
                     self._sprung.has_cut.set()
                     break
                 self.client.sendall(data)
-        _hang_up(self.client, self.server)
+        if self._loss:
+            self._loss.server_has_left.set()
+        else:
+            _hang_up(self.client, self.server)
 
     def _receive(self, end):
         data = end.recv(1 << 16)

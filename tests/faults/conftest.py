@@ -1,9 +1,11 @@
 import shutil
+from contextlib import closing
 
 import pytest
 from django.core.management import call_command
 from django.db import connection
 
+from tests.chaos.proxy import Proxy
 from tests.faults.databases import joined
 from tests.faults.disks import Disk
 from tests.support.servers import DATABASE_SERVERS
@@ -53,6 +55,14 @@ def server(migrated_server, django_db_blocker, processes):
         call_command("flush", interactive=False, verbosity=0)
         yield migrated_server
         processes.kill_all()
+
+
+@pytest.fixture
+def proxy():
+    """In front of the test's database."""
+    with closing(Proxy(int(connection.settings_dict["PORT"]))) as proxy:
+        yield proxy
+        proxy.is_passable.set()
 
 
 @pytest.fixture

@@ -3,25 +3,17 @@
 import os
 import socket
 import sys
-from contextlib import closing
 
 import pytest
 from django.db import connection
 
 from django_agents.database.lifecycle import ThreadConnections
-from tests.chaos.proxy import Proxy
+from tests.faults.databases import with_options
 from tests.faults.work import MODULES, FaultAgent, FaultHeld, wait_until_all_is_done
 from tests.support import race, wait_until
 from tests.testapp.models import Note
 
 pytestmark = [pytest.mark.postgresql, pytest.mark.mysql]
-
-
-@pytest.fixture
-def proxy():
-    with closing(Proxy(int(connection.settings_dict["PORT"]))) as proxy:
-        yield proxy
-        proxy.is_passable.set()
 
 
 @pytest.mark.slow
@@ -46,9 +38,8 @@ def test_a_worker_replaces_connections_that_are_dropped_in_silence(workers, gate
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_a_worker_that_cannot_even_connect_in_silence_exits(workers, proxy):
-    worker = workers.start(
-        modules=MODULES, database={"PORT": proxy.port}, settings={"WORKER_TIMEOUT": 1}
-    )
+    patient = {"PORT": proxy.port} | with_options(connect_timeout=600)
+    worker = workers.start(modules=MODULES, database=patient, settings={"WORKER_TIMEOUT": 1})
     wait_until(lambda: len(proxy.links) > 1)
 
     with proxy.partition():

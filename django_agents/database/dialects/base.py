@@ -20,6 +20,11 @@ Statement = tuple[str, list[Any]]
 
 class Dialect:
     epoch_sql: str
+    # When the server started, the session's number, and the time.
+    session_sql: str
+    # For the user's other sessions: the number, when it began, and how long its statement has run.
+    activity_sql: str
+    end_session_sql: str
     poll_seconds = 0.2
     has_one_writer = False
     has_notify = False
@@ -70,6 +75,14 @@ class Dialect:
 
     def is_outage(self, error: Error) -> bool:
         """Whether `error` is about the server or the connection, and not about the statement."""
+        raise NotImplementedError
+
+    def is_disconnect(self, error: Error) -> bool:
+        """Whether the outage is a connection that broke with no word from the server."""
+        raise NotImplementedError
+
+    def number_in_greeting(self) -> int:
+        """That of the session, as the driver was told when it connected."""
         raise NotImplementedError
 
     def is_out_of_space(self, error: Error) -> bool:

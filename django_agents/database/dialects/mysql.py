@@ -11,6 +11,13 @@ from django_agents.database.dialects.base import IDLE_SECONDS, Dialect, Statemen
 
 class MySQL(Dialect):
     epoch_sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    # Those bits hold the time of the start. Until the next, no number is used again.
+    session_sql = "SELECT UUID_SHORT() >> 24, CONNECTION_ID(), 0"
+    activity_sql = """
+        SELECT id, 0, IF(command = 'Sleep', NULL, time) FROM information_schema.processlist
+        WHERE LOCATE(CONCAT(user, '@'), USER()) = 1 AND id <> CONNECTION_ID()
+    """
+    end_session_sql = "KILL CONNECTION %d"
     # `DELETE ... WHERE id IN` may scan, and then waits for every uncommitted row that it passes.
     delete_locks_neighbours = True
     _OUTAGES = (
@@ -43,6 +50,12 @@ class MySQL(Dialect):
         # 2000 and up are the client's own errors, all about reaching the server.
         code = self._code(error)
         return isinstance(error, InterfaceError) or 2000 <= code < 3000 or code in self._OUTAGES
+
+    def is_disconnect(self, error: Error) -> bool:
+        return 2000 <= self._code(error) < 3000
+
+    def number_in_greeting(self) -> int:
+        return int(self.connection.connection.thread_id())
 
     def is_out_of_space(self, error: Error) -> bool:
         return self._code(error) in (1021, 1114)

@@ -20,6 +20,18 @@ HARMLESS = re.compile(
 
 class PostgreSQL(Dialect):
     epoch_sql = "SELECT extract(epoch FROM clock_timestamp())"
+    session_sql = (
+        "SELECT extract(epoch FROM pg_postmaster_start_time()), pg_backend_pid(), "
+        "extract(epoch FROM clock_timestamp())"
+    )
+    activity_sql = """
+        SELECT pid, extract(epoch FROM backend_start),
+            CASE WHEN state LIKE 'idle%' OR wait_event = 'ClientRead' THEN NULL
+            ELSE coalesce(extract(epoch FROM clock_timestamp() - state_change), 1e9) END
+        FROM pg_stat_activity
+        WHERE usename = session_user AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+    """
+    end_session_sql = "SELECT pg_terminate_backend(%d)"
     poll_seconds = 1.0
     has_notify = True
     has_pipeline = True
@@ -85,6 +97,12 @@ class PostgreSQL(Dialect):
             return isinstance(error, OperationalError | InterfaceError)
         # Connection, resources, shutdown; a standby after a failover; an idle transaction.
         return state.startswith(("08", "53", "57P")) or state in ("25006", "25P03", "25P04")
+
+    def is_disconnect(self, error: Error) -> bool:
+        return not self._state(error) and self.is_outage(error)
+
+    def number_in_greeting(self) -> int:
+        return int(self.connection.connection.info.backend_pid)
 
     def is_out_of_space(self, error: Error) -> bool:
         return self._state(error) == "53100"
