@@ -10,6 +10,9 @@ from tests.chaos import roles
 from tests.chaos.proxy import Proxy
 from tests.support.waiting import wait_until
 
+# A process that is killed cannot end its session on the server, so the proxy must do it some time.
+LINGER_SECONDS = 5
+
 forks = multiprocessing.get_context("forkserver")
 # Starting one process polls all the others, which only one thread may do at a time.
 _polling = threading.RLock()
@@ -21,7 +24,7 @@ class Member:
     def __init__(self, name, directory, server):
         self.name = name
         self.log_path = directory / f"{name}.log"
-        self.proxy = server and Proxy(server.port)
+        self.proxy = server and Proxy(server.port, LINGER_SECONDS)
         self.in_hand = threading.Lock()  # Held while a fault is done to it.
         self.lives = 0
         self.surprises = {}  # By process id, the exit codes that no signal of ours explains.

@@ -21,11 +21,15 @@ from tests.chaos import groups
 from tests.chaos.bank.producer import Producer
 from tests.chaos.bank.tables import Fault
 from tests.chaos.bank.work import KILLED_BY_WORK
-from tests.chaos.proxy import Cut, Trap
+from tests.chaos.proxy import Cut, Loss, Trap
 
 # Parts of the names of the tables whose writes a cut lies in wait for.
 WORKERS_WRITE = ["entry", "step", "alarm", "alarm", "run", "fiber", "visit", "approval", "worker"]
 PRODUCERS_WRITE = ["order", "act"]
+# Parts of the messages that a loss lies in wait for. These may be reads too.
+LOSABLE = [*(f"_{name}" for name in WORKERS_WRITE), "_runevent", "SAVEPOINT", "COMMIT"]
+LOSSES = ("statement lost", "reply lost")
+NOTICE_SECONDS = 30
 
 
 class Scene(NamedTuple):
@@ -33,6 +37,7 @@ class Scene(NamedTuple):
     server: object
     random: random.Random
     pids: set[int]  # The processes that it may harm.
+    findings: dict  # More columns for its `Fault`.
 
 
 def _claimed(pids):
@@ -165,6 +170,15 @@ def cut(point, scene):
     return scene.victim.proxy.cut(Trap(point, scene.random.choice(tables)), timeout=0.7)
 
 
+def lose(scene, *, reaches_server):
+    """The victim is spared other faults meanwhile, since its death would hide a hang."""
+    loss = Loss(scene.random.choice(LOSABLE), reaches_server=reaches_server)
+    if not scene.victim.proxy.cut(loss, timeout=0.7):
+        return False
+    scene.findings["was_noticed"] = loss.client_has_left.wait(NOTICE_SECONDS)
+    return True
+
+
 def restart_database(scene, *, crash):
     if not claims_of():
         return False
@@ -201,6 +215,8 @@ KINDS = {
     "cut before COMMIT": Kind(partial(cut, Cut.BEFORE_COMMIT), "members", 16, 0),
     "cut after COMMIT": Kind(partial(cut, Cut.AFTER_COMMIT), "members", 20, 0),
     "cut, COMMIT arrives late": Kind(partial(cut, Cut.LATE_COMMIT), "members", 9, 0),
+    "statement lost": Kind(partial(lose, reaches_server=False), "workers", 4, 0),
+    "reply lost": Kind(partial(lose, reaches_server=True), "workers", 4, 0),
     "database restarted": Kind(partial(restart_database, crash=False), None, 1, 0),
     "database crashed": Kind(partial(restart_database, crash=True), None, 2, 0),
     "write lock held": Kind(hold_write_lock, None, 0, 8),
@@ -250,9 +266,11 @@ class Injector:
         if victim and victim.has_ended:
             return False
         pids = {pid for member in members for pid in groups.led_by(member.pid)}
-        if not KINDS[name].do(Scene(victim, self.server, generator, pids)):
+        if not KINDS[name].do(scene := Scene(victim, self.server, generator, pids, {})):
             return False
         if name != KILLED_BY_WORK:
             pids.update(pid for member in members for pid in groups.led_by(member.pid))
-            self.faults.append(Fault(kind=name, pids=sorted(pids), at=timezone.now()))
+            self.faults.append(
+                Fault(kind=name, pids=sorted(pids), at=timezone.now(), **scene.findings)
+            )
         return True

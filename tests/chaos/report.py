@@ -1,5 +1,6 @@
 """The figures of a chaos run, as the table in docs/guarantees.md."""
 
+from collections import Counter
 from typing import NamedTuple
 
 NAMES = {"sqlite": "SQLite", "postgresql": "PostgreSQL", "mysql": "MariaDB"}
@@ -17,6 +18,16 @@ class Result(NamedTuple):
     seconds: float
 
 
+def merged(results):
+    """Those of several seeds as one."""
+    parts = [Counter() for _ in Tally._fields]
+    for result in results:
+        for total, counts in zip(parts, result.tally, strict=True):
+            total.update(counts)
+    violations = [violation for result in results for violation in result.violations]
+    return Result(Tally(*parts), violations, sum(result.seconds for result in results))
+
+
 def table(results):
     """`results` has a `Result` for each database."""
     lines = [["", *(NAMES[database] for database in results), "All"]]
@@ -30,7 +41,7 @@ def table(results):
         counts = [getattr(tally, part) for tally in tallies]
         if title:
             add(f"**{title}**", [sum(count.values()) for count in counts])
-        for name in counts[0]:
+        for name in max(counts, key=len):
             numbers = [count[name] for count in counts]
             if any(numbers) or not title:
                 add(name, numbers)

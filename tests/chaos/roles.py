@@ -11,9 +11,12 @@ from django.db import connection
 
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import Fence
+from django_agents.workflows.warm import WarmRun
 from tests.chaos.bank.producer import Producer
 
 FOUND_NO_DATABASE = 75
+# By what `WarmRun.catch_up` returns.
+WAKINGS = {False: "Runs woken in memory", True: "Runs woken in memory, behind their records"}
 
 
 def play(role, port, log_path, *arguments):
@@ -35,6 +38,7 @@ def play(role, port, log_path, *arguments):
 def work(is_fenced):
     if not is_fenced:
         switch_fencing_off()
+    log_warm_wakings()
     try:
         call_command("runagents", threads=4, grace=1, verbosity=0)
     except CommandError as error:
@@ -52,6 +56,18 @@ def switch_fencing_off():
     assert callable(Fence.check)
     Fence.check = lambda fence: None
     Claim.is_lost = property(lambda claim: False, lambda claim, value: None)
+
+
+def log_warm_wakings():
+    """They leave no trace in the tables."""
+    catch_up = WarmRun.catch_up
+
+    def logged(*arguments):
+        if (has_new_records := catch_up(*arguments)) is not None:
+            os.write(1, f"[{WAKINGS[has_new_records]}]\n".encode())
+        return has_new_records
+
+    WarmRun.catch_up = logged
 
 
 def _end_with_parent():

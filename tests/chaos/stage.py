@@ -25,7 +25,7 @@ def run(database, options, units, faults, directory):
             TEST_DATABASE=database,
             TEST_DATABASE_OVERRIDES=json.dumps(entry),
             TEST_SETTINGS=json.dumps(settings),
-            TEST_MODULES="tests.chaos.bank.calls",
+            TEST_MODULES="tests.chaos.bank.calls,tests.chaos.bank.deals",
         )
         django.setup()
         return import_module("tests.chaos.trial").run(options, units, faults, directory, server)

@@ -6,6 +6,17 @@ from django.conf import settings
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
+EXERCISED = [
+    "calls under a limit",
+    "Steps in branches",
+    "Races",
+    "Rounds ended by `continue_as_new`",
+    "Async runs",
+    "Votes delegated",
+    "Isolated transfers, whose step crashed or hung",
+    "Runs woken in memory",
+]
+
 
 def chaos(processes, tmp_path, *arguments):
     command = [sys.executable, "-m", "tests.chaos", "--database", settings.TEST_DATABASE]
@@ -14,10 +25,12 @@ def chaos(processes, tmp_path, *arguments):
 
 
 def test_the_guarantees_hold_under_each_kind_of_fault(processes, tmp_path):
-    status, output = chaos(processes, tmp_path, "--faults=11", "--units=700", "--workers=3")
+    status, output = chaos(processes, tmp_path, "--faults=13", "--units=700", "--workers=3")
 
     assert status == 0, output
-    assert int(re.search(r"\*\*Faults\*\* \| (\d+)", output)[1]) >= 11
+    figures = dict(re.findall(r"^\| \**(.+?)\** \| ([\d,]+)", output, re.MULTILINE))
+    assert int(figures["Faults"]) >= 13
+    assert [title for title in EXERCISED if figures[title] == "0"] == []
 
 
 @pytest.mark.exhaustive

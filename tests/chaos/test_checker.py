@@ -20,7 +20,7 @@ from django_agents.models import (
 from django_agents.queue.models import State
 from tests.chaos import checker
 from tests.chaos.bank import tables
-from tests.chaos.bank.producer import Producer, set_clocks_going
+from tests.chaos.bank.producer import Producer, hire_clerks, set_clocks_going
 from tests.chaos.bank.tables import Account, Act, Call, Entry, Fault, Order, Request, Start, Visit
 from tests.chaos.bank.work import CRASHED, ChaosBranch
 from tests.tasks.jobs import TASKS
@@ -61,6 +61,7 @@ def a_good_day(bank_tables, agents, settings):
     producer.transfer(**PLAIN | {"event": "early", "has_fee": True})
     producer.transfer(**PLAIN | {"bounces": True})
     producer.transfer(**PLAIN | {"approval": True})
+    producer.transfer(**PLAIN | {"harm": "error", "is_wire": False})
     producer.payroll(latency=0, pages=2)
     producer.callbacks(count=3)
     for line in ("paced", "narrow"):
@@ -73,6 +74,19 @@ def a_good_day(bank_tables, agents, settings):
     # The kit's clock stands still while work runs.
     for start in Start.objects.all():
         Start.objects.filter(pk=start.pk).update(at=start.at + timedelta(microseconds=start.pk))
+
+
+@pytest.fixture
+def and_some_deals(a_good_day, agents):
+    hire_clerks()
+    producer = Producer(0, seed=1)
+    producer.deal("auction", is_async=False, bid_after=0)
+    producer.deal("loan", is_async=True, rounds=2)
+    producer.deal("sign-off")
+    while WorkflowRun.objects.unfinished().exists():
+        agents.advance(0.1)
+        producer.answer()
+    agents.drain()
 
 
 def first(model, **which):
@@ -124,6 +138,8 @@ BAD_ROWS = {
         lambda: again(first(Entry, leg="page 1"), amount=0),
         lambda: first(Entry, leg="undo credit").delete(),
         lambda: first(StepRecord, name="fee").delete(),
+        lambda: again(first(Entry, leg__startswith="instalment"), amount=0),
+        lambda: first(Entry, leg__startswith="award").update(leg="award another"),
     ],
     "recorded_results_stand": [
         lambda: first(StepRecord, name="quote").update(encoded_result='"another"'),
@@ -133,12 +149,14 @@ BAD_ROWS = {
         lambda: first(Start, method="book").delete(),
         lambda: first(Call, line="paced", is_leaving=True).delete(),
         lambda: first(Fiber).update(status="running"),
+        lambda: again(first(Order, kind="loan"), reference="lost"),
         lambda: first(WorkflowRun, workflow="ChaosFee").update(finished_at=None),
     ],
     "only_accepted_work_ran": [
         lambda: first(Order, kind="transfer").delete(),
         lambda: first(Order, kind="callbacks").delete(),
         lambda: first(Order, kind="calls").delete(),
+        lambda: first(Order, kind="auction").delete(),
     ],
     "runs_ended_as_they_should": [
         lambda: first(WorkflowRun, status="errored").update(error="OperationalError: gone"),
@@ -156,7 +174,40 @@ BAD_ROWS = {
         lambda: first(RunEvent).update(consumed=False),
         lambda: again(first(WorkflowRun, workflow="ChaosFee"), workflow_id="twin"),
     ],
+    "isolated_steps_harmed_only_their_attempts": [
+        lambda: first(StepRecord, name="receipt").update(encoded_result='"agents-runner"'),
+        lambda: first(StepRecord, name="receipt").update(attempts=1),
+    ],
     "slots_were_not_overfilled": [overfill_the_slots],
+    "deals_completed_and_left_nothing_open": [
+        lambda: first(WorkflowRun, workflow="ChaosSignOff").update(status="errored"),
+        lambda: first(StepRecord, name__startswith="bids/").update(
+            status="waiting", finished_at=None
+        ),
+        lambda: first(Approval, quorum=2).update(status="pending"),
+    ],
+    "each_branch_used_its_own_results": [
+        lambda: first(StepRecord, name="sides/buyer/quote").update(encoded_result='"another"'),
+        lambda: first(StepRecord, name="sides/seller/reserve").delete(),
+    ],
+    "each_race_had_one_winner": [
+        lambda: first(StepRecord, name="settle").update(encoded_result='"settle another"'),
+        lambda: StepRecord.objects.filter(name__startswith="bids/").delete(),
+        lambda: first(RunEvent, type="bid").update(consumed=False),
+        lambda: again(first(RunEvent, type="bid"), key="another"),
+    ],
+    "each_round_went_on_from_the_last": [
+        lambda: again(first(WorkflowRun, continued_as__isnull=False), workflow_id="twin"),
+        lambda: first(StepRecord, name="token").update(encoded_result='"another"'),
+        lambda: first(StepRecord, name="pay", occurrence=1).delete(),
+        lambda: first(WorkflowRun, round=2).update(encoded_result='"another"'),
+    ],
+    "only_those_who_held_a_vote_used_it": [
+        lambda: again(first(ApprovalEntry, action="delegated")),
+        lambda: first(ApprovalEntry, action="delegated").update(encoded_user_pk="5"),
+        lambda: first(WorkflowRun, workflow="ChaosSignOff").update(encoded_result="[1, 5]"),
+        lambda: again(first(Act, action__endswith="voted"), action="5 voted"),
+    ],
     "callbacks_first_ran_in_order": [swap_two_callbacks],
     "callbacks_took_turns": [interleave_two_visits],
     "each_hook_was_owed_once": [
@@ -191,6 +242,9 @@ BAD_ROWS = {
         lambda: first(WorkflowRun).update(slot_group=1),
         lambda: Fault.objects.create(pids=[], at=clock.now() + timedelta(seconds=2)),
     ],
+    "each_silent_connection_was_given_up": [
+        lambda: Fault.objects.create(pids=[], at=clock.now(), was_noticed=False),
+    ],
     "only_repeated_harm_failed_work": [
         lambda: again(first(Start), execution="x", key="another", method=CRASHED),
         lambda: again(first(Start), execution="x", key="another", method="on_error"),
@@ -198,7 +252,7 @@ BAD_ROWS = {
 }
 
 
-def test_each_rule_finds_each_of_its_bad_rows_and_nothing_in_good_books(a_good_day):
+def test_each_rule_finds_each_of_its_bad_rows_and_nothing_in_good_books(and_some_deals):
     assert checker.violations(checker.Books()) == []
     unseen = []
     for rule in checker.RULES:

@@ -17,8 +17,8 @@ from django_agents.queue.models import State
 from django_agents.schedules import api as schedules
 from django_agents.schedules.models import RECURRING_TYPES
 from django_agents.tasks import api as tasks
-from tests.chaos import checker, faults
-from tests.chaos.bank import producer, tables
+from tests.chaos import checker, faults, roles
+from tests.chaos.bank import deals, producer, tables
 from tests.chaos.bank.tables import Call, Entry, Fault, Order, Start
 from tests.chaos.bank.work import CRASHED, KILLED_BY_WORK
 from tests.chaos.crew import Crew
@@ -42,12 +42,12 @@ class Stall:
 
 def run(options, units, fault_count, directory, server):
     began = time.monotonic()
-    call_command("migrate", "django_agents", verbosity=0)
+    for app in ("auth", "django_agents"):
+        call_command("migrate", app, verbosity=0)
     tables.create()
     producer.set_clocks_going(options.producers)
-    producer.Producer(0, options.seed).payroll(
-        pages=40, is_async=False
-    )  # Something to hit from the start.
+    producer.hire_clerks()
+    place_first_orders(producer.Producer(0, options.seed))
     generator = random.Random(options.seed)
     deck = faults.deal(fault_count, generator, on_sqlite=server is None, only=options.only)
     with Crew(options, directory, server) as crew:
@@ -62,7 +62,23 @@ def run(options, units, fault_count, directory, server):
     violations = [*unprovoked_exits(crew, books), *checker.violations(books)]
     if hits < fault_count:
         violations.append(f"The work stalled after {hits} faults.")
-    return Result(books.tally(), violations, time.monotonic() - began)
+    tally, logs = (
+        books.tally(),
+        [post.log_path.read_text(errors="replace") for post in crew.workers],
+    )
+    for title in roles.WAKINGS.values():
+        tally.consequences[title] = sum(log.count(f"[{title}]") for log in logs)
+    return Result(tally, violations, time.monotonic() - began)
+
+
+def place_first_orders(first):
+    """Something to hit from the start, and the rarer kinds of work for even the shortest run."""
+    first.payroll(pages=40, is_async=False)
+    first.transfer(harm="crash")
+    first.calls()
+    for kind in deals.WORKFLOWS:
+        for is_async in (False, True):
+            first.deal(kind, is_async=is_async)
 
 
 def unprovoked_exits(crew, books):

@@ -5,12 +5,14 @@ import time
 import uuid
 from contextlib import contextmanager, suppress
 
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
 from django.db import Error, connection, transaction
 
 from django_agents import SYSTEM, Agent, ApprovalNotPending, InvalidTransition
 from django_agents.models import Alarm, Approval, TaskRecord, WorkflowRun
 from django_agents.queue.models import State
-from tests.chaos.bank import calls
+from tests.chaos.bank import calls, deals
 from tests.chaos.bank.tables import ACCOUNTS, Act, Order, Request
 from tests.chaos.bank.work import ChaosBranch, ChaosIsolated, ChaosTransfer, ChaosWire
 
@@ -18,6 +20,8 @@ BRANCHES_EACH = 12
 PERIOD = 0.7
 MOST_DUE = 300
 MOST_LIMITED = 20
+MOST_DEALS = 12
+CLERKS = [*deals.APPROVERS, *deals.OTHERS, deals.REQUESTER]
 
 
 class ChaosTill(Agent):
@@ -26,6 +30,10 @@ class ChaosTill(Agent):
 
 class ChangeOfMind(Exception):
     pass
+
+
+def hire_clerks():
+    User.objects.bulk_create(User(pk=key, username=f"clerk {key}") for key in CLERKS)
 
 
 def set_clocks_going(producers):
@@ -63,7 +71,7 @@ class Producer:
 
     def order(self):
         kinds = [self.transfer, self.callbacks, self.payroll, self.calls, self.reconcile]
-        start = self.random.choices(kinds, [60, 36, 4, 20, 30])[0]
+        start = self.random.choices([*kinds, self.deal], [50, 36, 4, 20, 30, 25])[0]
         with suppress(ChangeOfMind), self.at_the_till():
             start()
             if self.random.random() < 0.05:
@@ -103,6 +111,21 @@ class Producer:
             self._confirm(run)
         return run
 
+    def deal(self, kind=None, **fixed):
+        if WorkflowRun.objects.unfinished().filter(workflow__in=deals.KINDS).count() >= MOST_DEALS:
+            return
+        choice = self.random.choice
+        kind = kind or choice(["auction", "auction", "loan", "sign-off"])
+        plan = self._plan() | {
+            "bid_after": choice([0, 0.3, 1]),
+            "closes_after": choice([0.02, 2, 2]),
+        }
+        plan |= {"round": 1, "rounds": choice([2, 3]), "carried": "", **fixed}
+        self._accept(kind, plan, units=1, owes_event=kind != "sign-off")
+        run = deals.WORKFLOWS[kind][plan["is_async"]].start(plan, workflow_id=plan["reference"])
+        if kind == "loan":  # The last of these must be carried over to the second round.
+            self._send_instalments(run, deals.INSTALMENTS_A_ROUND + 1)
+
     def payroll(self, **fixed):
         plan = self._plan() | {"pages": self.random.randint(5, 15), "latency": 0.05, **fixed}
         branch = self._accept("payroll", plan, units=2)
@@ -136,10 +159,22 @@ class Producer:
 
     def answer(self):
         for order in Order.objects.filter(owes_event__in=[True])[:20]:
+            run = WorkflowRun.objects.get(workflow_id=order.reference)
+            if order.kind != "transfer" and not self._is_time_for_event(run):
+                continue
             with transaction.atomic():
-                self._confirm(ChaosBranch(order.branch).get_workflow(order.reference))
+                if order.kind == "loan":
+                    self._send_instalments(run, deals.INSTALMENTS_A_ROUND * order.plan["rounds"])
+                elif order.kind == "auction":
+                    run.deliver_event("bid", key="bid")
+                else:
+                    self._confirm(run)
                 Order.objects.filter(pk=order.pk).update(owes_event=False)
         for approval in Approval.objects.pending()[:20]:
+            if approval.quorum > 1:
+                for clerk in User.objects.order_by("pk"):
+                    self._vote_or_delegate(approval, clerk)
+                continue
             approves = self._chance(0.8)
             with suppress(ApprovalNotPending), transaction.atomic():
                 (approval.approve if approves else approval.reject)(by=SYSTEM)
@@ -154,20 +189,41 @@ class Producer:
         if self._chance(0.3) and (runs := list(under_way[:10])):
             run = self.random.choice(runs)
             with suppress(InvalidTransition), transaction.atomic():
-                if self._chance(0.6) or run.workflow == calls.ChaosCalls.__name__:
+                if self._chance(0.6) or run.agent_label != ChaosBranch.__name__:
                     run.pause()
                 else:
                     run.terminate(undo=True)
                     Act.objects.create(reference=run.workflow_id, action="terminated")
 
+    def _is_time_for_event(self, run):
+        """So that some come before the wait, some during it and some after."""
+        return run.status != "queued" and self._chance(0.3)
+
+    def _send_instalments(self, run, count):
+        """Those that have been sent are known by their keys, whichever round has read them."""
+        for number in range(count):
+            run.deliver_event("instalment", number, key=str(number))
+
+    def _vote_or_delegate(self, approval, clerk):
+        """Every clerk tries, with or without the right."""
+        taker = self.random.choice(CLERKS)
+        with suppress(ApprovalNotPending, PermissionDenied, ValueError), transaction.atomic():
+            if self._chance(0.5) and approval.entries.filter(action="delegated").exists():
+                approval.approve(by=clerk)
+                action = f"{clerk.pk} voted"
+            else:
+                approval.delegate(by=clerk, to=taker)
+                action = f"{clerk.pk} to {taker}"
+            Act.objects.create(reference=approval.workflow_id, action=action)
+
     def _confirm(self, run):
         if run.deliver_event("confirmed", key="confirmation"):
             Act.objects.create(reference=run.workflow_id, action="confirmed")
 
-    def _accept(self, kind, plan, units):
+    def _accept(self, kind, plan, **columns):
         branch = f"{self.number}-{self.random.randrange(BRANCHES_EACH)}"
         Order.objects.create(
-            reference=plan["reference"], kind=kind, branch=branch, plan=plan, units=units
+            reference=plan["reference"], kind=kind, branch=branch, plan=plan, **columns
         )
         return ChaosBranch(branch)
 

@@ -30,7 +30,7 @@ class Order(Table):
     """Work that was accepted. It is written in the transaction that starts the work."""
 
     reference = models.CharField(max_length=32, db_index=True)
-    kind = models.CharField(max_length=20)  # "transfer", "payroll", "callbacks" or "calls"
+    kind = models.CharField(max_length=20)  # "transfer", "payroll", "callbacks", "calls" or a deal
     branch = models.CharField(max_length=50)
     plan = models.JSONField()
     units = models.IntegerField()
@@ -48,7 +48,7 @@ class Entry(Table):
 
 
 class Act(Table):
-    """A decision, an event or a termination that the app accepted from a clerk."""
+    """A decision, a delegation, an event or a termination that the app accepted from a clerk."""
 
     reference = models.CharField(max_length=32)
     action = models.CharField(max_length=20)
@@ -101,6 +101,7 @@ class Fault(Table):
 
     kind = models.CharField(max_length=30)
     pids = models.JSONField()
+    was_noticed = models.BooleanField(default=True)  # False if a silent connection stayed open.
     at = models.DateTimeField()
 
 

@@ -7,6 +7,7 @@ import asyncio
 import ctypes
 import os
 import signal
+import threading
 import time
 import uuid
 from functools import partial
@@ -25,6 +26,11 @@ PERSISTENTLY = Retry(attempts=100, delay=0.1, backoff="constant")
 TIME_LIMIT = 0.3
 KILLED_BY_WORK = "worker killed by its work"
 CRASHED = WorkerCrashedError.__name__
+HARMS = {
+    "crash": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "hang": lambda: ctypes.PyDLL(None).sleep(600),
+    "error": lambda: 1 / 0,
+}
 
 
 class Bounced(Exception):
@@ -58,7 +64,8 @@ async def await_quote(plan):
 def print_receipt(harm):
     """Its first attempt takes its process down, or has to be killed."""
     if current().attempt == 1:
-        os.kill(os.getpid(), signal.SIGKILL) if harm == "crash" else ctypes.PyDLL(None).sleep(600)
+        HARMS[harm]()
+    return threading.current_thread().name
 
 
 def debit(plan, quote):

@@ -15,6 +15,7 @@ from django_agents.models import (
     WorkflowRun,
 )
 from django_agents.schedules.models import RECURRING_TYPES
+from tests.chaos.bank import deals
 from tests.chaos.bank.calls import ChaosCalls, ChaosSwitchboard, reconcile
 from tests.chaos.bank.tables import Account, Act, Call, Entry, Fault, Order, Request, Start, Visit
 from tests.chaos.bank.work import CRASHED
@@ -22,6 +23,7 @@ from tests.chaos.faults import KINDS
 from tests.chaos.report import Tally
 
 TICKS = ("each_second", "each_period")
+BIDS = ("step", "timer", "event", "approval")
 
 
 def grouped(rows, key):
@@ -51,7 +53,9 @@ class Books:
         self.alarms = _all(Alarm)
         self.clocks = list(Schedule.objects.filter(type__in=RECURRING_TYPES))
         self.worker_pids = {worker.pid for worker in _all(Worker)}
-        runs = grouped(_all(WorkflowRun), lambda run: run.workflow == ChaosCalls.__name__)
+        is_a_deal = grouped(_all(WorkflowRun), lambda run: run.workflow in deals.KINDS)
+        self.deals = is_a_deal[True]  # With their earlier rounds.
+        runs = grouped(is_a_deal[False], lambda run: run.workflow == ChaosCalls.__name__)
         fibers = grouped(_all(Fiber), lambda fiber: fiber.agent_label == ChaosSwitchboard.__name__)
         self.runs, self.fibers = runs[False], fibers[False]
         self.callers = runs[True] + fibers[True]
@@ -62,6 +66,11 @@ class Books:
         self.events = grouped(_all(RunEvent), lambda event: event.run_id)
         self.approvals = grouped(_all(Approval), lambda approval: approval.run_id)
         self.approval_entries = grouped(_all(ApprovalEntry), lambda entry: entry.approval_id)
+
+    def completed(self, kind):
+        """The deals of one kind, without their earlier rounds."""
+        latest = [run for run in self.deals if run.continued_as_id is None]
+        return [r for r in latest if deals.KINDS[r.workflow] == kind and r.status == "complete"]
 
     def starts_of(self, *methods):
         return [start for start in self.starts if start.method in methods]
@@ -84,6 +93,10 @@ class Books:
         return list({start.key: start for start in self.starts_of(CRASHED)}.values())
 
     def tally(self):
+        rounds = sum(run.continued_as_id is not None for run in self.deals)
+        winners = Counter(run.result["winner"] for run in self.completed("auction"))
+        steps = [step for some in self.steps.values() for step in some]
+        entries = [entry for some in self.approval_entries.values() for entry in some]
         kinds = Counter(fault.kind for fault in self.faults)
         methods = Counter({start.key: start.method for start in self.starts}.values())
         plans = [run.payload for run in self.transfers]
@@ -92,7 +105,7 @@ class Books:
         return Tally(
             faults={kind: kinds[kind] for kind in KINDS},
             units={
-                "runs": len(self.runs),
+                "runs": len(self.runs) + len(self.deals) - rounds,
                 "fibers": len(self.fibers),
                 "queued callbacks": methods["book"],
                 "hooks": methods.total() - methods["book"] - ticks,
@@ -101,8 +114,16 @@ class Books:
                 "unique tasks": unique,
             },
             consequences={
-                "Steps within the runs": sum(map(len, self.steps.values())),
+                "Steps within the runs": len(steps),
+                "Steps in branches": sum(step.branch is not None for step in steps),
+                "Races": winners.total(),
+                **{f"Races won by the {name}": winners[name] for name in BIDS},
+                "Rounds ended by `continue_as_new`": rounds,
+                "Async runs": sum(
+                    "Async" in run.workflow and run.continued_as_id is None for run in self.deals
+                ),
                 "Approvals within the runs": sum(map(len, self.approvals.values())),
+                "Votes delegated": sum(entry.action == "delegated" for entry in entries),
                 "Callbacks, hooks and ticks run again": len(self.starts) - methods.total(),
                 "Unique tasks asked for again": len(self.requests) - unique,
                 "Fibers recovered": sum(fiber.recoveries for fiber in self.fibers),

@@ -4,9 +4,11 @@ from django_agents.queue.lanes import WAKE_UP
 from django_agents.queue.models import State
 from django_agents.schedules.models import RECURRING_TYPES
 from tests.chaos.bank.work import KILLED_BY_WORK
+from tests.chaos.faults import LOSSES
 
 HELD = (State.FAILED, State.LIMITED)
-DEADLY = (KILLED_BY_WORK, "worker killed", "worker frozen", "worker partitioned")
+# A lost heartbeat can get a worker taken for dead.
+DEADLY = (KILLED_BY_WORK, "worker killed", "worker frozen", "worker partitioned", *LOSSES)
 
 
 def nothing_is_stranded(books):
@@ -26,6 +28,12 @@ def nothing_is_stranded(books):
     for clock in books.clocks:
         if any(clock.scheduled_for < at for at in injected_at):
             yield f"{clock} has not ticked since {clock.scheduled_for}."
+
+
+def each_silent_connection_was_given_up(books):
+    for fault in books.faults:
+        if not fault.was_noticed:
+            yield f"After {fault}, the worker went on waiting."
 
 
 def only_repeated_harm_failed_work(books):

@@ -25,6 +25,10 @@ def each_effect_happened_once(books):
         for leg, step in books.completed_steps(run).items():
             if step.kind in ("atomic", "undo"):
                 recorded[run.payload["reference"], leg] += 2 if leg == "fee" else 1
+    for run in books.deals:
+        for step in books.completed_steps(run).values():
+            if step.kind == "atomic":
+                recorded[run.payload["reference"], step.result] += 2
     for fiber in books.fibers:
         for page in range(fiber.snapshot or 0):
             recorded[fiber.payload["reference"], f"page {page}"] += 2

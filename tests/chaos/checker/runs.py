@@ -10,7 +10,7 @@ STEP_AFTER = {"approved": "complete", "rejected": "failed", "expired": "failed"}
 
 
 def accepted_work_finished(books):
-    finished = Counter(run.workflow_id for run in books.transfers if run.is_finished)
+    finished = Counter(run.workflow_id for run in books.transfers + books.deals if run.is_finished)
     finished.update(
         fiber.payload["reference"]
         for fiber in books.fibers
@@ -28,7 +28,7 @@ def accepted_work_finished(books):
 
 
 def only_accepted_work_ran(books):
-    started = {job.payload["reference"] for job in books.runs + books.fibers}
+    started = {job.payload["reference"] for job in books.runs + books.deals + books.fibers}
     started.update(start.reference for start in books.starts_of("book"))
     started.update(call.reference for call in books.calls if call.reference)
     for reference in started - books.orders.keys():
@@ -85,6 +85,16 @@ def each_event_and_child_came_once(books):
             yield f"{run} consumed {consumed} events, which its steps do not show."
         if len(books.children[run.pk]) != ("charge" in done):
             yield f"{run} has {len(books.children[run.pk])} children, which its steps do not show."
+
+
+def isolated_steps_harmed_only_their_attempts(books):
+    """Only in an isolated process does a step run on the main thread."""
+    retried = {verdict.reference for verdict in books.verdicts()}
+    for run in books.transfers:
+        if run.payload["harm"] and run.status == "complete" and run.workflow_id not in retried:
+            step = books.completed_steps(run)["receipt"]
+            if step.result != "MainThread" or step.attempts < 2:
+                yield f"The receipt of {run} came from attempt {step.attempts}, on {step.result}."
 
 
 def slots_were_not_overfilled(books):
