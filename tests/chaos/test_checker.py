@@ -80,11 +80,11 @@ def a_good_day(bank_tables, agents, settings):
 def and_some_deals(a_good_day, agents):
     hire_clerks()
     producer = Producer(0, seed=1)
-    producer.deal("auction", is_async=False, bid_after=0)
+    producer.deal("auction", is_async=False, bid_after=None, closes_after=0.1)
     producer.deal("loan", is_async=True, rounds=2)
     producer.deal("sign-off")
     while WorkflowRun.objects.unfinished().exists():
-        agents.advance(0.1)
+        agents.advance(0.3)
         producer.answer()
     agents.drain()
 

@@ -30,6 +30,13 @@ def test_the_checkout_explains_a_decline_at_once(read):
     assert read("workflows.md").Checkout.start(7).wait() == "Not paid: insufficient funds"
 
 
+def test_the_guarantees_example_charges_with_a_key_and_writes_its_receipt(read):
+    shop = read("guarantees.md")
+    shop.Checkout.start(7).wait()
+    assert [line.rpartition(" ")[0] for line in shop.printed] == ["Charging order 7 with the key"]
+    assert shop.Note.objects.numbers("receipt") == [7]
+
+
 def test_the_trial_shows_what_a_replay_repeats(read, agents):
     shop = read("replay.md")
     run = shop.Trial.start()

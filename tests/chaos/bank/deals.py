@@ -12,7 +12,7 @@ from functools import partial
 from django_agents import Approvers, Workflow, WorkflowRejectedError
 from tests.chaos.bank.work import ONCE, await_quote, get_quote, move
 
-NAP = 0.02
+NAP = 0.3  # Long enough that the run is really suspended, on a busy machine too.
 SIDES = ("buyer", "seller")
 INSTALMENTS_A_ROUND = 2
 # A plain run with fewer records is not kept in memory.
@@ -82,12 +82,14 @@ class ChaosAsyncAuction(Deal):
 
 
 def _bids(plan, ask):
-    slowly = plan | {"latency": plan["bid_after"], "is_flaky": False}
-    return {
-        "step": lambda step: step.do("bid", ask, slowly),
+    bids = {
         "timer": lambda step: step.sleep("bid", plan["closes_after"]),
         "event": lambda step: step.wait_for_event("bid", "bid"),
     }
+    if plan["bid_after"] is not None:
+        slowly = plan | {"latency": plan["bid_after"], "is_flaky": False}
+        bids["step"] = lambda step: step.do("bid", ask, slowly)
+    return bids
 
 
 class ChaosLoan(Deal):

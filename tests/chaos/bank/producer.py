@@ -117,8 +117,8 @@ class Producer:
         choice = self.random.choice
         kind = kind or choice(["auction", "auction", "loan", "sign-off"])
         plan = self._plan() | {
-            "bid_after": choice([0, 0.3, 1]),
-            "closes_after": choice([0.02, 2, 2]),
+            "bid_after": choice([0, 0.3, None, None]),
+            "closes_after": choice([0.1, 60, 60]),
         }
         plan |= {"round": 1, "rounds": choice([2, 3]), "carried": "", **fixed}
         self._accept(kind, plan, units=1, owes_event=kind != "sign-off")
