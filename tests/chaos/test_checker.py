@@ -122,6 +122,11 @@ def contradict_the_decision():
     step.update(status="failed" if step.get().status == "complete" else "complete")
 
 
+def end_no_bid():
+    StepRecord.objects.filter(name__startswith="bids/").update(status="waiting")
+    Approval.objects.update(status="cancelled")
+
+
 def overfill_the_slots():
     wires = WorkflowRun.objects.filter(parent=None)
     wires.update(started_at=clock.now(), finished_at=clock.now() + timedelta(seconds=1))
@@ -192,7 +197,7 @@ BAD_ROWS = {
     ],
     "each_race_had_one_winner": [
         lambda: first(StepRecord, name="settle").update(encoded_result='"settle another"'),
-        lambda: StepRecord.objects.filter(name__startswith="bids/").delete(),
+        end_no_bid,
         lambda: first(RunEvent, type="bid").update(consumed=False),
         lambda: again(first(RunEvent, type="bid"), key="another"),
     ],

@@ -14,7 +14,7 @@ from tests.chaos.bank.work import ONCE, await_quote, get_quote, move
 
 NAP = 0.3  # Long enough that the run is really suspended, on a busy machine too.
 SIDES = ("buyer", "seller")
-INSTALMENTS_A_ROUND = 2
+INSTALMENTS_A_ROUND = 3
 # A plain run with fewer records is not kept in memory.
 PADDING = range(16)
 # The keys of users.

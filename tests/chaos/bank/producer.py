@@ -120,6 +120,7 @@ class Producer:
             "bid_after": choice([0, 0.3, None, None]),
             "closes_after": choice([0.1, 60, 60]),
         }
+        plan["is_event_late"] = kind == "auction" and self._chance(0.5)
         plan |= {"round": 1, "rounds": choice([2, 3]), "carried": "", **fixed}
         self._accept(kind, plan, units=1, owes_event=kind != "sign-off")
         run = deals.WORKFLOWS[kind][plan["is_async"]].start(plan, workflow_id=plan["reference"])
@@ -197,6 +198,8 @@ class Producer:
 
     def _is_time_for_event(self, run):
         """So that some come before the wait, some during it and some after."""
+        if run.payload["is_event_late"]:
+            return run.steps.filter(name="award").exists()
         return run.status != "queued" and self._chance(0.3)
 
     def _send_instalments(self, run, count):
