@@ -44,6 +44,7 @@ nav:
       - observability.md
       - metrics.md
       - retention.md
+      - tenants.md
       - guarantees.md
       - performance.md
   - Reference:

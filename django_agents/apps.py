@@ -17,6 +17,8 @@ class DjangoAgentsConfig(AppConfig):
     def ready(self) -> None:
         logger.addFilter(LogFilter())
         import_module("django_agents.checks").register_all()
+        if apps.is_installed("django_tenants"):
+            import_module("django_agents.contrib.tenants.startup").start()
         if not apps.is_installed("django.contrib.auth"):
             return  # A check says so, which it could not if the imports below failed first.
         # Importing these registers their handlers.

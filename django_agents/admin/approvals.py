@@ -16,6 +16,7 @@ from django_agents.admin import inbox
 from django_agents.admin.approval_selection import MOST_SELECTED, Selection
 from django_agents.admin.base import PageAdmin, wants_fragment
 from django_agents.admin.filters import DateFilter, WorkflowFilter
+from django_agents.core.conf import conf
 from django_agents.core.errors import InvalidArgument
 from django_agents.models import Approval, WorkflowRun
 from django_agents.pages import display, search
@@ -71,6 +72,7 @@ def _action(verb: str, label: Any) -> Any:
 
 
 class ApprovalAdmin(PageAdmin):
+    is_for_operators = False
     list_display = ["asked", "standing", "requested"]
     list_filter = [inbox.InboxFilter, WorkflowFilter, DateFilter, inbox.RunFilter]
     list_per_page = inbox.PER_PAGE
@@ -198,7 +200,7 @@ class ApprovalAdmin(PageAdmin):
     def notices(self, request: HttpRequest) -> dict[str, Any]:
         # Someone who only decides cannot start a worker.
         is_operator = request.user.has_perm("django_agents.view_worker")
-        notices = super().notices(request) if is_operator else {}
+        notices = super().notices(request) if is_operator and not conf.tenancy.current() else {}
         if request.GET.get("status"):
             return notices
         empty = "" if request.GET else gettext("Nothing is waiting for your decision.")

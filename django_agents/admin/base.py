@@ -1,7 +1,7 @@
 """What all of the app's admins share: read-only pages that update themselves, and controls."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -20,6 +20,7 @@ from django_agents.admin.controls import Control, RowView
 from django_agents.admin.links import Links
 from django_agents.admin.lists import BoundedList, BoundedPaginator
 from django_agents.admin.selections import SelectionView
+from django_agents.core.conf import conf
 from django_agents.models import Worker
 from django_agents.pages import display, drafts, stored
 from django_agents.pages.responses import AnyTextResponse
@@ -43,6 +44,8 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     bulky: Sequence[str] = ()  # Columns that a list never loads.
     excerpted: Sequence[str] = ()  # Columns of which a row's page loads only the beginning.
     gone_words: "StrOrPromise" = ""  # Why a row may be missing, if that is the usual thing.
+
+    is_for_operators = True  # It shows the work of every tenant, so no tenant's site has it.
 
     list_per_page = 50
     list_max_show_all = 0
@@ -91,6 +94,15 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     has_raw_delete_permission = has_add_permission
 
+    def is_served(self) -> bool:
+        return not (self.is_for_operators and conf.tenancy.current())
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.is_served() and super().has_module_permission(request)
+
+    def has_view_or_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.is_served() and super().has_view_or_change_permission(request, obj)
+
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         may_view = self.has_view_or_change_permission(request)
         return {"add": False, "change": False, "delete": False, "view": may_view}
@@ -105,8 +117,17 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         """Those of a subclass's `get_urls` too."""
         urls = self.get_urls()
         for url in urls:
-            url.callback = ended_login.keeping_forms(self.admin_site, url.callback)
+            url.callback = self._if_served(ended_login.keeping_forms(self.admin_site, url.callback))
         return urls
+
+    def _if_served(self, view: drafts.View) -> Any:
+        @wraps(view)
+        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            if not self.is_served():
+                raise Http404
+            return view(request, *args, **kwargs)
+
+        return guarded
 
     def get_urls(self) -> list[URLPattern]:
         guarded, prefix = self.admin_site.admin_view, f"django_agents_{self.opts.model_name}"

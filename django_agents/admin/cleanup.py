@@ -17,6 +17,7 @@ from django_agents.admin import ended_login, lists, once
 from django_agents.admin.base import PageAdmin
 from django_agents.admin.links import Links
 from django_agents.admin.previews import PreviewedForm, refuse_ambiguous_duration
+from django_agents.core.conf import conf
 from django_agents.core.durations import MAX_DURATION, describe, to_timedelta
 from django_agents.core.errors import AgentsError
 from django_agents.database.clock import clock
@@ -38,7 +39,8 @@ WORDS = {
 
 
 def tools(links: Links) -> list[tuple[str, str]]:
-    if not links.request.user.has_perms(PERMISSIONS) or not links.site.is_registered(WorkflowRun):
+    is_served = links.site.is_registered(WorkflowRun) and not conf.tenancy.current()
+    if not is_served or not links.request.user.has_perms(PERMISSIONS):
         return []
     return [(gettext("Clean up"), links.url(WorkflowRun, "cleanup"))]
 

@@ -18,7 +18,9 @@ from django_agents import health
 from django_agents.admin import cleanup, inbox, lists, queues
 from django_agents.admin.base import PageAdmin, template, wants_fragment
 from django_agents.admin.links import MOST_SHOWN, Links, Related, related
+from django_agents.core.conf import conf
 from django_agents.database.clock import clock
+from django_agents.database.querysets import bounded_count
 from django_agents.execution.models import AgentInstance
 from django_agents.health.schedules import LAST_RUN_FAILED, STOPPED
 from django_agents.models import (
@@ -89,19 +91,24 @@ def context(links: Links) -> dict[str, Any]:
 
 def whole(links: Links) -> dict[str, Any]:
     """With what surrounds the part that updates itself."""
-    url = links.url(WorkflowRun, "overview") if links.site.is_registered(WorkflowRun) else ""
+    is_served = links.site.is_registered(WorkflowRun) and not conf.tenancy.current()
+    url = links.url(WorkflowRun, "overview") if is_served else ""
     return {"tools": cleanup.tools(links), "fragment_url": url, **context(links)}
 
 
 def _tiles(links: Links, now: health.Snapshot) -> Iterator[dict[str, str]]:
     orphaned = _("Left by dead workers")
+    # Like the list behind it, the tile leaves out the tenants' approvals.
+    pending = (
+        bounded_count(Approval.objects.pending()) if conf.has_tenants else now.pending_approvals
+    )
     # The model, the status to filter its list by, the count, its label and its tone.
     figures: list[tuple[Any, str, int, str, str]] = [
         (Worker, "", len(now.workers), _("Live workers"), "good"),
         (Worker, "", now.running, _("Running now"), "busy"),
         (Worker, "", now.orphaned, orphaned, "bad"),
         (LimitRecord, "", now.waiting_for_limits, _("Waiting for limits"), "held"),
-        (Approval, "pending", now.pending_approvals, _("Pending approvals"), "held"),
+        (Approval, "pending", pending, _("Pending approvals"), "held"),
         (WorkflowRun, "errored", now.errored_runs, _("Errored runs (24h)"), "bad"),
         (Fiber, "errored", now.errored_fibers, _("Errored fibers (24h)"), "bad"),
         (TaskRecord, "errored", now.errored_tasks, _("Errored tasks (24h)"), "bad"),

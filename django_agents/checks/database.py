@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -26,7 +27,11 @@ SQLITE_PARAMETERS = 32_766
 
 def check_database(**_: Any) -> Messages:
     """The checks that need no connection."""
-    if cause := _routing_error():
+    with ExitStack() as stack:
+        with suppress(AgentsError):  # The check of the settings names it.
+            stack.enter_context(conf.tenancy.use(""))  # A router may answer by tenant.
+        cause = _routing_error()
+    if cause:
         hint = 'Route by app: give one answer wherever the app label is "django_agents".'
         return [checks.Error(cause, hint, id="django_agents.E104")]
     current = connection()

@@ -57,7 +57,11 @@ def check_requirements(**_: Any) -> Messages:
 def check_approval_emails(**_: Any) -> Messages:
     found: Messages = []
     with suppress(AgentsError):  # `check_settings` reports it.
-        if conf.approval_emails and not (routes.on_the_site(1) or routes.in_the_admin(1)):
+        # Each type of tenant may have URLs of its own.
+        is_unknown = conf.has_tenants and not getattr(settings, "ROOT_URLCONF", "")
+        if conf.approval_emails and not (
+            is_unknown or routes.on_the_site(1) or routes.in_the_admin(1)
+        ):
             message = "APPROVAL_EMAILS is on, but no page for them to link to is served."
             hint = 'Add path("", include("django_agents.urls")) or admin.site.urls to the URLs.'
             found.append(checks.Error(message, hint, id="django_agents.E006"))

@@ -15,6 +15,7 @@ from django_agents.core.errors import InvalidArgument, InvalidType
 from django_agents.core.failures import Failure
 from django_agents.core.names import quoted
 from django_agents.core.options import Periods, check_count, check_period, read_periods
+from django_agents.core.tenancy import Tenancy
 from django_agents.core.work import Middleware
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ DEFAULTS: Mapping[str, Any] = {
 
 
 class Conf:
-    """One attribute for each key of `DEFAULTS`, in lower case."""
+    """One attribute for each key of `DEFAULTS`, in lower case, and what follows from them."""
 
     @cached_property
     def approval_emails(self) -> bool:
@@ -66,6 +67,14 @@ class Conf:
     @cached_property
     def middleware(self) -> tuple[Middleware, ...]:
         return load_middleware(self._raw("MIDDLEWARE"), 'DJANGO_AGENTS["MIDDLEWARE"]')
+
+    @cached_property
+    def tenancy(self) -> Tenancy:
+        return next((one for one in self.middleware if isinstance(one, Tenancy)), Tenancy())
+
+    @cached_property
+    def has_tenants(self) -> bool:
+        return self.tenancy in self.middleware
 
     @cached_property
     def poll_interval(self) -> timedelta | None:

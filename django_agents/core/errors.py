@@ -56,7 +56,7 @@ class WorkflowNotFound(AgentsError, LookupError):
 
 
 class WorkflowConflict(InvalidArgument):
-    """A `workflow_id` is in use by a run of another class, agent or payload."""
+    """A `workflow_id` is in use by a run of another class, agent, tenant or payload."""
 
 
 class WorkflowFailedError(AgentsError):

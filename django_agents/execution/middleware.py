@@ -10,6 +10,7 @@ from django_agents.core import errors
 from django_agents.core.conf import conf
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
+from django_agents.core.tenancy import HEADER
 from django_agents.core.work import Middleware, Work
 
 MAX_HEADER_BYTES = 16 * 1024
@@ -39,6 +40,14 @@ def capture_headers() -> str:
 
 def read_headers(encoded: str) -> dict[str, str]:
     return dict(json.loads(encoded)) if encoded else {}
+
+
+def for_tenant(encoded: str, tenant: str | None) -> str:
+    """The same headers, for work that is to run in `tenant`."""
+    headers = read_headers(encoded)
+    if headers.get(HEADER, "") == (tenant or ""):
+        return encoded
+    return json.dumps(headers | {HEADER: tenant or ""})
 
 
 class Entered:

@@ -84,7 +84,7 @@ def snapshot() -> Snapshot:
         failed_schedules=stopped,
         failing_schedules=min(stopped + schedules.count_going_on(), MOST_COUNTED),
         keep_failing=schedules.keep_failing(),
-        pending_approvals=bounded_count(Approval.objects.pending()),
+        pending_approvals=bounded_count(Approval.all_tenants.pending()),
     )
 
 

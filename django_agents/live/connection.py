@@ -36,6 +36,7 @@ class Connection:
         self.user = user
         self.scope = scope
         self._outbox = outbox
+        self._tenant = ""
         self._loop = asyncio.get_running_loop()
 
     def __repr__(self) -> str:

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from django_agents.core.names import digest
 from django_agents.database.models import Job
 from django_agents.live.models import StreamHead
 
@@ -55,7 +56,9 @@ def progress(job: Job, value: Any) -> Update:
     return _job_update(job, "progress", value)
 
 
-def approval_status(pk: int, workflow_id: str, status: str, title: str) -> Update:
+def approval_status(
+    pk: int, workflow_id: str, status: str, title: str, tenant: str | None
+) -> Update:
     data = {
         "type": "approval_status",
         "workflow_id": workflow_id,
@@ -63,7 +66,15 @@ def approval_status(pk: int, workflow_id: str, status: str, title: str) -> Updat
         "status": status,
         "title": title[:LONGEST_TITLE],
     }
-    return Update(f"approval/status/{pk}", data)
+    return Update("/".join(["approval/status", str(pk), *_audience(tenant)]), data)
+
+
+def is_for(tenant: str, approval_topic: str) -> bool:
+    return approval_topic.split("/")[3:] == _audience(tenant)
+
+
+def _audience(tenant: str | None) -> list[str]:
+    return [digest(tenant)] if tenant else []
 
 
 def workflow_event(workflow_id: str, event: Any) -> FrameData:

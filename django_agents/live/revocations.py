@@ -9,6 +9,7 @@ from django.contrib.auth.signals import user_logged_in, user_logged_out
 from django.contrib.sessions.backends import signed_cookies
 
 from django_agents.core.address import Address
+from django_agents.core.conf import conf
 from django_agents.core.names import digest
 from django_agents.database.clock import clock
 from django_agents.database.querysets import chunks
@@ -24,12 +25,17 @@ KEPT_FOR = timedelta(minutes=50)
 
 
 def key_of_user(address: Address, user_pk: Any) -> str:
-    return digest("disconnect", address.id, str(user_pk))
+    return digest("disconnect", address.id, _name_of(user_pk))
 
 
 def key_of_login(user_pk: Any, login_id: str) -> str:
     """Logins that are older than the app have no id, and share a key for each user."""
-    return digest("login", login_id) if login_id else digest("logins", str(user_pk))
+    return digest("login", login_id) if login_id else digest("logins", _name_of(user_pk))
+
+
+def _name_of(user_pk: Any) -> str:
+    """The same key may be another person's in each tenant."""
+    return digest(tenant, str(user_pk)) if (tenant := conf.tenancy.current()) else str(user_pk)
 
 
 def disconnect(address: Address, user_pk: str) -> None:

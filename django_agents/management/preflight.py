@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django.core import checks
 from django.core.management import CommandError
 from django.db import DEFAULT_DB_ALIAS, Error
 from django.db.migrations.executor import MigrationExecutor
 
-from django_agents.checks.database import check_server
 from django_agents.core.errors import AgentsError
 from django_agents.database.routing import alias, connection
 
 
 def require_fit_server() -> None:
     """Django runs the checks that need a connection only for `migrate`, and servers change."""
-    for found in check_server([alias()]):
+    for found in checks.run_checks(tags=[checks.Tags.database], databases=[alias()]):
         if found.is_serious() and not found.is_silenced():
             raise CommandError(str(found))
 

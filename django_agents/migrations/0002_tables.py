@@ -276,6 +276,7 @@ class Migration(migrations.Migration):
             encoded_outcomes=models.TextField(null=True),
             outcome=models.TextField(null=True),
             requester_pk=ExactTextField(max_length=255, null=True),
+            tenant=ExactTextField(max_length=255, null=True),
             version=models.IntegerField(default=1, db_default=1),
         ),
         AlterTable(
@@ -305,5 +306,11 @@ class Migration(migrations.Migration):
             expires_at=models.DateTimeField(null=True),
             failed_runs=models.IntegerField(default=0, db_default=0),
             former_lookup=models.CharField(max_length=40, null=True),
+        ),
+        *(
+            migrations.AlterModelManagers(
+                name, [("all_tenants", models.Manager()), ("objects", models.Manager())]
+            )
+            for name in ("approval", "approvalentry")
         ),
     ]

@@ -57,6 +57,7 @@ class Migration(migrations.Migration):
         ),
         narrow("taskrecord", "agents_task_by_unique_key", ["unique_key", "finished_at"]),
         narrow("approval", "agents_approval_by_requester", ["requester_pk", "id"]),
+        narrow("approval", "agents_approval_by_tenant", ["tenant", "status"]),
         narrow("approver", "agents_approver_by_urgency", ["inbox_order", "approval"]),
         narrow(
             "approver",

@@ -10,6 +10,7 @@ from django.db import transaction
 
 from django_agents.core import values
 from django_agents.core.address import Address
+from django_agents.core.conf import conf
 from django_agents.core.limits import Share
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
@@ -76,7 +77,12 @@ def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
     for alarm in alarms:
         if alarm.owner is None:
             alarm.owner = _owner(alarm.agent_label, alarm.agent_name)
-        if alarm.expires_at is not None or values.is_typed(alarm.encoded_payload):
+        # The first release would run a tenant's work outside the tenant.
+        if (
+            alarm.expires_at is not None
+            or values.is_typed(alarm.encoded_payload)
+            or conf.has_tenants
+        ):
             alarm.format = FORMAT
         if (rule := rules.get(alarm.type)) is not None:
             alarm.runs_on = int(rule.runs_on(alarm))

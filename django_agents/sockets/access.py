@@ -2,9 +2,10 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.exceptions import ObjectDoesNotExist, PermissionDenied
 from django.http import Http404
@@ -18,6 +19,8 @@ from django_agents.sockets.guard import Guard
 from django_agents.sockets.logins import Login
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.sessions import Rereader
+
+T = TypeVar("T")
 
 ASK_AGAIN_SECONDS = 60.0
 # A client whose login cannot be checked for this long is closed, and connects again.
@@ -48,14 +51,14 @@ class Access:
 
     async def begin(self) -> bool:
         """Whether the client is admitted. If not, its outbox is closed."""
-        self._login = login = await threads.run(threads.admitting, self._find_login)
+        self._login = login = await self._run(self._find_login)
         if login:
             self._guard = Guard.enter(login, self._on_change)
             # First, so that a `disconnect` after the answer of `can_connect` is seen as new.
             await self._check()
             self._end_with_login(REFUSED)
         scope = self._connection.scope
-        if not self.has_ended and not await threads.run(threads.admitting, self._ask, scope):
+        if not self.has_ended and not await self._run(self._ask, scope):
             self._end(codes.REFUSED, REFUSED)
         self._ask_later()
         return not self.has_ended
@@ -84,6 +87,11 @@ class Access:
     def leave(self) -> None:
         if self._guard and self._login:
             self._guard.leave(self._login)
+
+    async def _run(self, function: Callable[..., T], *args: Any) -> T:
+        return await threads.run(
+            threads.admitting, function, *args, tenant=self._connection._tenant
+        )
 
     def _find_login(self) -> Login | None:
         user = self._connection.user  # It may be lazy, and query.
@@ -118,7 +126,7 @@ class Access:
             if self.has_ended or not (has_changed or monotonic() >= self._ask_at):
                 return
             try:
-                if not await threads.run(threads.admitting, self._ask_again, has_changed):
+                if not await self._run(self._ask_again, has_changed):
                     self._end(codes.REFUSED, ENDED)
             except Exception:
                 logger.exception(

@@ -76,6 +76,7 @@ class Answering:
         self._agent = agent
         self._outbox = outbox
         self._call = call
+        self._tenant = connection._tenant
         self._execution = ClientExecution(agent, call.method, connection, (call.id,), self._exhaust)
         self._loop = asyncio.get_running_loop()
 
@@ -83,7 +84,7 @@ class Answering:
         """Run the method, sending its chunks on the way."""
         try:
             self._method = self._find()
-            return await threads.run(pool, self._run)
+            return await threads.run(pool, self._run, tenant=self._tenant)
         except RpcError as error:
             return failure(self._call, public_text(error))
         except Exception:

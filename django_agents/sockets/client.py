@@ -18,7 +18,7 @@ class Client:
         self.connection = connection
         self.outbox = outbox
         self.access = Access(agent, connection, outbox)
-        self.feed = Feed(agent, connection.id, outbox, self.access.disconnect)
+        self.feed = Feed(agent, connection, outbox, self.access.disconnect)
         self._reader: Reader | None = None
         self._tasks: list[asyncio.Task[Any]] = []
 
@@ -33,7 +33,9 @@ class Client:
         reader, admitted = Reader.enter(self.feed)
         self._reader = reader
         await admitted
-        snapshot = await threads.run(threads.admitting, Snapshot, self.feed.agent, resume)
+        snapshot = await threads.run(
+            threads.admitting, Snapshot, self.feed.agent, resume, tenant=self.connection._tenant
+        )
         await reader.catch_up()
         self.feed.begin(snapshot)
         if resume.heartbeat is not None:

@@ -22,6 +22,7 @@ from django_agents.sockets.access import REFUSED
 from django_agents.sockets.client import Client
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.receiver import Receiver
+from django_agents.sockets.sessions import tenant_of
 from django_agents.sockets.snapshots import Resume
 from django_agents.sockets.transport import Send, Transport
 
@@ -117,7 +118,11 @@ class Socket:
                 "CSRF_TRUSTED_ORIGINS."
             )
             return None
-        return await threads.run(threads.admitting, cls, name)  # A subclass's __init__ may query.
+        if (tenant := await tenant_of(self._scope)) is None:
+            return None
+        self._connection._tenant = tenant
+        # A subclass's __init__ may query.
+        return await threads.run(threads.admitting, cls, name, tenant=tenant)
 
 
 def _class_at(word: str | None) -> type[Agent] | None:

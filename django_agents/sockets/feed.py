@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from django_agents.agent import Agent
 from django_agents.core.logs import logger
 from django_agents.core.names import kebab
-from django_agents.live.frames import DISCONNECT, RESET_INDEX, STATE, Message, encode
+from django_agents.live.connection import Connection
+from django_agents.live.frames import DISCONNECT, RESET_INDEX, STATE, Message, encode, is_for
 from django_agents.sockets import codes
 from django_agents.sockets.outbox import Outbox
 from django_agents.sockets.snapshots import Snapshot
@@ -18,14 +19,18 @@ class Feed:
     """An instance's frames, for one socket. Everything here happens on `loop`."""
 
     def __init__(
-        self, agent: Agent, connection_id: str, outbox: Outbox, disconnect: Callable[[str], None]
+        self,
+        agent: Agent,
+        connection: Connection,
+        outbox: Outbox,
+        disconnect: Callable[[str], None],
     ) -> None:
         self.agent = agent
         self.agent_id = agent._address.id
         self.loop = asyncio.get_running_loop()
         self.first_seq = 0
         self._disconnect = disconnect
-        self._connection_id = connection_id
+        self._connection_id, self._tenant = connection.id, connection._tenant
         self._outbox = outbox
         self._buffered: list[Message] | None = []
         self._seq = 0
@@ -86,6 +91,8 @@ class Feed:
         if kind == DISCONNECT:
             self._disconnect(position)
             return False
+        if kind == "approval":
+            return is_for(self._tenant, message.topic)
         if kind == "event":
             return self._wants_event(int(position))
         if kind in ("stream", "end"):

@@ -13,6 +13,7 @@ from django.db import connections
 from django.http import HttpRequest
 
 from django_agents.agent import Agent
+from django_agents.core.conf import conf
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import AgentsError, InvalidType
 from django_agents.core.methods import is_overridden
@@ -97,7 +98,10 @@ async def _for_request(agent: Agent, resume: Resume, request: Any) -> AsyncGener
 @asynccontextmanager
 async def _client(agent: Agent, user: Any, scope: Any) -> AsyncIterator[tuple[Client, Pipe]]:
     outbox = Outbox(pipe := Pipe())
-    client = Client(agent, Connection(user, scope, outbox), outbox)
+    connection = Connection(user, scope, outbox)
+    if conf.has_tenants:
+        connection._tenant = await sync_to_async(conf.tenancy.current)()
+    client = Client(agent, connection, outbox)
     sending = asyncio.create_task(outbox.serve())
     try:
         yield client, pipe

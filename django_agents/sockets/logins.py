@@ -5,7 +5,7 @@ import functools
 import pickle
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any
 
@@ -19,6 +19,8 @@ from django.db.models import Model
 from django.utils import functional, timezone
 
 from django_agents.core.address import Address
+from django_agents.core.conf import conf
+from django_agents.core.errors import AgentsError
 from django_agents.core.logs import logger
 from django_agents.database.querysets import chunks
 from django_agents.live import revocations
@@ -31,6 +33,7 @@ class Login:
 
     def __init__(self, address: Address, user: Any, session: Any) -> None:
         self.address = address
+        self.tenant = conf.tenancy.current()
         self.has_ended = False
         self.has_failed = False  # It has ended because its check raised.
         # Rises whenever the user's row is found changed.
@@ -121,6 +124,21 @@ class Login:
 
 
 def check(logins: Collection[Login]) -> None:
+    by_tenant = defaultdict(list)
+    for login in logins:
+        by_tenant[login.tenant].append(login)
+    for tenant, own in by_tenant.items():
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(conf.tenancy.use(tenant))
+            except AgentsError:  # It is gone, and its users with it.
+                for login in own:
+                    login.has_ended = True
+            else:
+                _check(own)
+
+
+def _check(logins: Collection[Login]) -> None:
     began = monotonic()
     sessions = {
         (store, key): data

@@ -122,7 +122,7 @@ class Receiver:
         self._feed.expect_own_state()
         try:
             execution = self._execution("set_state", self._store_state, value)
-            await threads.run(threads.calling, execution.call)
+            await threads.run(threads.calling, execution.call, tenant=self._connection._tenant)
         except RpcError as refusal:
             error = public_text(refusal)
         except Exception:
@@ -147,7 +147,7 @@ class Receiver:
         execution = self._execution(name, getattr(self._agent, name), self._connection, *args)
         try:
             if is_overridden(type(self._agent), name):
-                await threads.run(threads.calling, execution.call)
+                await threads.run(threads.calling, execution.call, tenant=self._connection._tenant)
         except Exception:
             with logs.about(execution.work):
                 logger.exception("%s.%s failed", self._agent._address, name)

@@ -8,23 +8,39 @@ from channels.auth import AuthMiddleware
 from channels.db import database_sync_to_async
 from django.contrib import auth
 
+from django_agents.core.conf import conf
+from django_agents.sockets import threads
+
+TENANT = "django_agents.tenant"
+
+
+async def tenant_of(scope: Any) -> str | None:
+    """None for an address that is nobody's."""
+    if conf.has_tenants and TENANT not in scope:
+        scope[TENANT] = await threads.run(threads.admitting, conf.tenancy.of_socket, scope)
+    tenant: str | None = scope.get(TENANT, "")
+    return tenant
+
 
 class UserMiddleware(AuthMiddleware):
     """Channels' own ignores `SECRET_KEY_FALLBACKS`, and flushes a session that rests on one."""
 
     async def resolve_scope(self, scope: Any) -> None:
-        scope["user"]._wrapped = await database_sync_to_async(_user_of)(scope["session"])
+        tenant = await tenant_of(scope)
+        session = {} if tenant is None else scope["session"]  # The consumer refuses it.
+        scope["user"]._wrapped = await database_sync_to_async(_user_of)(session, tenant or "")
 
 
-def _user_of(session: Any) -> Any:
-    request: Any = SimpleNamespace(session=_WithFixedKey(session))
-    return auth.get_user(request)
+def _user_of(session: Any, tenant: str) -> Any:
+    with conf.tenancy.use(tenant):
+        request: Any = SimpleNamespace(session=_WithFixedKey(session))
+        return auth.get_user(request)
 
 
 class _WithFixedKey(dict[str, Any]):
     def __init__(self, session: Any) -> None:
         super().__init__(session.items())
-        self.flush = session.flush
+        self.flush = lambda: session.flush()
 
     def cycle_key(self) -> None:
         """A socket cannot give the browser a new cookie. Its next request does that."""

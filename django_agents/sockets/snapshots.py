@@ -19,6 +19,7 @@ from django_agents.execution import state
 from django_agents.live import frames
 from django_agents.live.frames import Message, StreamFrames, Update, encode
 from django_agents.live.models import is_held
+from django_agents.workflows.approvals.models import InOwnTenant
 
 MOST_JOBS = 1000
 MOST_OF_A_KIND = 100
@@ -31,7 +32,7 @@ _POSITION = re.compile(r"([0-9a-f]{32})-([0-9]{1,18}):([0-9]{1,18})")
 ROWS: dict[str, Any] = {
     "workflow": models.WorkflowRun.objects.only("workflow_id", "status", "encoded_progress"),
     "fiber": models.Fiber.objects.only("status", "encoded_progress"),
-    "approval": models.Approval.objects.only("workflow_id", "status", "title"),
+    "approval": models.Approval.all_tenants.only("workflow_id", "status", "title", "tenant"),
 }
 
 
@@ -118,7 +119,9 @@ class Snapshot:
             self.updates[frames.STATE] = self.state
         runs = self._add_jobs("workflow", Q(workflow_id__in=resume.workflow_ids))
         self._add_jobs("fiber", Q(pk__in=resume.fiber_ids))
-        for approval in ROWS["approval"].pending().filter(run_id__in=runs).order_by("id"):
+        for approval in (
+            ROWS["approval"].pending().filter(InOwnTenant(), run_id__in=runs).order_by("id")
+        ):
             self._add(approval.status_frame())
         self._add_events(resume)
         self._add_streams(resume.streams)
@@ -212,7 +215,7 @@ def look_up(agent: Agent, topic: str) -> Message | None:
     """The present value of one topic, unless its row is gone."""
     if topic == frames.STATE:
         return frames.state(state.read(agent)).pack()
-    kind, aspect, pk = topic.split("/")
+    kind, aspect, pk = topic.split("/")[:3]
     row = ROWS[kind].filter(pk=pk).first()
     if row is None:
         return None

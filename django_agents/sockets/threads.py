@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from django.db import Error, OperationalError, connections, reset_queries
 from django.urls import set_script_prefix
 
+from django_agents.core.conf import conf
 from django_agents.execution import defaults
 
 T = TypeVar("T")
@@ -36,17 +37,17 @@ overflow = Pool("overflow", 32, connected=8)
 SHARE_OF_CALLING = 2
 
 
-async def run(pool: Pool, function: Callable[..., T], *args: Any) -> T:
+async def run(pool: Pool, function: Callable[..., T], *args: Any, tenant: str = "") -> T:
     """Call `function` as Django calls a view. Its connections close when it ends."""
-    call = partial(_as_request, pool, defaults.script_prefix(), function, *args)
+    call = partial(_as_request, pool, defaults.script_prefix(), tenant, function, *args)
     return await asyncio.wrap_future(pool.submit(Context().run, call))
 
 
-def _as_request(pool: Pool, prefix: str, function: Callable[..., T], *args: Any) -> T:
+def _as_request(pool: Pool, prefix: str, tenant: str, function: Callable[..., T], *args: Any) -> T:
     reset_queries()
     set_script_prefix(prefix)
     try:
-        with _limited_connections(pool):
+        with _limited_connections(pool), conf.tenancy.use(tenant):
             return function(*args)
     except BaseException as error:
         # A future cannot hold StopIteration, and the others would stop the server.

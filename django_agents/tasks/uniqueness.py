@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from django_agents.core import values
+from django_agents.core.conf import conf
 from django_agents.core.names import check_name, digest
 from django_agents.tasks.calls import to_json
 from django_agents.tasks.discovery import AnyTask
@@ -22,7 +23,8 @@ def key_of_call(task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         return None
     else:
         parts = [_as_text(part) for part in (key if isinstance(key, tuple | list) else [key])]
-    return digest(task.backend, task.module_path, *parts)
+    key = digest(task.backend, task.module_path, *parts)
+    return digest(key, tenant) if (tenant := conf.tenancy.current()) else key
 
 
 def _arguments(task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from asgiref.sync import iscoroutinefunction
 from django.db import transaction
 
 from django_agents.core import logs
+from django_agents.core.conf import conf
 from django_agents.core.errors import (
     ClaimLost,
     InvalidType,
@@ -88,6 +89,7 @@ class Policy:
 class Undo(NamedTuple):
     record: StepRecord
     policy: Policy
+    tenant: str  # The run's code may have switched to another for this step.
 
 
 def check_function(
@@ -237,7 +239,7 @@ def perform(
     if record.status == "failed":
         replay.fail(record, error_of(replay, record, policy))
     if policy.undo is not None:
-        replay.loaded.undos[record.key] = Undo(record, policy)
+        replay.loaded.undos[record.key] = Undo(record, policy, conf.tenancy.current())
     return replay.result_of(record)
 
 

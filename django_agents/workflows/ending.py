@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from django_agents.core.conf import conf
 from django_agents.core.errors import StepError, WorkflowFailedError, WorkflowTimeoutError
 from django_agents.core.failures import MAX_TRACEBACK_LENGTH, Failure, storable
 from django_agents.core.names import quoted
@@ -93,13 +94,14 @@ def _undo_all(replay: Replay) -> list[str]:
         top = [done, *tree.around(history, done)][-1]
         return top.position, done.order if done.branch else 0, done.item
 
-    for done, policy in sorted(loaded.undos.values(), key=order, reverse=True):
+    for done, policy, tenant in sorted(loaded.undos.values(), key=order, reverse=True):
         key = done.key._replace(is_undo=True)
         record = history.get(key) or history.blank(key, kind="undo", started_at=clock.now())
         assert policy.undo is not None
         own_policy = replace(policy, undo=None, raises=())
         try:
-            perform(replay, record, own_policy, policy.undo, replay.result_of(done))
+            with conf.tenancy.within(tenant):
+                perform(replay, record, own_policy, policy.undo, replay.result_of(done))
         except StepError as error:
             cause = Failure(error.error_type, error.message).text
             failures.append(f"The step {quoted(str(done))} could not be undone: {cause}")

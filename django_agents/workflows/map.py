@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from django_agents.core.conf import conf
 from django_agents.core.errors import StepError
 from django_agents.core.limits import Share
 from django_agents.core.names import quoted
@@ -74,7 +75,7 @@ def perform_map(
         settled = [part for part in map(history.get, keys) if part and part.is_settled]
         for part in settled if policy.undo is not None else ():
             if part.status == "complete":
-                replay.loaded.undos[part.key] = Undo(part, policy)
+                replay.loaded.undos[part.key] = Undo(part, policy, conf.tenancy.current())
     errors = {one.item: error_of(replay, one, policy) for one in settled if one.status == "failed"}
     if whole.status == "failed":
         error = errors.get(whole.facts.get("item"))  # type: ignore[arg-type]

@@ -171,7 +171,7 @@ class WorkflowRun(Job):
 
     @property
     def pending_approval(self) -> "Approval | None":
-        return self.approvals.filter(status="pending").exclude(run__status="errored").first()
+        return search.pending_approval(self)
 
     @property
     def pending_approvals(self) -> "ApprovalRows":

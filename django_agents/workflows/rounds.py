@@ -70,8 +70,8 @@ def _add_round(run: WorkflowRun) -> WorkflowRun:
 
 def _hand_over(run: WorkflowRun, earlier: WorkflowRun, encoded_payload: str) -> None:
     """Give the earlier round all that the next cannot need, so that retention can take it."""
-    for model in (StepRecord, OpenAttempt, Approval):
-        model.objects.filter(run_id=run.pk).update(run_id=earlier.pk)
+    for rows in (StepRecord.objects, OpenAttempt.objects, Approval.all_tenants):
+        rows.filter(run_id=run.pk).update(run_id=earlier.pk)
     read = RunEvent.objects.filter(run_id=run.pk, consumed__in=[True], key=None)
     read.update(run_id=earlier.pk)
     # The next round may wait for a child that its payload names.

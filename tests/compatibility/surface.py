@@ -23,7 +23,7 @@ from docs.tools import reference
 
 PACKAGE = Path(django_agents.__file__).parent
 MODULES = ["", ".admin", ".models", ".routing", ".signals", ".tasks", ".testing", ".tracing"]
-MODULES += [".contrib.prometheus"]
+MODULES += [".contrib.prometheus", ".contrib.tenants"]
 # These need libraries that are slow to import, so tests/llm pins them.
 LLM = tuple(
     f"django_agents.contrib.{name}" for name in ("openai_agents", "pydantic_ai", "llm.client")

@@ -1,6 +1,6 @@
 """Metrics for Prometheus. `alerts.yml`, beside this file, has rules for them."""
 
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
@@ -12,6 +12,7 @@ except ImportError as error:
     ) from error
 
 from django_agents.contrib.prometheus.state import StateCollector
+from django_agents.core.conf import conf
 
 __all__ = ["metrics"]
 
@@ -20,5 +21,7 @@ __all__ = ["metrics"]
 @never_cache
 def metrics(request: HttpRequest) -> HttpResponse:
     """A view with the state of the whole system. It answers anybody, so protect its URL."""
+    if conf.tenancy.current():
+        raise Http404
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     return HttpResponse(encode(StateCollector()), content_type=content_type)

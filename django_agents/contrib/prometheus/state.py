@@ -108,13 +108,13 @@ def _limits(now: health.Snapshot) -> Iterator[Metric]:
 
 def _approvals(now: health.Snapshot) -> Iterator[Metric]:
     yield _gauge("pending_approvals", "Requests that can be decided.", now.pending_approvals)
-    overdue = Approval.objects.filter(status="pending", expires_at__lte=now.taken_at)
+    overdue = Approval.all_tenants.filter(status="pending", expires_at__lte=now.taken_at)
     yield _gauge(
         "overdue_approvals",
         "Requests past their timeout, whose runs have not yet acted on that.",
         bounded_count(overdue),
     )
-    pending = Approval.objects.pending().values("created_at")[:MOST_COUNTED]
+    pending = Approval.all_tenants.pending().values("created_at")[:MOST_COUNTED]
     oldest = pending.aggregate(at=Min("created_at"))["at"] or now.taken_at
     yield _gauge(
         "oldest_pending_approval_age_seconds",

@@ -74,7 +74,7 @@ def _erase(ids: Collection[int]) -> int:
         _erase([pk for pk in rounds if pk not in ids])
     runs = models.WorkflowRun.objects.filter(pk__in=ids)
     approvals.cancel_pending(runs.only("pk"), "The run was deleted.")
-    Approval.objects.filter(run_id__in=ids).update(run=None)
+    Approval.all_tenants.filter(run_id__in=ids).update(run=None)
     models.WorkflowRun.objects.filter(parent_id__in=ids).update(parent=None)
     for pk, run_id in runs.exclude(continued_as=None).values_list("pk", "continued_as"):
         _forget_keys(pk, run_id)

@@ -78,6 +78,11 @@ def with_descendants(ids: list[int]) -> list[int]:
     return list(found)
 
 
+def pending_approval(run: WorkflowRun) -> Approval | None:
+    asked = Approval.objects.using(run._state.db).filter(run_id=run.pk, status="pending")
+    return asked.exclude(run__status="errored").first()
+
+
 def pending_approvals(run: WorkflowRun) -> ApprovalRows:
     """Those of the run and of its descendants."""
     asked: list[int] = []

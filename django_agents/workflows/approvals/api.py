@@ -159,6 +159,8 @@ def _locked(
         run_id = Approval.objects.filter(pk=approval.pk).values_list("run_id", flat=True).first()
         run = run_store.lock_all([run_id]).get(run_id or 0)
         row = Approval.objects.filter(pk=approval.pk).locked().first()
+        if row is None and Approval.all_tenants.filter(pk=approval.pk).exists():
+            raise errors.NotAnApprover(f"The approval {approval.pk} belongs to another tenant.")
         if row is None:
             raise errors.ApprovalNotPending(f"{quoted(str(approval))} has been deleted.")
         status = row.status

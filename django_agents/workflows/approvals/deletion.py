@@ -29,7 +29,8 @@ def delete_unneeded(approvals: Rows[Approval]) -> int:
 
 def delete_page(ids: Collection[int]) -> int:
     """Delete these, whose run is gone. An approval stays until its hooks have run."""
-    rows = Approval.objects.filter(pk__in=ids).order_by("pk").locked()  # Against a late comment.
+    # Locked against a late comment.
+    rows = Approval.all_tenants.filter(pk__in=ids).order_by("pk").locked()
     owners = list(rows.only("agent_label", "agent_name"))
     hooks = Alarm.objects.filter(
         lane__in={owner.address.lane for owner in owners if owner.address},
@@ -39,7 +40,7 @@ def delete_page(ids: Collection[int]) -> int:
     )
     unwanted = {owner.pk for owner in owners}.difference(hooks.values_list("subject_id", flat=True))
     files.delete_after_commit(unwanted)
-    for model in (ApprovalEntry, Approver):
-        model.objects.filter(approval_id__in=unwanted).erase()
+    for parts in (ApprovalEntry.all_tenants, Approver.objects):
+        parts.filter(approval_id__in=unwanted).erase()
     Approval.objects.erase_ids(unwanted)
     return len(unwanted)

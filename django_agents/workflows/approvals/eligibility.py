@@ -10,6 +10,7 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from django_agents.core.conf import conf
 from django_agents.core.logs import logger
 from django_agents.core.names import quoted
 from django_agents.database.routing import fresh
@@ -102,7 +103,7 @@ def excludes(user: Any, **which: Any) -> Exists:
 
 
 def has_voted(user: Any) -> Exists:
-    votes = ApprovalEntry.objects.filter(approval_id=OuterRef("pk"), action="approved")
+    votes = ApprovalEntry.all_tenants.filter(approval_id=OuterRef("pk"), action="approved")
     return Exists(votes.filter(encoded_user_pk=store.encoded_pk(user)))
 
 
@@ -187,7 +188,8 @@ def named_users(approval: Approval) -> list[Any]:
 
 
 def is_active(user: Any) -> bool:
-    return isinstance(user, get_user_model()) and bool(user.is_active) and user.pk is not None
+    is_stored = isinstance(user, get_user_model()) and user.pk is not None
+    return is_stored and bool(user.is_active) and conf.tenancy.admits(user)
 
 
 def _groups_of(user: Any) -> list[str]:

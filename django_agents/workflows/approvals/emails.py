@@ -24,6 +24,7 @@ from django_agents.database.routing import fresh
 from django_agents.execution.attempt import Attempt, Failed, Succeeded
 from django_agents.execution.deadline import Deadline
 from django_agents.execution.handler import Handler, handles, work_of
+from django_agents.execution.middleware import for_tenant
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import FORMAT, Alarm, RunsOn
@@ -55,6 +56,9 @@ def send_later(
     options = {"occasion": occasion, "workflow_id": approval.workflow_id}
     if entry is not None:
         options["entry"] = str(entry.pk)
+    headers = for_tenant("" if run is None else run.encoded_headers, approval.tenant)
+    with conf.tenancy.within(approval.tenant or ""):
+        users = list(recipients())
     alarms.add_all(
         [
             Alarm(
@@ -65,10 +69,10 @@ def send_later(
                 lane_width=AT_ONCE,
                 queue=queue,
                 encoded_options=json.dumps({"user": user_key(user), **options}),
-                encoded_headers="" if run is None else run.encoded_headers,
+                encoded_headers=headers,
                 **alarms.new(),
             )
-            for user in recipients()
+            for user in users
             if _address_of(user)
         ]
     )
@@ -136,8 +140,11 @@ def _url(approval: Approval, user: Any) -> str:
             quoted(store.name_of(user)),
         )
         return ""
+    if (site_url := conf.tenancy.site_url(conf.site_url)) is None:
+        logger.warning("The tenant of approval %s has no primary domain to link to", approval.pk)
+        return ""
     # `path` has the script prefix, which `SITE_URL` may end in too.
-    site = urlsplit(conf.site_url)
+    site = urlsplit(site_url)
     return site._replace(path=site.path.removesuffix(get_script_prefix()[:-1])).geturl() + path
 
 

@@ -114,7 +114,7 @@ class Uploads:
 
 
 def kept_for(approval_ids: Collection[int]) -> set[str]:
-    entries = ApprovalEntry.objects.filter(approval_id__in=approval_ids, action__in=VOTES)
+    entries = ApprovalEntry.all_tenants.filter(approval_id__in=approval_ids, action__in=VOTES)
     paths: set[str] = set()
     for entry in entries.filter(encoded_facts__contains=FOLDER).only("encoded_facts"):
         with suppress(UnreadableValue):

@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 
 from django_agents.database.clock import clock
 from django_agents.workflows.approvals import eligibility
-from django_agents.workflows.approvals.models import Approval, Approver, inbox_order
+from django_agents.workflows.approvals.models import Approval, Approver, InOwnTenant, inbox_order
 from django_agents.workflows.approvals.terms import user_key
 
 BATCH = 200
@@ -44,7 +44,7 @@ def visible_to(user: Any, most: int, after: Approval | None = None) -> list[int]
     """The ids of all that `user` may see, newest first."""
     if eligibility.sees_all(user):
         return list(islice(_newest(Approval.objects.all(), "pk", after), most))
-    roles = [_newest(one, "approval_id", after) for one in _by_role(Approver.objects.all(), user)]
+    roles = [_newest(one, "approval_id", after) for one in _by_role(_rules(), user)]
     ids = heapq.merge(*roles, _newest(_own(user), "pk", after), reverse=True)
     allowed = Q(requester_pk=user_key(user)) | ~Q(eligibility.excludes(user, has_delegated=False))
     return _kept(Approval.objects.filter(allowed), ids, most)
@@ -56,7 +56,7 @@ def is_approver(user: Any) -> bool:
         return False
     if hasattr(user, "has_perm") and user.has_perm(eligibility.DEFAULT_PERMISSION):
         return True
-    return next(_by_role(Approver.objects.all(), user), None) is not None
+    return next(_by_role(_rules(), user), None) is not None
 
 
 def has_requested(user: Any) -> bool:
@@ -67,8 +67,12 @@ def _own(user: Any) -> QuerySet[Approval]:
     return Approval.objects.filter(requester_pk=user_key(user))
 
 
+def _rules() -> Rules:
+    return Approver.objects.filter(InOwnTenant("approval"))
+
+
 def _open_rules() -> Rules:
-    return Approver.objects.filter(inbox_order__gt=inbox_order(clock.now()))
+    return _rules().filter(inbox_order__gt=inbox_order(clock.now()))
 
 
 def _by_role(rules: Rules, user: Any) -> Iterator[Rules]:

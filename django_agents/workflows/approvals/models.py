@@ -4,19 +4,20 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from django.apps import apps
-from django.core.exceptions import ValidationError
+from django.core.exceptions import FullResultSet, ValidationError
 from django.db import models
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, Lookup, OuterRef, Q, QuerySet
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import plain_json, values
+from django_agents.core.conf import conf
 from django_agents.core.errors import UnreadableValue
 from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.database.fields import ExactTextField, NarrowIndex
-from django_agents.database.models import AgentsWork, Table, WorkRows, control, link
+from django_agents.database.models import AgentsWork, Rows, Table, WorkRows, control, link
 from django_agents.database.routing import fresh
 from django_agents.live import frames
 from django_agents.workflows.approvals.terms import FieldValue
@@ -85,6 +86,37 @@ class ApprovalRows(WorkRows["Approval"]):
         return deletion.delete_unneeded(self)
 
 
+class InOwnTenant(Lookup):
+    """For approvals, or with "approval" for the rows that belong to one.
+
+    It asks for the tenant as the query is sent, since an event loop's connection does not know it.
+    """
+
+    def __init__(self, column: str = "tenant") -> None:
+        super().__init__(F(column), None)
+
+    def get_prep_lookup(self) -> None:
+        return None
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        if not conf.has_tenants:
+            raise FullResultSet
+        column, tenant = compiler.compile(self.lhs)[0], conf.tenancy.current()
+        is_own, params = ("= %s", (tenant,)) if tenant else ("IS NULL", ())
+        if self.lhs.target.name == "tenant":
+            return f"{column} {is_own}", params
+        return (
+            f"{column} IN (SELECT id FROM {Approval._meta.db_table} WHERE tenant {is_own})",
+            params,
+        )
+
+
+class OwnTenant(models.Manager[Any]):
+    def get_queryset(self) -> Any:
+        column = "tenant" if self.model is Approval else "approval"
+        return super().get_queryset().filter(InOwnTenant(column))
+
+
 def has_errored_run() -> Exists:
     """A run that cannot be replayed keeps its requests, which go on if it is retried."""
     runs = apps.get_model("django_agents", "WorkflowRun").objects
@@ -106,6 +138,7 @@ class Approval(AgentsWork):
         changes: The fields that are no longer as proposed, each a `FieldValue`.
         outcomes: The label of each extra outcome, by its name.
         outcome: The name of the extra outcome that was chosen, or None.
+        all_tenants: The manager for those of every tenant. `objects` has only the current one's.
         entries: Its record: a manager of `ApprovalEntry`, oldest first.
     """
 
@@ -118,6 +151,7 @@ class Approval(AgentsWork):
         DECIDED = "decided", _("Other outcome")
 
     run = link("WorkflowRun", "approvals", null=True)
+    tenant = ExactTextField(max_length=255, null=True)  # Its key. NULL outside any.
     workflow_id = ExactTextField(_("workflow id"), max_length=200)
     workflow = ExactTextField(_("workflow"), max_length=100)
     step_name = ExactTextField(_("step"), max_length=200)
@@ -147,7 +181,9 @@ class Approval(AgentsWork):
     created_at = models.DateTimeField(_("requested"))
     decided_at = models.DateTimeField(_("settled"), null=True)
 
-    objects = ApprovalRows.as_manager()  # type: ignore[misc]
+    # First, and so the default: `dumpdata` must leave none out.
+    all_tenants = ApprovalRows.as_manager()
+    objects = OwnTenant.from_queryset(ApprovalRows)()  # type: ignore[misc]
 
     class Meta(AgentsWork.Meta):
         verbose_name = _("approval")
@@ -164,6 +200,11 @@ class Approval(AgentsWork):
                 name="agents_approval_by_requester",
                 fields=["requester_pk", "id"],
                 where=Q(requester_pk__isnull=False),
+            ),
+            NarrowIndex(
+                name="agents_approval_by_tenant",
+                fields=["tenant", "status"],
+                where=Q(tenant__isnull=False),
             ),
         ]
 
@@ -222,7 +263,9 @@ class Approval(AgentsWork):
             return None
 
     def status_frame(self) -> frames.Update:
-        return frames.approval_status(self.pk, self.workflow_id, self.status, self.title)
+        return frames.approval_status(
+            self.pk, self.workflow_id, self.status, self.title, self.tenant
+        )
 
     @control
     def approve(
@@ -309,6 +352,9 @@ class ApprovalEntry(Table):
     encoded_metadata = models.TextField(default="null")
     encoded_facts = models.TextField(null=True)
     created_at = models.DateTimeField()
+
+    all_tenants = Rows.as_manager()
+    objects = OwnTenant.from_queryset(Rows)()  # type: ignore[misc]
 
     class Meta(Table.Meta):
         ordering = ["id"]

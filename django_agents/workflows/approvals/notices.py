@@ -9,6 +9,7 @@ from django.contrib.auth import get_user_model
 
 from django_agents.database.routing import fresh
 from django_agents.execution import hooks
+from django_agents.execution.middleware import for_tenant
 from django_agents.queue.models import Alarm
 from django_agents.workflows import reports
 from django_agents.workflows.approvals import eligibility, emails, store
@@ -68,7 +69,7 @@ def _call(run: WorkflowRun | None, approval: Approval, hook: str, **facts: Any) 
     alarm = hooks.hook_alarm(
         approval.address,
         hook,
-        "" if run is None else run.encoded_headers,
+        for_tenant("" if run is None else run.encoded_headers, approval.tenant),
         subject_id=approval.pk,
         lookup=None if run is None else reports.hook_lookup(run.pk),  # Retention keeps the run.
         workflow_id=approval.workflow_id,
@@ -79,7 +80,7 @@ def _call(run: WorkflowRun | None, approval: Approval, hook: str, **facts: Any) 
 
 @hooks.loads(*HOOKS)
 def _load(alarm: Alarm) -> tuple[Any, ...] | None:
-    if (approval := Approval.objects.filter(pk=alarm.subject_id or 0).first()) is None:
+    if (approval := Approval.all_tenants.filter(pk=alarm.subject_id or 0).first()) is None:
         return None
     entry_id = json.loads(alarm.encoded_options).get("entry")
     return (approval,) if entry_id is None else (approval, approval.entries.get(pk=entry_id))

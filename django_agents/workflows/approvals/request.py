@@ -11,6 +11,7 @@ from django.db.models import Model
 from django.forms import BaseForm
 
 from django_agents.core import values
+from django_agents.core.conf import conf
 from django_agents.core.errors import InvalidArgument, InvalidType
 from django_agents.core.failures import storable
 from django_agents.core.moments import after
@@ -73,6 +74,7 @@ def draft_of(replay: Replay, step: StepRecord, request: Request) -> Draft:
     requester_pk = None if request.requested_by is None else user_key(request.requested_by)
     approval = Approval(
         run_id=run.pk,
+        tenant=conf.tenancy.current() or None,
         workflow_id=run.workflow_id,
         workflow=run.workflow,
         step_name=step.name,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.conf import settings
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch, get_urlconf, reverse
 
 
 def on_the_site(pk: int) -> str:
@@ -20,6 +20,7 @@ def page_for(user: Any, pk: int) -> str:
 
 def _path(name: str, pk: int) -> str:
     try:
-        return reverse(name, args=[pk]) if getattr(settings, "ROOT_URLCONF", "") else ""
+        has_urls = get_urlconf() or getattr(settings, "ROOT_URLCONF", "")
+        return reverse(name, args=[pk]) if has_urls else ""
     except NoReverseMatch:
         return ""

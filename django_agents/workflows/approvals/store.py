@@ -26,7 +26,7 @@ def note(
     metadata: str = "null",
     **facts: Any,
 ) -> ApprovalEntry:
-    entry: ApprovalEntry = ApprovalEntry.objects.create(
+    entry: ApprovalEntry = ApprovalEntry.all_tenants.create(
         approval_id=approval.pk,
         action=action,
         encoded_user_pk=encoded_pk(user),
@@ -48,7 +48,7 @@ def name_of(user: Any) -> str:
 
 
 def update(approval: Approval, **columns: Any) -> None:
-    Approval.objects.filter(pk=approval.pk).update(**columns)
+    Approval.all_tenants.filter(pk=approval.pk).update(**columns)
     vars(approval).update(columns)
 
 
@@ -71,13 +71,13 @@ def withdraw(approval: Approval, event_type: str) -> None:
 
 @Prepared
 def cancellable(run_id: int) -> QuerySet[Approval, int]:
-    requests = Approval.objects.filter(run_id=run_id).exclude(encoded_cancel_on="[]")
+    requests = Approval.all_tenants.filter(run_id=run_id).exclude(encoded_cancel_on="[]")
     return requests.values_list("pk", flat=True)
 
 
 def withdraw_on(ids: list[int], event_type: str) -> bool:
     """Withdraw the requests that an event cancels, at once: no later decision may overtake it."""
-    pending = Approval.objects.filter(pk__in=ids).pending() if ids else ()
+    pending = Approval.all_tenants.filter(pk__in=ids).pending() if ids else ()
     cancelled = [one for one in pending if event_type in plain_json.decode(one.encoded_cancel_on)]
     for approval in cancelled:
         withdraw(approval, event_type)
@@ -85,7 +85,7 @@ def withdraw_on(ids: list[int], event_type: str) -> bool:
 
 
 def cancel_pending(runs: Iterable[WorkflowRun], reason: str, **which: Any) -> None:
-    approvals = Approval.objects.filter(run_id__in=[run.pk for run in runs], **which)
+    approvals = Approval.all_tenants.filter(run_id__in=[run.pk for run in runs], **which)
     for approval in approvals.filter(status="pending"):
         close(approval, "cancelled", reason)
 
@@ -94,20 +94,22 @@ def forget(run: WorkflowRun, positions: list[int]) -> None:
     """Detach approvals from steps that the run is going to take again. They stay on record."""
     for some in chunks(positions):
         cancel_pending([run], "The run was started again.", step_position__in=some)
-        Approval.objects.filter(run_id=run.pk, step_position__in=some).update(step_position=None)
+        Approval.all_tenants.filter(run_id=run.pk, step_position__in=some).update(
+            step_position=None
+        )
 
 
 def move_steps(run_id: int, positions: Mapping[int, int]) -> None:
     """`positions` has the new one for each old one."""
-    asked = Approval.objects.filter(run_id=run_id).values_list("pk", "step_position")
+    asked = Approval.all_tenants.filter(run_id=run_id).values_list("pk", "step_position")
     # All are read first, since one may take the place that another leaves.
     rows = [row for some in chunks(list(positions)) for row in asked.filter(step_position__in=some)]
     for pk, position in rows:
-        Approval.objects.filter(pk=pk).update(step_position=positions[position or 0])
+        Approval.all_tenants.filter(pk=pk).update(step_position=positions[position or 0])
 
 
 def entries_of(approval: Approval, **which: Any) -> QuerySet[ApprovalEntry]:
-    entries: QuerySet[ApprovalEntry] = ApprovalEntry.objects.filter(approval_id=approval.pk)
+    entries: QuerySet[ApprovalEntry] = ApprovalEntry.all_tenants.filter(approval_id=approval.pk)
     return entries.filter(**which)
 
 

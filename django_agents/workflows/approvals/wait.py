@@ -34,7 +34,7 @@ class ApprovalWait(waits.Wait):
     @classmethod
     def arrivals(cls, run: WorkflowRun, waits: Sequence[Self]) -> dict[Self, Moment]:
         asked = {one.record.facts["approval"]: one for one in waits}
-        settled = Approval.objects.exclude(status="pending").values_list("pk", "decided_at")
+        settled = Approval.all_tenants.exclude(status="pending").values_list("pk", "decided_at")
         rows = (row for ids in chunks(list(asked)) for row in settled.filter(pk__in=ids))
         return {asked[pk]: (decided_at or clock.now(), 0) for pk, decided_at in rows}
 
@@ -43,10 +43,10 @@ class ApprovalWait(waits.Wait):
         step = self.record
         draft = None if step.status else self._draft
         if draft is None:
-            approval = Approval.objects.locked().get(pk=step.facts["approval"])
+            approval = Approval.all_tenants.locked().get(pk=step.facts["approval"])
         else:
             approval = copy.copy(draft.approval)
-            Approval.objects.insert(approval)
+            Approval.all_tenants.insert(approval)
             eligibility.add_rules(approval, draft.rules)
             store.note(approval, "requested", draft.requester, **draft.facts)
         if approval.status == "pending":
@@ -69,7 +69,7 @@ class ApprovalWait(waits.Wait):
 
 def withdraw(run: WorkflowRun, step: StepRecord, because: str) -> StepRecord:
     """The step's record once the run no longer waits. A decision that was made stands."""
-    approval = Approval.objects.locked().get(pk=step.facts["approval"])
+    approval = Approval.all_tenants.locked().get(pk=step.facts["approval"])
     if approval.status in DECISIONS:
         return _settled(run, step, approval)
     if approval.status == "pending":
@@ -118,7 +118,7 @@ def _escalate(run: WorkflowRun, approval: Approval) -> datetime | None:
         store.note(approval, action, to=eligibility.with_names(escalation["rules"]))
         notices.escalated(run, approval, action)
     if later != stored:
-        Approval.objects.filter(pk=approval.pk).update(encoded_escalations=json.dumps(later))
+        Approval.all_tenants.filter(pk=approval.pk).update(encoded_escalations=json.dumps(later))
     return datetime.fromisoformat(later[0]["at"]) if later else None
 
 
