@@ -103,7 +103,7 @@ def mail_about(project, title):
 
 @pytest.fixture(scope="module")
 def project(new_project, postgresql):
-    project = new_project("daphne", "psycopg[binary]", extras="tenants,tasks,prometheus")
+    project = new_project("daphne", "psycopg[binary]", extras="tenants,tasks,prometheus,test")
     project.startproject(postgresql)
     shutil.copytree(Path(__file__).with_name("customers"), project.folder / "customers")
     project.configure(SET_UP)
@@ -383,6 +383,14 @@ class TestWithOneWorker:
         public.submit(f"/admin/django_agents/workflowrun/{run}/retry/")
         assert acme.wait_for_sightings(batch, "retry") == {"first": {"acme"}, "retry": {"acme"}}
 
+    def test_a_bulk_action_leaves_each_run_in_its_tenant(self, site):
+        batches, public = {schema: unique() for schema in SCHEMAS}, site("public")
+        runs = [site(schema).act("start", "Flaky", batch) for schema, batch in batches.items()]
+        wait_until(lambda: {public.act("status_of_run", run) for run in runs} == {"errored"})
+        public.act("retry_in_bulk", runs)
+        for schema, batch in batches.items():
+            assert public.wait_for_sightings(batch, "retry")["retry"] == {schema}
+
     def test_a_socket_has_the_user_and_the_schema_of_its_host(self, site):
         for schema in SCHEMAS:
             with site(schema, "clerk").socket(batch := unique()) as opened:
@@ -461,6 +469,16 @@ class TestSetUp:
         finally:
             project.shell(execute("DROP TABLE acme.django_agents_alarm"))
 
+    def test_with_subfolders_and_public_urls_has_mail_link_to_each(self, project, site):
+        urls = "[path('ours/', include('django_agents.urls'))]"
+        project.write("ours.py", f"from django.urls import include, path\nurlpatterns = {urls}")
+        settings = "TENANT_SUBFOLDER_PREFIX = 'clients'; PUBLIC_SCHEMA_URLCONF = 'ours'"
+        project.start("python", "manage.py", "runagents", env={"MORE_SETTINGS": settings})
+        for schema, folder in [("acme", "clients/acme.localhost"), ("public", "ours")]:
+            title, pk = site(schema).ask()
+            [link] = wait_until(lambda title=title: mail_about(project, title)).values()
+            assert link == f"https://example.com/{folder}/approvals/{pk}/"
+
     def test_has_a_working_test_kit(self, project):
         assert "Ran 1 test" in project.manage("test", "--noinput", "customers.in_a_tenant")
 
@@ -486,7 +504,7 @@ class TestSetUp:
         assert list(wait_until(lambda: mail_about(project, title))) == ["member@bare.example"]
         code = f"""if True:
             from django.contrib.auth.models import User
-            from django_agents import NotAnApprover
+            from django_agents.core.errors import NotAnApprover
             from django_agents.models import Approval
             from django_tenants.utils import schema_context
             with schema_context("bare"):

@@ -13,6 +13,7 @@ from django_tenants.utils import schema_context, schema_rename, tenant_context
 
 from django_agents import AgentsError
 from django_agents.models import Approval, ApprovalEntry, Schedule, WorkflowRun
+from django_agents.operations import api as operations
 from django_agents.schedules import api as schedules
 
 from . import agents
@@ -124,6 +125,13 @@ def status_of_run(pk):
 
 def terminate(pk):
     WorkflowRun.objects.get(pk=pk).terminate()
+
+
+def retry_in_bulk(pks):
+    """As the admin does with a large selection."""
+    admin = User.objects.get(username="admin")
+    selected = operations.select("workflowrun", "retry", admin, pks, timezone.now())
+    operations.start(selected.pk, {}, "Retried", "default")
 
 
 def approval(title):
