@@ -92,7 +92,7 @@ def note_slow(claim: Claim) -> None:
         if begun.has_ended and claim.is_void:  # Other steps may keep the claim for long.
             forget(claim, begun.record)
             note(claim, begun.encode(), ending=Ending.STOPPED)
-        elif not begun.is_noted and begun.is_slow:
+        elif not begun.is_noted and begun.is_running() and begun.is_slow:
             begun.is_noted = True
             note(claim, begun.encode(), is_running=begun.is_running)
 

@@ -44,7 +44,7 @@ def main():
         "names", nargs="*", help=f"any of: {', '.join(known)} (default: {', '.join(usual)})"
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--database", choices=["postgresql", "sqlite", "mysql"])
     parser.add_argument(
         "--only",

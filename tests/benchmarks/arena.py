@@ -112,7 +112,9 @@ class Site:
     def count_unfinished(self):
         return sum(len(self.database.query(sql)) for sql in self._unfinished)
 
-    def finish(self, count, workers):
+    def finish(self, count, workers, also=None):
+        """`also` is one more query for what is unfinished."""
+        self._unfinished = [*self._unfinished, *filter(None, [also])]
         return time_to_finish(self.tally, count, workers, self.has_unfinished)
 
 

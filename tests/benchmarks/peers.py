@@ -1,13 +1,13 @@
-"""This app beside DBOS, Absurd, Procrastinate, django-tasks-db and Huey.
+"""This app beside DBOS, Absurd, Procrastinate, django-tasks-db, Huey and Celery.
 
     python -m tests.benchmarks peers
     python -m tests.benchmarks peers --database postgresql --only steps,ours --set ours.threads=16
 
-`--only` takes workloads (drain, awaiting, steps, long, start, idle, resume, enqueue), contenders
-(ours, dbos, absurd, procrastinate, django-tasks-db, huey) or both. `--set` changes what
-`contenders/roster.py` gives a contender. A target is judged only if all its rivals have run.
+`--only` takes workloads (the keys of `WORKLOADS`), contenders (those of `contenders/roster.py`) or
+both. `--set` changes what the roster gives a contender.
+A target is judged only if all its rivals have run.
 
-Everyone gets one worker process, no-op bodies, a fresh copy of a database that was filled
+Everyone gets one worker, the same bodies, a fresh copy of a database that was filled
 beforehand, and commits that wait for the disk. A rate is timed from the start of the first body to
 the commit of the last outcome; a delay, from just before the client's call to the start of the
 body. Every body must run exactly once. The contenders take turns, and a figure is a median.
@@ -58,6 +58,8 @@ class Target:
 
 WORKLOADS = {
     "drain": Workload("Drain {:,} due callbacks", workloads.drain_rate, 5000, "/s"),
+    "keyed": Workload("Drain {:,} callbacks with keys", workloads.keyed_rate, 5000, "/s"),
+    "ordinary": Workload("{:,} ordinary jobs, by default", workloads.ordinary_rate, 1500, "/s"),
     "awaiting": Workload("{:,} async jobs of 1 s", workloads.awaiting_rate, 2000, "/s"),
     "steps": Workload("{:,} workflows of 10 steps", workloads.step_rate, 500, "steps/s"),
     "long": Workload("One workflow of {:,} steps", workloads.step_milliseconds, 1000, "ms a step"),
@@ -71,17 +73,19 @@ WORKLOADS = {
 TARGETS = {
     # Huey loses the running job in a crash, so it is a rival only on SQLite, which has few.
     "postgresql": {
-        "drain": Target(4, ("dbos", "absurd", "procrastinate", "django-tasks-db"), ("huey",)),
+        "drain": Target(10, ("dbos", "absurd", "procrastinate", "django-tasks-db"), ("huey",)),
+        "keyed": Target(10, ("dbos",)),
+        "ordinary": Target(1, ("celery", "dbos")),
         "awaiting": Target(2, ("dbos", "procrastinate")),
-        "steps": Target(3, ("dbos", "absurd")),
+        "steps": Target(5, ("dbos", "absurd")),
         "long": Target(1.5, ("dbos", "absurd")),
-        "start": Target(1, ("procrastinate",), ("huey",)),
+        "start": Target(1.5, ("procrastinate",), ("huey",)),
         "idle": Target(below=1, repeats=1),
-        "resume": Target(1, ("dbos", "absurd")),
-        "enqueue": Target(1, ("django-tasks-db",), ("absurd", "procrastinate", "huey")),
+        "resume": Target(1.5, ("dbos", "absurd")),
+        "enqueue": Target(1, ("absurd", "django-tasks-db", "procrastinate"), ("huey",)),
     },
     "sqlite": {
-        "drain": Target(1.5, ("huey", "django-tasks-db")),
+        "drain": Target(2.5, ("huey", "django-tasks-db")),
         "steps": Target(8, ("dbos",)),
     },
 }
@@ -167,7 +171,7 @@ def judge(bench, row, target):
 def save(bench, facts, rows):
     """A partial run has a file of its own, so that tuning never overwrites the full figures."""
     versions = pinned_versions() | {OURS.distribution: version(OURS.distribution)}
-    is_full = bench.scale == 1 and bench.repeats >= 3 and not (bench.only or bench.overrides)
+    is_full = bench.scale == 1 and bench.repeats >= 5 and not (bench.only or bench.overrides)
     figures = {
         "database": bench.vendor,
         "database_settings": facts,

@@ -97,7 +97,17 @@ class Tally:
         return self._sheets.values()
 
 
-_own_sheet = Sheet.create(os.environ[VARIABLE]) if VARIABLE in os.environ else None
+_own_sheet = None
+
+
+def _begin_sheet():
+    global _own_sheet
+    _own_sheet = Sheet.create(os.environ[VARIABLE])
+
+
+if VARIABLE in os.environ:
+    _begin_sheet()
+    os.register_at_fork(after_in_child=_begin_sheet)  # Celery forks its workers.
 
 
 def record(number):

@@ -3,6 +3,7 @@
 import time
 from statistics import median
 
+from tests.benchmarks.contenders import ordinary
 from tests.benchmarks.harness import process_status
 from tests.benchmarks.stopwatch import wait_for_bodies
 
@@ -22,6 +23,23 @@ def workflows(arena, contender, settings, count, steps):
 
 def drain_rate(arena, contender, settings, count):
     return drain(arena, contender, settings, count).rate
+
+
+def keyed_rate(arena, contender, settings, count):
+    with arena.site(contender, "fill_keyed", count=count) as site:
+        return site.finish(count, [site.start_worker(settings)]).rate
+
+
+def ordinary_rate(arena, contender, settings, count):
+    # Filled each time, since a copy of the database is no copy of a broker.
+    with arena.site(contender) as site:
+        site.database.query(ordinary.CREATE.format(count=count))
+        try:
+            site.call("fill_ordinary", count=count)
+            return site.finish(count, [site.start_worker(settings)], also=ordinary.UNSENT).rate
+        finally:
+            if contender.has_a_broker:
+                site.call("clean_up")
 
 
 def awaiting_rate(arena, contender, settings, count):

@@ -8,7 +8,7 @@ from functools import cache
 import sqlalchemy
 from dbos import DBOS, DBOSClient
 
-from tests.benchmarks.contenders import database_url
+from tests.benchmarks.contenders import database_url, ordinary
 from tests.benchmarks.tally import record
 
 NAME = "bench"
@@ -26,6 +26,21 @@ recorded_step = DBOS.step(name="record")(record)
 @DBOS.workflow()
 def note(number):
     record(number)
+
+
+@cache
+def engine():
+    return sqlalchemy.create_engine(database_url().replace("postgresql:", "postgresql+psycopg:"))
+
+
+def execute(sql):
+    with engine().connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql(sql)
+
+
+@DBOS.workflow()
+def send(number):
+    ordinary.send(number, execute)
 
 
 @DBOS.workflow()
@@ -99,11 +114,19 @@ def enqueue(number):
     connect().enqueue(options(note), number)
 
 
-def fill(count, workflow=note):
-    url = database_url().replace("postgresql:", "postgresql+psycopg:")
-    with sqlalchemy.create_engine(url).begin() as connection:
+def fill(count, workflow=note, is_keyed=False):
+    with engine().begin() as connection:
         for number in range(count):
-            connect().enqueue_in_transaction(connection, options(workflow), number)
+            key = {"deduplication_id": str(number)} if is_keyed else {}
+            connect().enqueue_in_transaction(connection, options(workflow) | key, number)
+
+
+def fill_keyed(count):
+    fill(count, is_keyed=True)
+
+
+def fill_ordinary(count):
+    fill(count, send)
 
 
 def fill_awaiting(count):

@@ -7,24 +7,13 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import transaction
 from django_tasks import task
-from psycopg.conninfo import conninfo_to_dict
 
-from tests.benchmarks.contenders import database_url, sqlite_path
+from tests.benchmarks.contenders import django_database
 from tests.benchmarks.tally import record
-
-
-def database():
-    if path := sqlite_path():
-        options = {"transaction_mode": "EXCLUSIVE"}
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": options}
-    options = conninfo_to_dict(database_url())
-    name = options.pop("dbname")
-    return {"ENGINE": "django.db.backends.postgresql", "NAME": name, "OPTIONS": options}
-
 
 settings.configure(
     # Otherwise the worker reconnects for every task.
-    DATABASES={"default": database() | {"CONN_MAX_AGE": None}},
+    DATABASES={"default": django_database() | {"CONN_MAX_AGE": None}},
     INSTALLED_APPS=["django_tasks", "django_tasks_db"],
     TASKS={"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}},
 )

@@ -12,6 +12,7 @@ from django.test import override_settings
 
 from django_agents import Agent, Workflow
 from django_agents.models import WorkflowRun
+from tests.benchmarks.contenders import ordinary
 from tests.benchmarks.tally import Tally, record
 
 AGENTS = 500
@@ -21,6 +22,9 @@ WAIT_SECONDS = 0.05
 class BenchNoop(Agent):
     def note(self, number):
         record(number)
+
+    def send(self, number):
+        ordinary.send(number, ordinary.through_django)
 
     def note_and_wait(self, number):
         record(number)
@@ -124,6 +128,16 @@ def fill(count, callback="note"):
     with transaction.atomic():
         for number in range(count):
             agent_for(number).queue(callback, number)
+
+
+def fill_keyed(count):
+    with transaction.atomic():
+        for number in range(count):
+            agent_for(number).schedule(0, "note", number, key=str(number))
+
+
+def fill_ordinary(count):
+    fill(count, "send")
 
 
 def fill_awaiting(count):

@@ -14,6 +14,7 @@ class Contender:
     # contender gets, to keep the run short: a smaller backlog can only help its rate.
     settings: dict[str, dict] = field(default_factory=dict)
     unfinished_on_sqlite: list[str] | None = None  # Where its tables have other names there.
+    has_a_broker: bool = False
 
     @property
     def module(self):
@@ -30,7 +31,10 @@ OURS = Contender(
         "SELECT 1 FROM django_agents_workflowrun"
         " WHERE status IN ('queued', 'running', 'waiting', 'errored')",
     ],
-    {"drain": {"threads": 64}, "steps": {"threads": 64}, "awaiting": {"async_concurrency": 2000}},
+    {
+        **{workload: {"threads": 64} for workload in ("drain", "keyed", "steps")},
+        "awaiting": {"async_concurrency": 2000},
+    },
 )
 PEERS = [
     Contender(
@@ -40,6 +44,7 @@ PEERS = [
         ["SELECT 1 FROM dbos.workflow_status WHERE status <> 'SUCCESS'"],
         {
             "drain": {"worker_concurrency": 512, "polling_interval_sec": 0.01},
+            "keyed": {"worker_concurrency": 512, "polling_interval_sec": 0.01},
             "awaiting": {"worker_concurrency": 2000, "polling_interval_sec": 0.01},
             "steps": {"worker_concurrency": 64, "polling_interval_sec": 0.01},
         },
@@ -66,6 +71,7 @@ PEERS = [
         ["SELECT 1 FROM django_tasks_database_dbtaskresult WHERE status <> 'SUCCESSFUL'"],
         {"drain": {"share": 0.1}},
     ),
+    Contender("celery", "Celery", "celery", [], {"ordinary": {"share": 0.2}}, has_a_broker=True),
     Contender(
         "huey",
         "Huey",
