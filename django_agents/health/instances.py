@@ -16,8 +16,7 @@ from django_agents.database.querysets import MOST_COUNTED, bounded_count, chunks
 from django_agents.health.queues import OVERDUE, READY, SAMPLE, QueueHealth, lateness
 from django_agents.models import Queue
 from django_agents.queue.admission import RECHECK_DELAY
-from django_agents.queue.lanes import WAKE_UP
-from django_agents.queue.models import IS_CLAIMED, READY_ORDER, Alarm, State
+from django_agents.queue.models import IS_CLAIMED, READY_ORDER, WAKE_UP, Alarm, State
 
 # How many lanes are read again, because their first callback began between two queries.
 MOST_MOVED_ON = 20

@@ -11,12 +11,11 @@ from django_agents.database.compiled import statements
 from django_agents.database.pipeline import Future
 from django_agents.database.querysets import chunks
 from django_agents.queue import alarms, lanes, store
-from django_agents.queue.alarms import rules
-from django_agents.queue.models import Alarm, RunsOn, State
+from django_agents.queue.alarms import LANES_PER_QUERY, rules
+from django_agents.queue.models import WAKE_UP, Alarm, RunsOn, State
 
 MOST_MERGED = 200
 FEW_LANES = 8
-LANES_PER_QUERY = 100
 # Fewer lanes with several alarms each cost less than many lanes with one.
 FAIR_SHARE = 10
 # How soon a lane is rechecked when another transaction has locked an earlier alarm of it.
@@ -36,7 +35,7 @@ class Entry:
 
     def __post_init__(self) -> None:
         self.first = self.candidates[0]
-        self.work = [alarm for alarm in self.candidates if alarm.type != lanes.WAKE_UP]
+        self.work = [alarm for alarm in self.candidates if alarm.type != WAKE_UP]
 
     def end_chain(self) -> None:
         """Leave out the first pick that may not be claimed ahead, and those behind it."""
@@ -62,7 +61,7 @@ def admit(
     """
     grouped = lanes.by_lane(candidates)
     locked = lanes.LockedLanes(candidates, of_interest=[State.BLOCKED, State.CLAIMED])
-    earlier = _ask_for_earlier([alarm for alarm in candidates if alarm.type != lanes.WAKE_UP])
+    earlier = _ask_for_earlier([alarm for alarm in candidates if alarm.type != WAKE_UP])
     states = locked.states()
     entries = []
     for lane, members in grouped.items():
@@ -128,10 +127,11 @@ def _ask_for_earlier(members: list[Alarm]) -> list[Future[list[Any]]]:
 def _keep_order(entries: list[Entry], earlier: list[Future[list[Any]]], held: set[int]) -> None:
     """Drop picks that would overtake an alarm that is locked, or is for another executor."""
     rows = [row for answer in earlier for row in answer.get()]
-    ids = {pk for pk, kind in rows if pk not in held and kind != lanes.WAKE_UP}
+    ids = {pk for pk, kind in rows if pk not in held and kind != WAKE_UP}
     passed_over: dict[tuple[int, str], Alarm] = {}
     for alarm in sorted(store.placements(ids), key=lambda one: one.place) if ids else ():
-        passed_over.setdefault((alarm.lane, alarm.queue), alarm)
+        if alarm.lane_width is not None:  # The others take no place in their lane.
+            passed_over.setdefault((alarm.lane, alarm.queue), alarm)
     for entry in entries if passed_over else ():
         for index, alarm in enumerate(entry.picks):
             if (first := passed_over.get((alarm.lane, alarm.queue), alarm)).place < alarm.place:
@@ -149,7 +149,7 @@ def _settle(entries: list[Entry]) -> list[list[Alarm]]:
         picked = {alarm.pk for alarm in entry.picks}
         left = [alarm.pk for alarm in entry.work if alarm.pk not in picked]
         to_block += left
-        spent += [alarm.pk for alarm in entry.candidates if alarm.type == lanes.WAKE_UP]
+        spent += [alarm.pk for alarm in entry.candidates if alarm.type == WAKE_UP]
         if _merges(entry.picks):
             spent += [alarm.pk for alarm in entry.picks[1:]]
             chains.append(entry.picks[:1])
@@ -172,8 +172,8 @@ def _settle(entries: list[Entry]) -> list[list[Alarm]]:
 def _next_wake_up(entry: Entry) -> Alarm:
     """A wake-up for a lane that still has vacancies."""
     if entry.picks:
-        return lanes.wake_up_for(entry.picks[-1])
+        return alarms.wake_up_for(entry.picks[-1])
     ids = [row[-1] for row in store.backlog(entry.first.lane, limit=1)]
     # It waits in the ready queue of the alarm that must go first, which may have no capacity.
     head = entry.passed_over or [*store.placements(ids), entry.first][0]
-    return lanes.wake_up_for(head, clock.now() + RECHECK_DELAY)
+    return alarms.wake_up_for(head, clock.now() + RECHECK_DELAY)

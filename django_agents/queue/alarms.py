@@ -17,12 +17,13 @@ from django_agents.database.compiled import statements
 from django_agents.database.models import Rows
 from django_agents.database.querysets import chunks
 from django_agents.database.routing import alias
-from django_agents.queue import notify
+from django_agents.queue import notify, store
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import check_claim_early, current_claim
-from django_agents.queue.models import FORMAT, Alarm, Signal, State, stored_type
+from django_agents.queue.models import FORMAT, WAKE_UP, Alarm, Signal, State, stored_type
 
 NO_TROUBLE = {"crash_count": 0, "disconnect_count": 0}
+LANES_PER_QUERY = 100
 
 
 class Rules(Protocol):
@@ -111,6 +112,33 @@ def keep_from_older(alarms: Rows[Any], type: str) -> None:
     statements.update(Alarm, [pk for pk, _ in locked], columns)
 
 
+def wake_up_for(alarm: Alarm, at: datetime | None = None) -> Alarm:
+    """A wake-up at the back of the ready queue, for the lane in which `alarm` is next."""
+    return Alarm.unsaved(
+        type=WAKE_UP,
+        lane=alarm.lane,
+        lane_width=alarm.lane_width or 1,  # With none, it would be claimed as work.
+        queue=alarm.queue,
+        runs_on=alarm.runs_on,
+        owner=alarm.owner,
+        sort_priority=alarm.sort_priority,
+        **new(at),
+    )
+
+
+def wake_other_queues(left: Iterable[tuple[int, str]]) -> None:
+    """For the lanes and queues of blocked alarms that a caller has just removed or moved.
+
+    A lane's wake-up waits in the queue of its first alarm, which may be paused or have no worker.
+    """
+    for some in chunks(list(set(left)), LANES_PER_QUERY):
+        rows = store.backlog.for_each(list({(lane,) for lane, _ in some}), 1)
+        firsts = store.placements([row[-1] for row in rows]) if rows else []
+        known = {alarm.lane: alarm for alarm in firsts}
+        moved = {lane for lane, queue in some if lane in known and known[lane].queue != queue}
+        add_all([wake_up_for(known[lane]) for lane in moved])
+
+
 def withdraw(alarms: Rows[Any], signal: Signal, *, keep_key: bool = False) -> int:
     """Delete these alarms, and signal the claimed ones, which hold their lane until they end."""
     count = 0
@@ -118,11 +146,12 @@ def withdraw(alarms: Rows[Any], signal: Signal, *, keep_key: bool = False) -> in
     # Locked by primary key: on MySQL, a search locks the rows that it merely passes.
     for ids in chunks(list(alarms.order_by("pk").values_list("pk", flat=True))):
         rows = Alarm.objects.filter(pk__in=ids, signal__lt=signal).order_by("pk").locked()
-        states = dict(rows.values_list("pk", "state"))
-        claimed = [pk for pk, state in states.items() if state == State.CLAIMED]
-        statements.delete(Alarm, states.keys() - claimed)
+        found = list(rows.values_list("pk", "state", "lane", "queue"))
+        claimed = [pk for pk, state, *_ in found if state == State.CLAIMED]
+        statements.delete(Alarm, [pk for pk, state, *_ in found if state != State.CLAIMED])
         send_signal(claimed, signal, **freed)
-        count += len(states)
+        wake_other_queues(row[2:] for row in found if row[1] == State.BLOCKED)
+        count += len(found)
     return count
 
 

@@ -3,12 +3,12 @@
 A due alarm whose lane is full becomes BLOCKED, which takes it out of the ready queue. The
 invariant, kept under the lane's lock: a lane with blocked alarms has a claimed alarm or a wake-up.
 A wake-up is a placeholder row that makes a worker recheck the lane's blocked alarms. Nobody can
-cancel it, so cancelling an alarm never strands those behind it, and needs no lane lock.
+cancel it, so cancelling an alarm never strands those behind it, and needs no lane lock. If
+the next is in another queue, the caller adds a wake-up there (`alarms.wake_other_queues`).
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from django_agents.database.compiled import statements
@@ -16,9 +16,8 @@ from django_agents.database.dialects import dialect_of
 from django_agents.database.pipeline import Future
 from django_agents.database.routing import connection
 from django_agents.queue import alarms, store
-from django_agents.queue.models import Alarm, LaneLock, State
+from django_agents.queue.models import WAKE_UP, Alarm, LaneLock, State
 
-WAKE_UP = "turn"
 LOCK_COUNT = 1024
 BLOCK_AT_ONCE = 2500
 
@@ -73,20 +72,6 @@ def make_locks() -> None:
         LaneLock.objects.bulk_create(locks, ignore_conflicts=True)
 
 
-def wake_up_for(alarm: Alarm, at: datetime | None = None) -> Alarm:
-    """A wake-up at the back of the ready queue, for the lane in which `alarm` is next."""
-    return Alarm.unsaved(
-        type=WAKE_UP,
-        lane=alarm.lane,
-        lane_width=alarm.lane_width,
-        queue=alarm.queue,
-        runs_on=alarm.runs_on,
-        owner=alarm.owner,
-        sort_priority=alarm.sort_priority,
-        **alarms.new(at),
-    )
-
-
 def wake_after(leaving: Sequence[Alarm]) -> None:
     """Add a wake-up for each lane with blocked alarms in which these claims are about to end."""
     leaving = [alarm for alarm in leaving if alarm.lane_width is not None]
@@ -105,7 +90,7 @@ def wake_after(leaving: Sequence[Alarm]) -> None:
     if waiting:
         # The next alarm lends the wake-up its queue and priority, unless it was just cancelled.
         known = {alarm.pk: alarm for alarm in store.placements(waiting.keys())}
-        alarms.add_all([wake_up_for(known.get(pk, leaver)) for pk, leaver in waiting.items()])
+        alarms.add_all([alarms.wake_up_for(known.get(pk, one)) for pk, one in waiting.items()])
 
 
 def by_lane(members: Iterable[Alarm]) -> dict[int, list[Alarm]]:

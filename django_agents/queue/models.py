@@ -50,6 +50,8 @@ class RunsOn(enum.IntEnum):
 # That of the stored work which this code understands. See `Alarm.format`.
 FORMAT = 2
 NEWER = "+"
+# The type of a lane's wake-up. See `lanes`.
+WAKE_UP = "turn"
 
 
 class TypeField(CharField):

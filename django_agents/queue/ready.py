@@ -16,10 +16,10 @@ from django_agents.database.transactions import worker_transaction
 from django_agents.queue import pauses, store
 from django_agents.queue.admission import RECHECK_DELAY, admit
 from django_agents.queue.fairness import Rotation
-from django_agents.queue.lanes import WAKE_UP, update_if_alone
+from django_agents.queue.lanes import update_if_alone
 from django_agents.queue.limits import buckets
 from django_agents.queue.limits import store as limit_store
-from django_agents.queue.models import Alarm, RunsOn, State
+from django_agents.queue.models import WAKE_UP, Alarm, RunsOn, State
 
 PROMOTE_AT_ONCE = 500
 NO_KIND, ANY_KIND = (-1, False), (max(RunsOn), True)

@@ -287,6 +287,8 @@ def _control(
         columns = changes(row)
         type = stored_type(str(columns.get("type", row.type)), row.format)
         Alarm.objects.filter(pk=row.pk).update(**columns | {"type": type})
+        if row.state == State.BLOCKED:
+            alarms.wake_other_queues([(row.lane, row.queue)])
         vars(row).update(columns)
         notify.wake_after_commit()
         return row

@@ -229,6 +229,8 @@ def renew(existing: Schedule, asked: Schedule) -> Schedule:
     if any(getattr(existing, column) != value for column, value in changes.items()):
         type = stored_type(existing.type, changes["format"])
         Alarm.objects.filter(pk=existing.pk).update(**changes, type=type)
+        if existing.state == State.BLOCKED:
+            alarms.wake_other_queues([(existing.lane, existing.queue)])
         vars(existing).update(changes)
     return existing
 

@@ -9,8 +9,7 @@ from django_agents.core.errors import UnknownWork
 from django_agents.database.clock import clock
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import write
-from django_agents.queue.lanes import WAKE_UP
-from django_agents.queue.models import Alarm
+from django_agents.queue.models import WAKE_UP, Alarm
 from django_agents.queue.writes import Outcome
 from django_agents.schedules import declarations, decorators
 from django_agents.schedules.outcomes import NextTick, last_outcome

@@ -7,9 +7,10 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_agents.queue.lanes import WAKE_UP, make_locks
-from django_agents.queue.models import Alarm, State
+from django_agents.queue.lanes import make_locks
+from django_agents.queue.models import WAKE_UP, Alarm, State
 from django_agents.queue.ready import Capacity, ReadyQueue
+from django_agents.schedules import api
 from tests.queue.claiming import Claimer, payloads
 from tests.queue.work import EngineAgent, EngineElsewhere, EngineUnlimited, EngineWide
 from tests.support.racing import race
@@ -109,6 +110,40 @@ def test_cancelling_the_head_of_a_lane_strands_nothing(agents, after_the_holder_
 
     assert drain_in_order(claimer) == [3]
     assert not Alarm.objects.exists()
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_work_from_before_an_agent_had_a_concurrency_strands_nothing(agents, monkeypatch, width):
+    agent = EngineUnlimited()
+    fill(agent, [1])
+    monkeypatch.setattr(EngineUnlimited, "concurrency", width)
+    fill(agent, [2, 3])
+
+    assert drain_in_order(Claimer()) == [1, 2, 3]
+    assert not Alarm.objects.exists()
+
+
+@pytest.mark.parametrize("control", ["cancel", "pause", "move"])
+def test_work_that_leaves_a_queue_without_workers_strands_nothing(agents, monkeypatch, control):
+    """A deploy has moved the agent to another queue, and the old workers are gone."""
+    agent, old, new = EngineElsewhere(), Claimer(), Claimer(["default"])
+    fill(agent, [1])
+    head = agent.schedule_every("1 hour", agent.note, 2)
+    api.run_now(head)
+    held = old.claim()
+    monkeypatch.setattr(EngineElsewhere, "queue_name", "default")
+    fill(agent, [3])
+    assert new.claim() == []
+    old.finish(held)
+
+    if control == "move":
+        agent.schedule_every("1 hour", agent.note, 2)
+    elif control == "pause":
+        api.pause(head)
+    else:
+        agent.cancel_schedule(head.id)
+
+    assert drain_in_order(new) == ([2, 3] if control == "move" else [3])
 
 
 def test_a_cancelled_callback_holds_its_lane_until_it_ends(agents):
