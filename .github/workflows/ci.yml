@@ -64,10 +64,11 @@ jobs:
           sudo apt-get install -qq mariadb-server libmariadb-dev pkg-config
           sudo systemctl start mariadb
           sudo mariadb --execute "ALTER USER root@localhost IDENTIFIED BY ''"
-      - name: Install promtool
+      - name: Install promtool and Spin
         if: matrix.database == 'sqlite'
         run: |
           sudo apt-get update -qq
+          sudo apt-get install -qq spin
           sudo .ci/install-promtool /usr/local/bin
       - run: make test
       - run: make test-slow
