@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
+from django.apps import apps
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.contrib.admin.views.main import PAGE_VAR
@@ -12,6 +13,7 @@ from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.module_loading import import_string
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
@@ -53,6 +55,13 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     sortable_by = []
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
+
+    rows_template = template("rows")
+    # Unfold replaces the list's templates and script on every site. They need its own parts.
+    if apps.is_installed("unfold"):
+        rows_template = template("unfold_rows")
+        list_before_template = template("unfold_heading")
+        action_form = import_string("unfold.forms.ActionForm")
 
     def __init__(self, model: Any, admin_site: admin.AdminSite) -> None:
         super().__init__(model, admin_site)
@@ -180,7 +189,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             more["operations"] = operations.under_way(self, request)
             response.context_data = (response.context_data or {}) | more
             if wants_fragment(request):
-                response.template_name = template("rows")
+                response.template_name = self.rows_template
             elif self._bulk and (data := ended_login.unsent(request)):
                 listed = response.context_data["cl"].get_queryset(request)
                 if (view := self._bulk.get(data.get("action", ""))) is not None:

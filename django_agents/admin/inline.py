@@ -69,7 +69,7 @@ class ApprovalInline(InlineModelAdmin):  # type: ignore[type-arg]
     can_delete = False
 
     class Media:
-        css = {"all": ["django_agents/admin/admin.css"]}
+        css = {"all": ["django_agents/admin/fallback.css", "django_agents/admin/admin.css"]}
 
     def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         formset: Any = modelformset_factory(Approval, formset=NoForms, fields=[], extra=0)

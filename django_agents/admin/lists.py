@@ -97,6 +97,8 @@ class BoundedList(ChangeList):
         super().get_results(request)
         self.page_num = self.paginator.validate_number(self.page_num)
         self.is_capped = self.result_count > self.paginator.most
+        # Or the page's head would show the bounded count as if it were exact.
+        self.full_result_count = self.result_count
         self.count_in_words = count_in_words(self.result_count, self.paginator.most)
         self.result_list = self.model_admin.for_list(self.result_list)
         self.model_admin.prepare_rows(list(self.result_list))

@@ -28,7 +28,6 @@ def approval_count(context: template.Context, user: Any = None) -> int | str:
     return count if count <= MOST_COUNTED else f"{MOST_COUNTED}+"
 
 
-@register.inclusion_tag("django_agents/progress.html")
 def agent_progress(job: WorkflowRun | Fiber | str | None) -> dict[str, Any]:
     """A progress bar for a run or a fiber, which keeps itself up to date."""
     if job is None or job == "":
@@ -52,3 +51,8 @@ def agent_progress(job: WorkflowRun | Fiber | str | None) -> dict[str, Any]:
         "message": message if isinstance(message, str) else "",
         "labels": json.dumps({status.value: str(status.label) for status in job.Status}),
     }
+
+
+@register.inclusion_tag("django_agents/progress.html", takes_context=True, name="agent_progress")
+def _progress_bar(context: template.Context, job: Any) -> dict[str, Any]:
+    return agent_progress(job) | {"csp_nonce": context.get("csp_nonce")}

@@ -33,7 +33,8 @@
         }
         for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
             const value = fresh.getAttribute(name);
-            if (name === "open" || value === old.getAttribute(name)) continue;
+            // The server sends no style: a theme's script has set it.
+            if (name === "open" || name === "style" || value === old.getAttribute(name)) continue;
             if (value === null) old.removeAttribute(name);
             else old.setAttribute(name, value);
         }
@@ -70,8 +71,9 @@
             return;
         }
         // Django's script for actions holds on to the checkboxes that it was started with.
+        // Unfold's version of it also needs a parent.
         region.replaceChildren(template.content);
-        if (rowsOf(region)) window.Actions(checkboxesOf(region));
+        if (rowsOf(region)) window.Actions(checkboxesOf(region), { parent: region });
     }
 
     function tell(trouble) {
