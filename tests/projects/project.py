@@ -76,8 +76,8 @@ class Project:
         self.manage("createsuperuser", "--noinput")
 
     def start(self, *command, env=None):
-        unset = [word for name in UNSET for word in ("-u", name)]
         env = self.env | (env or {})
+        unset = [word for name in UNSET if name not in env for word in ("-u", name)]
         return self.processes.start("env", *unset, *command, env=env, cwd=self.folder)
 
     def run(self, *command, env=None, status=0):
