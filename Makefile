@@ -50,10 +50,10 @@ test-llm: $(call groups,test llm $(DATABASE)) ## Run the tests of pydantic-ai an
 test-package: $(call groups,test integration package) $(MANUAL) ## Test the built package and manual, as a newcomer
 	$(PYTEST) -m "package$(CHOSEN)" $(ARGS)
 
-test-projects: $(call groups,test projects) ## Test the built wheel in other people's projects, such as Wagtail's
+test-projects: $(call groups,test projects mysql) ## Test the built wheel in other people's projects, such as Wagtail's
 	$(PYTEST) --dist loadfile --timeout 600 tests/projects -m "not package$(CHOSEN)" $(ARGS)
 
-test-all: ## Run every test on every database; needs what `make ci` needs
+test-all: ## Run every test on every database; needs what `make ci` needs, and micromamba
 	bash .ci/run --all
 
 lint: $(call groups,lint) ## Check style, the direction of imports, and types

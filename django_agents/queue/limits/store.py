@@ -50,8 +50,10 @@ def first_waiting(bucket: int, after_queue: str) -> Tuples:
 
 @Prepared
 def waiting(bucket: int, queue: str) -> QuerySet[Alarm, int]:
-    rows = Alarm.objects.filter(bucket=bucket, state=State.LIMITED, queue=queue)
-    return rows.order_by(*READY_ORDER).values_list("pk", flat=True)
+    # Given `queue = ...` and old statistics, MySQL reads the whole queue by another index.
+    of_queue = Alarm.objects.filter(queue__gte=queue, queue__lte=queue)
+    rows = of_queue.filter(bucket=bucket, state=State.LIMITED)
+    return rows.order_by("queue", *READY_ORDER).values_list("pk", flat=True)
 
 
 @Prepared

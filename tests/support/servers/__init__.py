@@ -8,7 +8,15 @@ Each listens on a spare loopback port, and keeps its files in a temporary direct
 """
 
 from tests.support.servers.base import ServerError
-from tests.support.servers.databases import DATABASE_SERVERS, MariaDB, PgBouncer, PostgreSQL
+from tests.support.servers.databases import DATABASE_SERVERS, MariaDB, MySQL, PgBouncer, PostgreSQL
 from tests.support.servers.redis import Redis
 
-__all__ = ["DATABASE_SERVERS", "MariaDB", "PgBouncer", "PostgreSQL", "Redis", "ServerError"]
+__all__ = [
+    "DATABASE_SERVERS",
+    "MariaDB",
+    "MySQL",
+    "PgBouncer",
+    "PostgreSQL",
+    "Redis",
+    "ServerError",
+]

@@ -2,12 +2,14 @@
 has it; it would not outlive the machine's.
 """
 
+import shutil
 import signal
+import subprocess
 from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
-from tests.support.servers.base import HOST, Server
+from tests.support.servers.base import HOST, Server, ServerError
 
 DATABASE_NAME = "agents"
 
@@ -146,8 +148,7 @@ class MariaDB(Database):
         )
 
     def command(self):
-        address = [f"--bind-address={HOST}", f"--port={self.port}", "--socket=socket"]
-        return [self.program("mariadbd"), *self._options(), *address]
+        return [self.program("mariadbd"), *self._options(), *self._address()]
 
     def connect(self, name=DATABASE_NAME):
         return self.driver.connect(
@@ -168,6 +169,36 @@ class MariaDB(Database):
         places = {"datadir": self.directory / "data", "tmpdir": self.directory}
         options = [f"--{name}={value}" for name, value in (places | self.settings).items()]
         return ["--no-defaults", *options]
+
+    def _address(self):
+        return [f"--bind-address={HOST}", f"--port={self.port}", "--socket=socket"]
+
+
+class MySQL(MariaDB):
+    """Version 8.4, which Debian lacks. It is installed from conda-forge, beside its data."""
+
+    package = "mysql-server"
+    defaults = {
+        "character_set_server": "utf8mb4",
+        "innodb_buffer_pool_size": "64M",
+        "innodb_flush_log_at_trx_commit": 2,
+        "innodb_flush_method": "nosync",
+        "innodb_redo_log_capacity": "16M",
+        "performance_schema": "OFF",
+    }
+
+    def prepare(self):
+        if not shutil.which("micromamba"):
+            raise ServerError(
+                "This test installs MySQL from conda-forge, and needs `micromamba` on PATH."
+            )
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", self.directory / "conda"]
+        only_conda_forge = ["--override-channels", "--channel", "conda-forge"]
+        subprocess.run([*create, *only_conda_forge, "mysql-server=8.4"], check=True)
+        self.run("conda/bin/mysqld", *self._options(), "--initialize-insecure")
+
+    def command(self):
+        return ["conda/bin/mysqld", *self._options(), *self._address(), "--mysqlx=OFF"]
 
 
 # By Django's `connection.vendor`, which is also the value of TEST_DATABASE.
