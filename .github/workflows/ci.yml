@@ -81,13 +81,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [integration, llm, package]
+        target: [integration, llm, package, projects]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with:
           node-version: 22
-      # The package's tests look for both on PATH. The last is the default.
+      # The tests that install the package look for both on PATH. The last is the default.
       - uses: actions/setup-python@v6
         with:
           python-version: |
@@ -95,9 +95,16 @@ jobs:
             3.11
       # The runner comes with Chromium and the programs of PostgreSQL.
       - name: Start Redis
-        if: matrix.target == 'integration'
+        if: matrix.target == 'integration' || matrix.target == 'projects'
         run: |
           sudo apt-get update -qq
           sudo apt-get install -qq redis-server
           sudo systemctl start redis-server
+      - name: Install what MySQL's driver is built with
+        if: matrix.target == 'projects'
+        run: sudo apt-get install -qq default-libmysqlclient-dev pkg-config
+      - uses: mamba-org/setup-micromamba@v3
+        if: matrix.target == 'projects'
+        with:
+          init-shell: none
       - run: make test-${{ matrix.target }}
