@@ -3,9 +3,9 @@
 from importlib import import_module
 
 from django.apps import AppConfig, apps
-from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
+from django_agents.core.autodiscovery import import_from_each_app
 from django_agents.core.logs import LogFilter, logger
 
 
@@ -25,5 +25,5 @@ class DjangoAgentsConfig(AppConfig):
         for kind in ("schedules", "fibers", "workflows", "operations", "retention"):
             import_module(f"django_agents.{kind}.handler")
         import_module("django_agents.live.revocations").follow_logins()
-        autodiscover_modules("agents")
+        import_from_each_app("agents")
         import_module("django_agents.tasks.startup").start()

@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django_agents.core.extras import importing
 from django_agents.core.work import Middleware, Work
 
-try:
+with importing("opentelemetry-api", extra="opentelemetry"):
     from opentelemetry import context, propagate, trace
-except ImportError as error:
-    raise ImportError(
-        'Tracing needs OpenTelemetry. Install this package with its "opentelemetry" extra.'
-    ) from error
 
 __all__ = ["OpenTelemetryMiddleware"]
 

@@ -15,6 +15,7 @@ def register_all() -> None:
         definitions.check_labels,
         definitions.check_declared_schedules,
         definitions.check_framework,
+        definitions.check_skipped_modules,
         definitions.check_declared_tasks,
     ):
         register(check, "django_agents")

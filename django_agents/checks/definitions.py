@@ -8,7 +8,7 @@ from django.apps import apps
 from django.core import checks
 
 from django_agents.checks.project import Messages
-from django_agents.core import registry
+from django_agents.core import autodiscovery, registry
 from django_agents.core.errors import UnknownWork
 from django_agents.core.methods import accepts
 from django_agents.core.names import kebab, quoted
@@ -52,8 +52,16 @@ def check_declared_schedules(**_: Any) -> Messages:
 def check_framework(**_: Any) -> Messages:
     if startup.BACKEND not in startup.backend_paths() or startup.has_framework():
         return []
-    message = f"TASKS names {startup.BACKEND}, but this Django has no django.tasks."
-    return [checks.Error(message, startup.HOW_TO_INSTALL, id="django_agents.E008")]
+    message = f"TASKS names {startup.BACKEND}, which on Django 5.2 needs the backport of tasks."
+    return [checks.Error(message, startup.why_no_framework(), id="django_agents.E008")]
+
+
+def check_skipped_modules(**_: Any) -> Messages:
+    hint = "Its app never names django_agents. If it has no work for runagents, silence this."
+    return [
+        checks.Info(f"It could not be imported: {cause}", hint, module, id="django_agents.I207")
+        for module, cause in autodiscovery.skipped.items()
+    ]
 
 
 def check_declared_tasks(**_: Any) -> Messages:

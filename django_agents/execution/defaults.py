@@ -12,7 +12,6 @@ from typing import Any
 from asgiref.sync import _restore_context
 from django.conf import settings
 from django.core.cache import caches
-from django.core.exceptions import ImproperlyConfigured
 from django.urls import get_script_prefix, set_script_prefix
 from django.utils.connection import BaseConnectionHandler
 
@@ -71,7 +70,7 @@ def return_clients() -> None:
 def _lend_clients(context: Context) -> None:
     for registry in client_registries:
         for alias in registry:
-            with suppress(ImproperlyConfigured):  # Code that uses it is told so.
+            with suppress(Exception):  # Code that uses it is told so.
                 context.run(registry.__setitem__, alias, registry[alias])
 
 

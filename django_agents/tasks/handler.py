@@ -40,7 +40,7 @@ from django_agents.live.streams import Stream
 from django_agents.queue import alarms
 from django_agents.queue.models import Alarm, State
 from django_agents.queue.writes import Outcome
-from django_agents.tasks import calls, discovery, framework, results, signals
+from django_agents.tasks import calls, discovery, framework, results, signals, startup
 from django_agents.tasks.api import TASK_TYPE, path_of
 from django_agents.tasks.backend import backend_named
 from django_agents.tasks.models import TaskRecord
@@ -58,7 +58,8 @@ from django_agents.tasks.store import (
 REBUILT = {path_of(cls): cls for cls in (WorkerCrashedError, WorkTimeoutError)}
 TIMEOUT_ADVICE = "Raise it with @django_agents.tasks.options(timeout=...)."
 
-defaults.client_registries.append(framework.task_backends)
+if startup.backend_paths():  # On Django 5.2, a project may mean something else by TASKS.
+    defaults.client_registries.append(framework.task_backends)
 
 
 def _describe(alarm: Alarm) -> str:

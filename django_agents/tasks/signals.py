@@ -34,4 +34,5 @@ def _modules() -> list[ModuleType]:
 def _is_heard(module: ModuleType, name: str) -> bool:
     """Whether the signal has any receiver but the one that writes Django's log."""
     logs = id(getattr(module, f"log_{name}", None))
-    return any(key[0] != logs for key, *_ in getattr(module, name).receivers)
+    signal = getattr(module, name, None)  # An old backport lacks some.
+    return signal is not None and any(key[0] != logs for key, *_ in signal.receivers)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,14 +10,25 @@ from pathlib import Path
 import django
 from django.apps import apps
 from django.conf import settings
-from django.utils.module_loading import autodiscover_modules, import_string, module_has_submodule
+from django.utils.module_loading import import_string, module_has_submodule
+
+from django_agents.core.autodiscovery import import_from_each_app, names_this_app
 
 BACKEND = "django_agents.tasks.Backend"
-HOW_TO_INSTALL = 'On Django 5.2, tasks need a backport. Install "django-durable-agents[tasks]".'
+
+
+@cache
+def why_no_framework() -> str | None:
+    """Another package, such as Wagtail, may have brought a backport that this app cannot use."""
+    try:
+        import_module("django_agents.tasks.framework")
+    except ImportError as error:
+        return str(error)
+    return None
 
 
 def has_framework() -> bool:
-    return django.VERSION >= (6, 0) or find_spec("django_tasks") is not None
+    return why_no_framework() is None
 
 
 def backend_paths() -> list[str]:
@@ -38,7 +50,9 @@ def start() -> None:
     import_module("django_agents.tasks.handler")
     import_module("django_agents.tasks.schedules")
     if any(map(_is_ours, backend_paths())):
-        autodiscover_modules("tasks")  # For their `@cron` and `@every`.
+        if django.VERSION < (6, 0):
+            import_module("django_tasks.checks")  # Registers them, if INSTALLED_APPS has not.
+        import_from_each_app("tasks")  # For their `@cron` and `@every`.
     else:
         _import_tasks_that_use_this_app()
 
@@ -48,8 +62,7 @@ def _import_tasks_that_use_this_app() -> None:
     for config in apps.get_app_configs():
         if config.name != "django_agents" and module_has_submodule(config.module, "tasks"):
             spec = find_spec(f"{config.name}.tasks")
-            source = Path(spec.origin) if spec and spec.origin else Path()
-            if source.is_file() and b"django_agents" in source.read_bytes():
+            if spec and spec.origin and names_this_app(Path(spec.origin)):
                 import_module(f"{config.name}.tasks")
 
 

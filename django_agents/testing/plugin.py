@@ -1,6 +1,7 @@
 """The pytest plugin. It loads in every project that has the package, so it imports lazily."""
 
 import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
@@ -12,7 +13,13 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def agents(db: None, request: pytest.FixtureRequest) -> "Iterator[Kit]":
+def _pytest_django() -> None:
+    if "pytest_django.plugin" not in sys.modules:
+        pytest.fail("The agents fixture needs pytest-django. Install it.", pytrace=False)
+
+
+@pytest.fixture
+def agents(_pytest_django: None, db: None, request: pytest.FixtureRequest) -> "Iterator[Kit]":
     """Runs due work inline, on the test's own connection, under a clock that the test moves."""
     # `db` must be an argument: pytest-django makes a test database only if it sees one there.
     from django_agents.testing.autocommit import shared_with_async_code

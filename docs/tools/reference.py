@@ -112,7 +112,7 @@ def _definitions(body):
     found = {}
     for node, following in zip(body, [*body[1:], None], strict=True):
         match node:
-            case ast.If():
+            case ast.If() | ast.With():
                 found |= _definitions(node.body)
             case ast.ImportFrom():
                 found |= {alias.asname or alias.name: (node, None) for alias in node.names}

@@ -125,5 +125,5 @@ def test_without_the_extra_the_error_names_it(db, monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "prometheus_client.exposition", None)
     monkeypatch.setattr("django.db.connections.close_all", lambda: None)
-    with pytest.raises(CommandError, match='with its "prometheus" extra'):
+    with pytest.raises(CommandError, match=r"django-durable-agents\[prometheus\]"):
         call_command("runagents", "--once", "--metrics-port=9464", "--metrics-host=127.0.0.1")

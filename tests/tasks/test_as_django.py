@@ -64,6 +64,14 @@ def test_a_task_class_wraps_the_call(agents, module, monkeypatch, cls, keyword, 
     assert result.return_value == [way, 3, 8]
 
 
+def test_an_old_backport_with_fewer_signals_fails_no_task(agents, monkeypatch):
+    old = SimpleNamespace(task_enqueued=Signal(), task_finished=Signal())
+    monkeypatch.setitem(sys.modules, "django_tasks.signals", old)
+    result = jobs.note.enqueue("one")
+    agents.drain()
+    assert jobs.note.get_result(result.id).status == "SUCCESSFUL"
+
+
 def test_receivers_of_the_backport_are_told_beside_those_of_django(agents, monkeypatch):
     names = ["task_enqueued", "task_started", "task_finished"]
     if django.VERSION >= (6, 0):

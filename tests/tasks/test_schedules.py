@@ -10,7 +10,7 @@ from django.core import checks
 from django.utils import timezone
 
 from django_agents.models import AgentInstance, Schedule, TaskRecord
-from django_agents.tasks import api, schedules
+from django_agents.tasks import api, schedules, startup
 from django_agents.tasks import schedules as ticks
 from tests.admin.pages import url
 from tests.tasks.jobs import TASKS, framework
@@ -146,6 +146,7 @@ def test_the_admin_leads_from_a_schedule_to_its_failing_tasks(kit, module, admin
 @pytest.mark.parametrize("bad", [{"retries": 3}, {"retry": 3}, {"timeout": "soon"}, ["retry"]])
 def test_bad_options_are_reported_by_a_check(bad, settings):
     settings.TASKS = {"default": TASKS["default"] | {"OPTIONS": bad}}
+    startup.start()
     assert problems() == ["E009"]
 
 

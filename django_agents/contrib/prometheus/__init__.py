@@ -4,15 +4,13 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-try:
-    from prometheus_client.exposition import choose_encoder
-except ImportError as error:
-    raise ImportError(
-        'Metrics need prometheus_client. Install this package with its "prometheus" extra.'
-    ) from error
-
-from django_agents.contrib.prometheus.state import StateCollector
 from django_agents.core.conf import conf
+from django_agents.core.extras import importing
+
+with importing("prometheus-client", extra="prometheus"):
+    from prometheus_client.exposition import choose_encoder
+
+    from django_agents.contrib.prometheus.state import StateCollector
 
 __all__ = ["metrics"]
 

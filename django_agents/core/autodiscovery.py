@@ -1,0 +1,32 @@
+"""Imports each app's `agents.py` or `tasks.py`. Celery and LLM libraries use those names too."""
+
+from importlib import import_module
+from pathlib import Path
+
+from django.apps import AppConfig, apps
+from django.utils.module_loading import module_has_submodule
+
+from django_agents.core.failures import Failure
+
+# Why each module was left out, for a system check.
+skipped: dict[str, str] = {}
+
+
+def import_from_each_app(name: str) -> None:
+    """An error stops Django, unless it is in an app that has nothing to do with this one."""
+    for app in apps.get_app_configs():
+        if module_has_submodule(app.module, name):
+            try:
+                import_module(f"{app.name}.{name}")
+            except Exception as error:
+                if _uses_this_app(app):
+                    raise
+                skipped[f"{app.name}.{name}"] = Failure.of(error).text
+
+
+def _uses_this_app(app: AppConfig) -> bool:
+    return any(map(names_this_app, Path(app.path).rglob("*.py")))
+
+
+def names_this_app(source: Path) -> bool:
+    return source.is_file() and b"django_agents" in source.read_bytes()
