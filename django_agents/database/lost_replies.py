@@ -10,11 +10,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import psutil
@@ -27,6 +27,7 @@ from django_agents.core.logs import logger
 from django_agents.database import watchdog
 from django_agents.database.dialects import dialect_of
 from django_agents.database.pipeline import OwnSql
+from django_agents.database.routing import connection
 
 LEAST_CONNECT_SECONDS = 5
 # Those of Django's calls to the driver within which other code may take its time.
@@ -36,9 +37,14 @@ UNWATCHED = {"__iter__", "_executemany", "ensure_connection"}
 class ServerSession(NamedTuple):
     """Numbers are used again, so it takes all three to name one."""
 
-    server: Any
+    server: float
     number: int
-    seen_at: Any
+    seen_at: float
+
+    @classmethod
+    def of(cls, row: Iterable[Any]) -> Self:
+        server, number, seen_at = row
+        return cls(float(server), int(number), float(seen_at))
 
 
 @dataclass
@@ -50,6 +56,8 @@ class _Suspect:
 
 # By the driver's connection. Behind a pooler, it has no session of its own.
 _sessions: WeakKeyDictionary[Any, ServerSession] = WeakKeyDictionary()
+# They are told of each new one.
+listeners: list[Callable[[ServerSession], None]] = []
 
 
 class Watch(DatabaseErrorWrapper):
@@ -117,8 +125,10 @@ class Watch(DatabaseErrorWrapper):
             if not self.current.autocommit:
                 raw.rollback()
             # A pooler greets its clients with a number of its own making.
-            if (session := ServerSession(*row)).number == dialect.number_in_greeting():
+            if (session := ServerSession.of(row)).number == dialect.number_in_greeting():
                 _sessions[raw] = session
+                for listener in listeners:
+                    listener(session)
             self._set_up()
 
 
@@ -127,7 +137,7 @@ class Activity:
 
     def __init__(self, current: BaseDatabaseWrapper, raw: Any) -> None:
         self._dialect, self._raw = dialect_of(current), raw
-        [(self._server, _, _)] = _ask(raw, self._dialect.session_sql)
+        self._server = ServerSession.of(*_ask(raw, self._dialect.session_sql)).server
         self._rows = _ask(raw, self._dialect.activity_sql)
 
     def may_be_running(self, watch: Watch, call: FrameType, seconds: float) -> bool:
@@ -151,7 +161,7 @@ class Activity:
         return [
             running_for
             for number, began_at, running_for in self._rows
-            if number == session.number and began_at <= session.seen_at
+            if number == session.number and float(began_at) <= session.seen_at
         ]
 
 
@@ -165,6 +175,7 @@ class Inspector:
         self._watches: set[Watch] = set()
         self._abandoned: dict[ServerSession, Watch] = {}
         self._lock = threading.Lock()
+        self._woken = threading.Event()
         self._is_running = False
 
     def add(self, watch: Watch, abandoned: ServerSession | None = None) -> None:
@@ -172,6 +183,7 @@ class Inspector:
             self._watches.add(watch)
             if abandoned is not None:
                 self._abandoned[abandoned] = watch
+                self._woken.set()
             if not self._is_running:
                 threading.Thread(target=self._run, name="agents-watchdog", daemon=True).start()
                 self._is_running = True
@@ -180,17 +192,23 @@ class Inspector:
         while True:
             # It takes three looks: one to see a call, and two to find the server idle.
             interval = conf.worker_timeout.total_seconds() / 3
-            time.sleep(interval)
+            look_at = time.monotonic() + interval
+            while (left := look_at - time.monotonic()) > 0 and self._woken.wait(left):
+                self._woken.clear()
+                self._try_looking([], interval)
             with self._lock:
                 self._watches = {one for one in self._watches if one.current.connection is not None}
                 if not self._watches and not self._abandoned:
                     self._is_running = False
                     return
                 watches = list(self._watches)
-            try:
-                self._look(watches, interval)
-            except Exception as error:  # The threads that use the database tell of an outage.
-                logger.debug("Could not ask the database about its sessions: %r", error)
+            self._try_looking(watches, interval)
+
+    def _try_looking(self, watches: list[Watch], interval: float) -> None:
+        try:
+            self._look(watches, interval)
+        except Exception as error:  # The threads that use the database tell of an outage.
+            logger.debug("Could not ask the database about its sessions: %r", error)
 
     def _look(self, watches: list[Watch], interval: float) -> None:
         waiting = []
@@ -217,6 +235,13 @@ class Inspector:
             for session in list(self._abandoned):
                 activity.end(session)
                 del self._abandoned[session]
+
+
+def end_sessions(sessions: Iterable[ServerSession]) -> None:
+    """Those of a process that has died. The server may never hear that it has."""
+    if isinstance(watch := connection().wrap_database_errors, Watch):
+        for session in sessions:
+            _inspector.add(watch, abandoned=session)
 
 
 @contextmanager

@@ -15,11 +15,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Self
 
+from django_agents.database.lost_replies import ServerSession
 from django_agents.execution.attempt import Attempt
 from django_agents.execution.tally import Table
 from django_agents.queue.claim import Claim
 
 MOST_ATTEMPTS = 16_384
+MOST_SESSIONS = 64
 LONGEST_OPEN_ATTEMPT = 16_384  # It has three names, as JSON.
 
 
@@ -50,6 +52,9 @@ class Board(ctypes.Structure):
         # The attempt at a step whose end it has yet to record, and since when that runs, or 0.
         ("open_attempt", ctypes.c_char * LONGEST_OPEN_ATTEMPT),
         ("running_since", ctypes.c_double),
+        # Its latest sessions on the database server, for the parent to end if it dies.
+        ("sessions_seen", ctypes.c_int64),
+        ("sessions", ctypes.c_double * 3 * MOST_SESSIONS),
         ("slots_used", ctypes.c_int64),
         ("slots", Slot * MOST_ATTEMPTS),
         ("tally", Table),
@@ -110,6 +115,13 @@ class Scoreboard:
         self.board.running_since = 0
         self.board.open_attempt = encoded.encode()
         self.board.running_since = running_since
+
+    def post_session(self, session: ServerSession) -> None:
+        self.board.sessions_seen = count = self.board.sessions_seen + 1
+        self.board.sessions[count % MOST_SESSIONS][:] = session
+
+    def sessions(self) -> list[ServerSession]:
+        return [ServerSession.of(row) for row in self.board.sessions if row[1]]
 
     def under_way(self) -> Iterator[Slot]:
         return (slot for slot in self.board.slots[: self.board.slots_used] if slot.alarm_id)

@@ -13,6 +13,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Self
 
 from django_agents.core.logs import logger
+from django_agents.database import lost_replies
 from django_agents.execution import verdicts
 from django_agents.execution.handler import SLOW_SECONDS, describe
 from django_agents.execution.scoreboard import Board, Slot
@@ -158,6 +159,7 @@ class Isolation:
     def _put_back(self, child: Child) -> None:
         if child.board.ended != child.board.begun:
             child.kill()
+            lost_replies.end_sessions(child.scoreboard.sessions())
         with self._lock:
             self._busy.discard(child)
             self._idle[child] = time.monotonic()

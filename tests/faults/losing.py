@@ -84,5 +84,9 @@ class LosingTimeout(Workflow):
                 note("the last words")
 
         step.atomic(
-            "count", count_and_hang, timeout=0.5, retry=Retry(50, delay=0, backoff="constant")
+            "count", count_and_hang, timeout=1, retry=Retry(50, delay=0, backoff="constant")
         )
+
+
+class LosingIsolatedTimeout(LosingTimeout):
+    isolate = True

@@ -6,7 +6,14 @@ import pytest
 from django.db import connection
 
 from tests.chaos.proxy import Loss, Proxy
-from tests.faults.losing import MODULES, Losing, LosingIsolated, LosingTimeout, LosingWait
+from tests.faults.losing import (
+    MODULES,
+    Losing,
+    LosingIsolated,
+    LosingIsolatedTimeout,
+    LosingTimeout,
+    LosingWait,
+)
 from tests.faults.test_pgbouncer import through_pgbouncer
 from tests.faults.work import wait_until_all_is_done
 from tests.support import race, wait_until
@@ -70,11 +77,12 @@ def test_the_work_goes_on_and_takes_effect_once(workers, proxy, start, pattern, 
 
 
 @exhaustive
-def test_an_attempt_that_times_out_first_leaves_no_lock_on_the_server(workers, proxy):
+@pytest.mark.parametrize("workflow", [LosingTimeout, LosingIsolatedTimeout])
+def test_an_attempt_that_times_out_first_leaves_no_lock_on_the_server(workers, proxy, workflow):
     loss = Loss("the last words", reaches_server=False)
     worker = start_behind(proxy, workers, loss, timeout=6)
 
-    LosingTimeout.start()
+    workflow.start()
 
     wait_until_all_is_done()
     assert loss.server_has_left.is_set()
