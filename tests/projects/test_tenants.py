@@ -113,8 +113,11 @@ def project(new_project, postgresql):
         ALLOWED_HOSTS = [".localhost"]
         LOGIN_URL = "/admin/login/"
         PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-        EMAIL_BACKEND = "django.core.mail.backends.filebased.EmailBackend"
-        EMAIL_FILE_PATH = BASE_DIR / "mail"
+        to_files = "django.core.mail.backends.filebased.EmailBackend"
+        if "MAILERS" in globals():
+            MAILERS["default"] = {"BACKEND": to_files, "OPTIONS": {"file_path": BASE_DIR / "mail"}}
+        else:
+            EMAIL_BACKEND, EMAIL_FILE_PATH = to_files, BASE_DIR / "mail"
         TASKS = {"default": {"BACKEND": "django_agents.tasks.Backend"}}
         exec(os.environ.get("MORE_SETTINGS", ""))
         """

@@ -5,13 +5,17 @@ import asyncio
 from asgiref.sync import sync_to_async
 from django.contrib.contenttypes.models import ContentType
 from django.db import connection
-from django_tasks import task
 from django_tenants.utils import schema_context
 
 from django_agents import Agent, Approvers, NonRetryableError, Workflow, current, rpc
 from django_agents.tasks import options
 
 from .models import Sighting
+
+try:
+    from django.tasks import task
+except ImportError:
+    from django_tasks import task
 
 
 def where():
