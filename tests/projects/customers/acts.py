@@ -131,7 +131,7 @@ def retry_in_bulk(pks):
     """As the admin does with a large selection."""
     admin = User.objects.get(username="admin")
     selected = operations.select("workflowrun", "retry", admin, pks, timezone.now())
-    operations.start(selected.pk, {}, "Retried", "default")
+    operations.start(selected.pk, {"reopens": False}, "Retried", "default")
 
 
 def approval(title):

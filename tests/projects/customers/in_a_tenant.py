@@ -12,7 +12,7 @@ from .models import Sighting
 
 class Kit(AgentsTestMixin, TenantTestCase):
     def test_runs_each_callback_in_its_schema_and_comes_back(self):
-        Probe("kit").queue("async_callback", "test")
+        Probe("kit").queue("callback", "test")
         with schema_context("public"):
             Probe("kit").queue("callback", "public")
         self.agents.drain()
