@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 
-from django_agents.core import logs
+from django_agents.core import greenlets, logs
 from django_agents.core.conf import conf
 from django_agents.core.errors import AgentsError, ClaimLost, MiddlewareFailed, UnknownValue
 from django_agents.database import lifecycle
@@ -343,4 +343,5 @@ def call_hook(function: Callable[..., Any], /, *args: Any) -> Any:
 
 def _wait_for(awaitable: Awaitable[Any]) -> Any:
     execution = _execution.get()
+    greenlets.keep_loops_apart()
     return async_to_sync(execution.until_abandoned if execution else _without_exit)(awaitable)

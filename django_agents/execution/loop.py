@@ -11,6 +11,7 @@ from typing import Any
 
 from asgiref.sync import SyncToAsync
 
+from django_agents.core import greenlets
 from django_agents.core.logs import logger
 
 
@@ -25,6 +26,7 @@ class SharedLoop:
             self.loop = asyncio.ProactorEventLoop()
         else:
             self.loop = asyncio.SelectorEventLoop()
+        greenlets.keep_loops_apart()
         self._start()
 
     def run_here(self, coroutine: Coroutine[Any, Any, None], context: Context) -> None:

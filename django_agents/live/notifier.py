@@ -19,6 +19,7 @@ from channels.layers import channel_layers
 from django.conf import settings
 from django.db import Error
 
+from django_agents.core import greenlets
 from django_agents.core.failures import Failure
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
@@ -80,6 +81,7 @@ class LayerLoop:
         self._pending: set[str] = set()
         self._senders: dict[str, asyncio.Task[None]] = {}
         self._warned_at = -float(WARN_SECONDS)
+        greenlets.keep_loops_apart()
         threading.Thread(target=self.loop.run_forever, name="agents-layer", daemon=True).start()
 
     @cached_property

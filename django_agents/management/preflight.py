@@ -8,8 +8,18 @@ from django.core.management import CommandError
 from django.db import DEFAULT_DB_ALIAS, Error
 from django.db.migrations.executor import MigrationExecutor
 
+from django_agents.core import greenlets
 from django_agents.core.errors import AgentsError
 from django_agents.database.routing import alias, connection
+
+
+def require_real_threads() -> None:
+    if greenlets.are_in_use():
+        raise CommandError(
+            "gevent has patched this process, and a worker needs real threads: one busy job would "
+            "stop its heartbeat and its timeouts. Call monkey.patch_all() only for the web "
+            "process, in wsgi.py or gunicorn.conf.py, and not in manage.py or the settings."
+        )
 
 
 def require_fit_server() -> None:

@@ -13,6 +13,7 @@ from django.db import connections
 from django.http import HttpRequest
 
 from django_agents.agent import Agent
+from django_agents.core import greenlets
 from django_agents.core.conf import conf
 from django_agents.core.durations import Duration, to_timedelta
 from django_agents.core.errors import AgentsError, InvalidType
@@ -46,6 +47,7 @@ def listen(
     seconds = "" if heartbeat is None else to_timedelta(heartbeat, "heartbeat").total_seconds()
     query = {"after": ["" if after is None else str(after)], "heartbeat": [str(seconds)]}
     resume = Resume.from_query(query)
+    greenlets.keep_loops_apart()
     return _for_server(agent, resume) if request is None else _for_request(agent, resume, request)
 
 

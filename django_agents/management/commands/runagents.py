@@ -128,6 +128,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         with preflight.plain_errors():
             _tidy(options)
+        preflight.require_real_threads()
         lifecycle.leave_pools()
         if not options["child_isolated"] and not options["child_working"]:
             preflight.require_tables()
