@@ -7,6 +7,7 @@ none comes. `lost_replies` deals with the statements that may take any time.
 
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -62,9 +63,9 @@ def _borrow(fileno: int) -> Iterator[socket.socket]:
     # Under `socket.setdefaulttimeout`, Python makes the socket non-blocking, and Windows cannot
     # say whether to undo that.
     changes_mode = socket.getdefaulttimeout() is not None
-    if fileno < 0 or (changes_mode and os.name == "nt"):
+    if fileno < 0 or (changes_mode and sys.platform == "win32"):
         raise OSError("There is no socket that can be borrowed.")
-    must_restore = changes_mode and os.get_blocking(fileno)
+    must_restore = sys.platform != "win32" and changes_mode and os.get_blocking(fileno)
     wire = socket.socket(fileno=fileno)
     try:
         if must_restore:

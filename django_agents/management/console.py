@@ -30,8 +30,14 @@ class Console(logging.Handler):
     def flush(self) -> None:
         with self.lock or nullcontext(), suppress(OSError, ValueError):  # It may be closed.
             if text := "".join([self._lines.popleft() for _ in range(len(self._lines))]):
-                self._stream.write(text.encode(errors="backslashreplace").decode())
+                self._stream.write(encodable(text, self._stream))
                 self._stream.flush()
+
+
+def encodable(text: str, stream: Any) -> str:
+    """Escape what the stream cannot take. On Windows, one that is redirected is not UTF-8."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 @contextmanager

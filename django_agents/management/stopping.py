@@ -16,11 +16,16 @@ from django_agents.management.processes import BEGIN, RETIRE, STOP_NOW
 from django_agents.worker.children import parents_pipe
 from django_agents.worker.worker import Worker
 
+if sys.platform == "win32":  # It delivers no SIGTERM. A process manager sends Ctrl-Break.
+    STOP_SIGNALS = (signal.SIGBREAK, signal.SIGINT)
+else:
+    STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
 
 @contextmanager
 def on_signals(stop: Callable[[], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    numbers = STOP_SIGNALS if is_main else ()
     received: set[int] = set()
 
     def handle(number: int, _: object) -> None:
@@ -42,12 +47,12 @@ def on_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 def reset_signals_in_forks() -> None:
     """Or a `multiprocessing.Process` would take `terminate()` for a request to stop gently."""
-    if not hasattr(os, "register_at_fork"):
+    if sys.platform == "win32":
         return
     masks = threading.local()
 
     def hold() -> None:  # One that arrived before the reset would be lost.
-        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
+        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
     def let_through() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)

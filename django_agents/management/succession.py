@@ -45,7 +45,8 @@ class Succession:
             self._parent.leave()
         elif not goes_on and not self._parent.is_stopping:
             self._parent.stop()
-        self._thread.join()
+        while self._thread.is_alive():
+            self._thread.join(0.2)  # On Windows, no signal is handled during a join.
         if goes_on and not self._parent.is_stopping and sys.platform != "win32":
             launcher = self._launcher
             command = [*launcher.command, "--processes=1", *self._flags, *self._parent.bequeath()]

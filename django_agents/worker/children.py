@@ -17,6 +17,11 @@ from django_agents.execution.tally import tally
 if sys.platform != "win32":
     import fcntl
 
+    CREATION_FLAGS = 0
+else:
+    # Or Ctrl-C would reach the children too, and interrupt an isolated job.
+    CREATION_FLAGS = subprocess.CREATE_NEW_PROCESS_GROUP
+
 # What a child gets to exit: for the receivers of `worker_stopping`, and for `atexit`.
 EXIT_SECONDS = 3.0
 
@@ -79,9 +84,10 @@ class Child:
                 stdin=stdin,
                 pass_fds=shared,
                 start_new_session=is_isolated,
+                creationflags=CREATION_FLAGS,
             )
             on_error.pop_all()
-            if lifeline is not None:
+            if sys.platform == "linux" and lifeline is not None:
                 # When our end closes, the kernel kills the group. That needs no help from the GIL.
                 fcntl.fcntl(watched, fcntl.F_SETOWN, -process.pid)
                 fcntl.fcntl(watched, fcntl.F_SETSIG, signal.SIGKILL)

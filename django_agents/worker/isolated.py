@@ -35,7 +35,7 @@ from django_agents.worker.pool import pools_for_sync_calls
 # For users' code. The two threads that commit may have one each.
 CONNECTIONS = 2
 TICK_SECONDS = 0.25
-SIGNALS = list(signal.Signals)
+SIGNALS = set(signal.Signals) & signal.valid_signals()  # Windows lists events among the first.
 
 
 class IsolatedWorker(CommittingHost):

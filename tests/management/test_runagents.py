@@ -1,5 +1,5 @@
 import logging
-from io import StringIO
+from io import BytesIO, StringIO, TextIOWrapper
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -66,6 +66,13 @@ def logged(monkeypatch, logger):
         return [line.split()[-1] for line in stream.getvalue().splitlines()]
 
     return logged
+
+
+def test_a_console_that_is_not_utf8_loses_no_line(logged, logger):
+    stream = TextIOWrapper(BytesIO(), encoding="cp1252")
+    with console.logging_to(stream, 1, names_process=False):
+        logger.info("Zoë in 東京")
+    assert stream.buffer.getvalue().endswith(b"Zo\xeb in \\u6771\\u4eac\n")
 
 
 def test_verbosity_zero_leaves_only_trouble(logged):

@@ -13,6 +13,7 @@ from django_agents.core.names import printable
 from django_agents.core.options import check_period
 from django_agents.database.querysets import MOST_COUNTED
 from django_agents.health.queues import OVERDUE
+from django_agents.management.console import encodable
 from django_agents.management.preflight import plain_errors, require_tables
 
 MOST_NAMED = 5
@@ -49,9 +50,9 @@ class Command(BaseCommand):
             self.stdout.write(json.dumps(_as_json(now, problems), indent=2))
         elif options["verbosity"]:
             for line in _as_lines(now):
-                self.stdout.write(printable(line))
+                self.stdout.write(encodable(printable(line), self.stdout))
             for problem in [] if options["check"] else problems:
-                self.stdout.write(self.style.WARNING(problem))
+                self.stdout.write(self.style.WARNING(encodable(problem, self.stdout)))
         if options["check"] and problems:
             raise CommandError(" ".join(problems))
 
