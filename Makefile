@@ -20,10 +20,15 @@ NEEDS := test lint llm postgresql mysql integration docs package
 unexport PYTHONDONTWRITEBYTECODE
 
 # $(call groups,a b) names the files that say "these groups of pyproject.toml are installed".
-groups = $(patsubst %,$(VENV)/.group-%,$(filter-out sqlite,$(1)))
+groups = $(patsubst %,$(VENV)/.group-%,$(subst postgresql,$(DRIVER),$(filter-out sqlite,$(1))))
+# Django prefers psycopg 3, so psycopg2 needs a virtualenv of its own.
+DRIVER := $(if $(filter .venv-psycopg2,$(VENV)),psycopg2,postgresql)
+ON_PSYCOPG2 := tests/database tests/queue tests/worker/test_worker.py tests/execution/test_timeouts.py
+ON_PSYCOPG2 += tests/workflows/test_crashes.py $(patsubst %,tests/faults/test_%.py,lost_replies pgbouncer restarts watchdog)
+ON_PSYCOPG2 += tests/sockets/test_transports.py::test_a_notification_spares_the_wait_for_a_poll
 
 .PHONY: help demo test test-slow test-both test-integration test-llm test-package test-projects test-all
-.PHONY: lint format docs reference bench chaos install ci
+.PHONY: test-psycopg2 lint format docs reference bench chaos install ci
 .NOTPARALLEL:
 
 help: ## List these commands
@@ -52,6 +57,9 @@ test-package: $(call groups,test integration package) $(MANUAL) ## Test the buil
 
 test-projects: $(call groups,test projects mysql) ## Test the built wheel in other people's projects, such as Wagtail's
 	$(PYTEST) --dist loadfile --timeout 600 tests/projects -m "not package$(CHOSEN)" $(ARGS)
+
+test-psycopg2: ## Repeat on psycopg2 the tests that depend most on the driver
+	$(MAKE) test-both VENV=.venv-psycopg2 TEST_DATABASE=postgresql ARGS='$(ON_PSYCOPG2) $(ARGS)'
 
 test-all: ## Run every test on every database; needs what `make ci` needs, and micromamba
 	bash .ci/run --all

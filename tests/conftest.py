@@ -36,6 +36,8 @@ def pytest_collection_modifyitems(config, items):
         if item.path.parent.name in SQL_FOLDERS:
             item.add_marker("sql")
         applies = not databases or settings.TEST_DATABASE in databases
+        if "psycopg3" in markers and connection.Database.__name__ == "psycopg2":
+            applies = False
         (selected if applies else deselected).append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = selected

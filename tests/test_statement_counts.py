@@ -16,6 +16,8 @@ if django.VERSION >= (6, 0):
 else:
     from django_tasks import task
 
+pytestmark = pytest.mark.psycopg3
+
 COUNTS = {
     "queue": {"sqlite": 1, "postgresql": 1, "mysql": 1},
     "enqueue": {"sqlite": 5, "postgresql": 4, "mysql": 5},

@@ -39,8 +39,8 @@ def check_database(**_: Any) -> Messages:
         return [_unsupported(current, current.settings_dict["ENGINE"])]
     found: Messages = []
     if driver := _old_driver(current):
-        message = f"django_agents needs psycopg 3.2 or later, and Django is using {driver}."
-        hint = 'Run `pip install --upgrade "psycopg[binary]"`. Django prefers it to psycopg2.'
+        message = f"django_agents needs psycopg 3.2+ or psycopg2, and Django is using {driver}."
+        hint = 'Run `pip install --upgrade "psycopg[binary]"`.'
         found.append(checks.Error(message, hint, id="django_agents.E102"))
     if not current.settings_dict["AUTOCOMMIT"]:
         message = f'AUTOCOMMIT is off for "{current.alias}", so a worker would commit nothing.'
@@ -68,8 +68,6 @@ def check_server(databases: Collection[str] | None = None, **_: Any) -> Messages
 
 def _old_driver(current: BaseDatabaseWrapper) -> str | None:
     driver = current.Database  # type: ignore[attr-defined]
-    if driver.__name__.startswith("psycopg2"):
-        return "psycopg2"
     # Before 3.2, waiting for a notification has no timeout.
     is_old = driver.__name__ == "psycopg" and get_version_tuple(driver.__version__) < (3, 2)
     return f"psycopg {driver.__version__}" if is_old else None

@@ -21,7 +21,7 @@ DEAF_SECONDS = 600
 
 
 class Listener(Service):
-    """Calls `on_news` for each notification, and whenever some may have been missed."""
+    """Calls `on_news` when notifications come, and whenever some may have been missed."""
 
     # Shared, since a web process starts a listener whenever it gets a first client.
     _found_deaf_at = -math.inf
@@ -32,23 +32,23 @@ class Listener(Service):
         self._on_news = on_news
 
     def serve(self) -> None:
-        current = connection()
+        dialect = PostgreSQL(connection())
         try:
-            if self._is_deaf(PostgreSQL(current)):
+            if self._is_deaf(dialect):
                 self.rest(DEAF_SECONDS)
                 return
-            with PostgreSQL(current).listening(self._channel) as raw:
+            with dialect.listening(self._channel) as raw:
                 watchdog.keep_alive(raw, conf.worker_timeout.total_seconds())
                 self.recovered()
                 self._on_news()
                 pinged_at = time.monotonic()
                 while not self.is_stopped:
-                    for _ in raw.notifies(timeout=0.5):
+                    if dialect.is_notified(raw, timeout=0.5):
                         self._on_news()
                     if time.monotonic() - pinged_at > PING_SECONDS:
                         pinged_at = time.monotonic()
-                        raw.execute(f"LISTEN {self._channel}")
-        except current.Database.Error as error:  # type: ignore[attr-defined]
+                        raw.cursor().execute(f"LISTEN {self._channel}")
+        except dialect.driver.Error as error:
             self.back_off(error)
 
     @classmethod
@@ -71,10 +71,12 @@ class Listener(Service):
 def _notify_arrives(dialect: PostgreSQL) -> bool:
     with closing(dialect.open_unmanaged()) as sender:
         sender.autocommit = True
+        cursor = sender.cursor()
+        cursor.execute("SELECT pg_backend_pid()")
         # A pooler greets its clients with a process id of its own making.
-        if sender.execute("SELECT pg_backend_pid()").fetchone()[0] == sender.info.backend_pid:
+        if cursor.fetchone()[0] == sender.info.backend_pid:
             return True
         channel = f"django_agents_probe_{secrets.token_hex(8)}"
         with dialect.listening(channel) as receiver:
-            sender.execute(f"NOTIFY {channel}")
-            return bool(list(receiver.notifies(timeout=PROBE_SECONDS, stop_after=1)))
+            cursor.execute(f"NOTIFY {channel}")
+            return dialect.is_notified(receiver, PROBE_SECONDS)

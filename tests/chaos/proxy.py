@@ -51,6 +51,7 @@ class Proxy:
         self.is_passable.set()
         self.trap = None
         self.links = set()
+        self.requests = 0
         self._lock = threading.Lock()
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
@@ -128,6 +129,7 @@ class Link:
     def _carry_requests(self):
         with suppress(OSError):
             while data := self._receive(self.client):
+                self.proxy.requests += 1
                 trap = self.proxy.trap
                 if isinstance(trap, Loss):
                     if trap.pattern.search(data) and self.proxy.take(trap):

@@ -44,9 +44,9 @@ def test_a_server_without_skip_locked_is_refused(db, monkeypatch):
     assert "SKIP LOCKED" in from_server()["E101"]
 
 
-def test_psycopg2_is_refused(monkeypatch):
+def test_psycopg2_is_accepted(monkeypatch):
     monkeypatch.setattr(connections["default"], "Database", SimpleNamespace(__name__="psycopg2"))
-    assert "psycopg[binary]" in from_settings()["E102"]
+    assert from_settings() == {}
 
 
 @pytest.mark.parametrize(("version", "ids"), [("3.1.19", ["E102"]), ("3.2.0", []), ("3.10.0", [])])
@@ -100,7 +100,7 @@ def test_an_encoding_that_lacks_characters_is_named(transactional_db):
 
 @pytest.mark.postgresql
 def test_postgresql_must_be_read_committed_by_setting_or_by_default(db, options):
-    from psycopg import IsolationLevel
+    from django.db.backends.postgresql.psycopg_any import IsolationLevel
 
     with connection.cursor() as cursor:
         cursor.execute("SET LOCAL default_transaction_isolation = 'repeatable read'")

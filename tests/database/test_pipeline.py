@@ -23,6 +23,7 @@ def add(**columns):
 
 
 @pytest.mark.postgresql
+@pytest.mark.psycopg3
 def test_a_transaction_that_reads_once_takes_two_round_trips():
     with CaptureQueriesContext(connection) as sent, write_transaction():
         add(lane=1)
@@ -76,6 +77,7 @@ def test_an_error_that_surfaces_late_and_is_caught_still_fails_the_transaction()
 
 
 @pytest.mark.postgresql
+@pytest.mark.psycopg3
 def test_after_an_error_that_kept_begin_from_being_sent_nothing_commits_by_itself():
     with pytest.raises(DataError), write_transaction():  # noqa: PT012
         add(type="\0")
@@ -88,6 +90,7 @@ def test_after_an_error_that_kept_begin_from_being_sent_nothing_commits_by_itsel
 
 
 @pytest.mark.postgresql
+@pytest.mark.psycopg3
 def test_answers_stay_true_beside_a_wrapper_that_adds_a_statement_and_skips_its_result():
     def audit(execute, sql, params, many, context):
         result = execute(

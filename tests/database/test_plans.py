@@ -85,6 +85,7 @@ def pages_read():
 
 
 @pytest.mark.parametrize("known_rows", [0, 1, 5])
+@pytest.mark.psycopg3
 def test_a_plan_for_a_tiny_table_reads_little_of_a_large_one(known_rows):
     sleeping = alarms.new(clock.now().replace(year=2999))
     add(known_rows, lane=10, **sleeping)
@@ -113,6 +114,7 @@ def test_a_lone_claim_reads_nothing_of_a_line_that_the_statistics_take_for_empty
 
 
 @pytest.mark.parametrize("name", ["it's", "100% $1 %s", "back\\slash", "nul\0", "Zoë", "null"])
+@pytest.mark.psycopg3
 def test_text_stays_text(name):
     add(1)
     with CaptureQueriesContext(connections["default"]) as sent:
@@ -139,6 +141,7 @@ def test_the_planner_is_left_as_it_was_for_users_code():
     assert execute("SHOW enable_seqscan") == execute("SHOW enable_sort") == [("on",)]
 
 
+@pytest.mark.psycopg3
 def test_plans_that_users_code_drops_fail_one_statement_and_come_back(thread):
     add(1)
     claimed = claim()

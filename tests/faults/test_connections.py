@@ -76,7 +76,14 @@ def test_an_idle_worker_closes_the_connections_of_its_committer_and_runners(work
 
 @pytest.mark.parametrize(
     ("debug", "options"),
-    [(True, {}), (False, {}), (True, {"pool": True}), (False, {"pool": True})],
+    [
+        (True, {}),
+        (False, {}),
+        *(
+            pytest.param(debug, {"pool": True}, marks=pytest.mark.psycopg3)
+            for debug in (True, False)
+        ),
+    ],
     ids=["debug", "plain", "debug and pool", "pool"],
 )
 @pytest.mark.postgresql

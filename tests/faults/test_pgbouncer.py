@@ -38,9 +38,11 @@ def left_in_the_pool(pooler):
     """What the server's connections would hand on to the project's other clients."""
     with ExitStack() as stack:
         clients = [stack.enter_context(closing(pooler.connect())) for _ in range(POOL_SIZE)]
-        for client in clients:
-            client.execute("BEGIN")
-        return [name for client in clients for (name,) in client.execute(SESSION_STATE)]
+        cursors = [client.cursor() for client in clients]
+        for cursor in cursors:
+            cursor.execute("BEGIN")
+            cursor.execute(SESSION_STATE)
+        return [name for cursor in cursors for (name,) in cursor]
 
 
 def test_work_approvals_and_live_frames_pass_through_transaction_pooling(workers, processes):

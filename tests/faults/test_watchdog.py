@@ -3,14 +3,17 @@
 import os
 import socket
 import sys
+import time
 
 import pytest
 from django.db import connection
 
+from django_agents import WorkflowFailedError
 from django_agents.database.lifecycle import ThreadConnections
 from tests.faults.databases import with_options
-from tests.faults.work import MODULES, FaultAgent, FaultHeld, wait_until_all_is_done
+from tests.faults.work import MODULES, FaultAgent, FaultHeld, FaultOverdue, wait_until_all_is_done
 from tests.support import race, wait_until
+from tests.support.waiting import PATIENCE
 from tests.testapp.models import Note
 
 pytestmark = [pytest.mark.postgresql, pytest.mark.mysql]
@@ -46,6 +49,26 @@ def test_a_worker_that_cannot_even_connect_in_silence_exits(workers, proxy):
         assert worker.wait() == 1
 
     assert "gets no answer from the database" in worker.output
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_timeout_during_a_partition_does_not_freeze_the_worker(workers, gates, proxy, tmp_path):
+    alive = tmp_path / "alive"
+    worker = workers.start(
+        f"--heartbeat-file={alive}", modules=MODULES, database={"PORT": proxy.port}
+    )
+    run = FaultOverdue.start("gate")
+    gates.wait_for("gate")
+
+    with proxy.partition():
+        past_the_timeout = time.time() + 4
+        wait_until(lambda: alive.stat().st_mtime > past_the_timeout)
+
+    with pytest.raises(WorkflowFailedError, match="Timeout"):
+        run.wait(PATIENCE)
+    assert not Note.objects.exists()
+    assert worker.returncode is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has TCP_USER_TIMEOUT.")

@@ -104,6 +104,11 @@ class FaultIdle(FaultFlow):
         return getattr(step, event.payload)("idle", idle, event.payload)
 
 
+class FaultOverdue(FaultFlow):
+    def run(self, event, step):
+        step.atomic("idle", idle, event.payload, timeout=2)
+
+
 class FaultMap(FaultFlow):
     def run(self, event, step):
         step.map("connect", note_connection, range(4))

@@ -74,6 +74,7 @@ def test_what_waits_does_not_hold_up_its_instance(script, agents):
     assert script.labels == ["a", "free"]
 
 
+@pytest.mark.psycopg3
 def test_a_backlog_is_set_aside_without_a_claim_for_each(script, agents):
     FlowDesk().queue_many("call", range(500), limit=Limit("api", rate="1/hour"))
     with recording() as statements:

@@ -38,7 +38,7 @@ def options(**more):
         pytest.param({"ATOMIC_REQUESTS": True, "TIME_ZONE": "Asia/Kolkata"}, id="zone"),
         pytest.param(
             options(server_side_binding=True, prepare_threshold=0, pool=True),
-            marks=pytest.mark.postgresql,
+            marks=[pytest.mark.postgresql, pytest.mark.psycopg3],
             id="server-side",
         ),
     ],

@@ -101,6 +101,7 @@ def test_the_very_next_claim_heeds_a_pause_and_a_resumption(agents, queues):
     assert (ready.has_work(), claimed_by(ready)) == (True, list("01234"))
 
 
+@pytest.mark.psycopg3
 def test_a_pause_adds_statements_only_while_paused_work_is_due(agents):
     def statements_of_a_claim():
         Unpaused(Alarm.objects.count()).queue("note")

@@ -10,6 +10,7 @@ import os
 import runpy
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 LIBRARIES = [
     "asyncio",
@@ -37,7 +38,7 @@ LIBRARIES = [
     "sqlparse",
     "zoneinfo",
 ]
-DRIVERS = {"postgresql": "psycopg", "mysql": "MySQLdb"}
+DRIVERS = {"postgresql": "psycopg" if find_spec("psycopg") else "psycopg2", "mysql": "MySQLdb"}
 
 
 def warm_up():

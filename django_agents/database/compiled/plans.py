@@ -33,7 +33,7 @@ class Plans:
         current.close_if_health_check_failed()  # Or that could happen just before the EXECUTE.
         # After an error they may be gone: users' code can drop them.
         is_sound = current.connection is self._raw and not current.errors_occurred
-        if not is_sound or not self._dialect.sends_plain_text():
+        if not is_sound or not self._dialect.can_pipeline():
             return False
         if self._is_direct is None:
             self._is_direct, self._names = self._dialect.describe_session()

@@ -46,6 +46,11 @@ class Dialect:
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
 
+    @property
+    def driver(self) -> Any:
+        """The DB-API module."""
+        return self.connection.Database  # type: ignore[attr-defined]
+
     def epoch(self) -> float:
         """The database's time, in seconds since 1970."""
         with self.connection.cursor() as cursor:
@@ -123,10 +128,9 @@ class Dialect:
     def expect_many_rows(self, cursor: Any) -> None:
         """Called before fetching rows that are many enough to be worth some preparation."""
 
-    def open_unmanaged(self) -> Any:
+    def open_unmanaged(self, **options: Any) -> Any:
         """A driver connection that neither Django nor its pool knows about."""
-        driver = self.connection.Database  # type: ignore[attr-defined]
-        return driver.connect(**self.connection.get_connection_params())
+        return self.driver.connect(**self.connection.get_connection_params() | options)
 
     def _finds(self, sql: str, params: list[Any]) -> bool:
         return pipeline.ask(self.connection, sql, params, lambda rows: bool(rows.fetchall())).get()

@@ -1,13 +1,15 @@
-"""PostgreSQL, through psycopg 3."""
+"""PostgreSQL, through psycopg 3 or psycopg2. Neither is imported here: Django has chosen one."""
 
 import re
+import selectors
 import socket
+import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
-from django.db import Error, InterfaceError, OperationalError
+from django.db import DatabaseError, Error, InterfaceError, OperationalError
 
 from django_agents.database import pipeline
 from django_agents.database.dialects.base import IDLE_SECONDS, Dialect
@@ -16,6 +18,7 @@ from django_agents.database.dialects.base import IDLE_SECONDS, Dialect
 HARMLESS = re.compile(
     r"random|nextval|clock_timestamp|gen_random_uuid|uuid\w+|pg_notify|pg_\w+_xact_lock\w*"
 )
+CONNECT_SECONDS = 5
 
 
 class PostgreSQL(Dialect):
@@ -39,12 +42,18 @@ class PostgreSQL(Dialect):
     share_lock = "FOR SHARE SKIP LOCKED"
     local_settings = re.compile(r"\bSET\s+(?:LOCAL|CONSTRAINTS|TRANSACTION)\s", re.IGNORECASE)
 
-    def sends_plain_text(self) -> bool:
-        """Whether a message reaches the server as it was written, with its values in it."""
-        driver = self.connection.Database  # type: ignore[attr-defined]
+    @property
+    def _is_psycopg2(self) -> bool:
+        return str(self.driver.__name__) != "psycopg"
+
+    def can_pipeline(self) -> bool:
+        """Whether several statements can go as one message, and each give its result."""
+        if self._is_psycopg2:  # It keeps only the last result.
+            return False
         # A message with bound parameters holds only one statement. And an execute wrapper may add
         # statements of its own and skip to the last result, as those of auditing libraries do.
-        is_client_side = issubclass(self.connection.connection.cursor_factory, driver.ClientCursor)
+        cursor_class = self.connection.connection.cursor_factory
+        is_client_side = issubclass(cursor_class, self.driver.ClientCursor)
         return is_client_side and not pipeline.has_foreign_wrappers(self.connection)
 
     def describe_session(self) -> tuple[bool, set[str]]:
@@ -59,7 +68,7 @@ class PostgreSQL(Dialect):
 
     @contextmanager
     def own_transaction(self) -> Iterator[None]:
-        if not self.sends_plain_text():
+        if not self.can_pipeline():
             yield
             return
         # Or the driver would spend a round trip each on BEGIN and COMMIT.
@@ -94,7 +103,9 @@ class PostgreSQL(Dialect):
     def is_outage(self, error: Error) -> bool:
         state = self._state(error)
         if not state:
-            return isinstance(error, OperationalError | InterfaceError)
+            # libpq's own errors, such as a reply that breaks off, may come as the base class.
+            is_libpqs = type(error) is DatabaseError
+            return is_libpqs or isinstance(error, OperationalError | InterfaceError)
         # Connection, resources, shutdown; a standby after a failover; an idle transaction.
         return state.startswith(("08", "53", "57P")) or state in ("25006", "25P03", "25P04")
 
@@ -118,10 +129,20 @@ class PostgreSQL(Dialect):
     def cut_off(self) -> None:
         raw = self.connection.connection
         in_transaction = self.connection.in_atomic_block
-        raw.cancel()
-        if in_transaction:
+        # `cancel` waits for the server with the GIL held, so a silent one would freeze the worker.
+        if self._is_reachable() and not raw.closed:
+            raw.cancel()
+        if in_transaction and not raw.closed:
             with socket.fromfd(raw.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate:
                 duplicate.shutdown(socket.SHUT_RDWR)
+
+    def _is_reachable(self) -> bool:
+        """Whether a new connection is answered, if only with a refusal."""
+        began = time.monotonic()
+        with suppress(self.driver.Error):
+            self.open_unmanaged(connect_timeout=CONNECT_SECONDS).close()
+            return True
+        return time.monotonic() - began < CONNECT_SECONDS / 2
 
     def rows_from_json(self, table: str, columns: str) -> str | None:
         return f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
@@ -130,8 +151,10 @@ class PostgreSQL(Dialect):
         return f"'{datetime.isoformat(value)}'"
 
     def expect_many_rows(self, cursor: Any) -> None:
+        if self._is_psycopg2:
+            return
         # Django's loader of timestamps is in Python. The driver's own gives the same, in C.
-        defaults = self.connection.Database.adapters  # type: ignore[attr-defined]
+        defaults = self.driver.adapters
         oid = defaults.types["timestamptz"].oid
         cursor.adapters.register_loader(oid, defaults.get_loader(oid, 0))
 
@@ -143,9 +166,22 @@ class PostgreSQL(Dialect):
         """A connection of its own that receives `channel`."""
         with closing(self.open_unmanaged()) as raw:
             raw.autocommit = True
-            raw.execute(f"LISTEN {channel}")
+            raw.cursor().execute(f"LISTEN {channel}")
             yield raw
+
+    def is_notified(self, raw: Any, timeout: float) -> bool:
+        """Wait on a listening connection, and take the notifications that have come."""
+        if not self._is_psycopg2:
+            return bool(list(raw.notifies(timeout=timeout, stop_after=1)))
+        give_up_at = time.monotonic() + timeout
+        with selectors.DefaultSelector() as selector:
+            selector.register(raw, selectors.EVENT_READ)
+            while not raw.notifies and selector.select(give_up_at - time.monotonic()):
+                raw.poll()
+        arrived, raw.notifies = raw.notifies, []
+        return bool(arrived)
 
     @staticmethod
     def _state(error: Error) -> str:
-        return getattr(error.__cause__, "sqlstate", None) or ""
+        cause = error.__cause__
+        return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or ""

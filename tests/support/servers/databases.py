@@ -7,6 +7,7 @@ import signal
 import subprocess
 from contextlib import closing
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from tests.support.servers.base import HOST, Server, ServerError
@@ -61,12 +62,13 @@ class Database(Server):
 
 
 class SpeaksPostgreSQL(Database):
-    engine, user, driver_name = "postgresql", "postgres", "psycopg"
+    engine, user = "postgresql", "postgres"
+    driver_name = "psycopg" if find_spec("psycopg") else "psycopg2"
 
     def connect(self, name=DATABASE_NAME):
-        return self.driver.connect(
-            host=HOST, port=self.port, user=self.user, dbname=name, autocommit=True
-        )
+        connection = self.driver.connect(host=HOST, port=self.port, user=self.user, dbname=name)
+        connection.autocommit = True
+        return connection
 
 
 class PostgreSQL(SpeaksPostgreSQL):
