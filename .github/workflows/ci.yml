@@ -42,6 +42,8 @@ jobs:
       TEST_DATABASE: ${{ matrix.database }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0  # A test runs the first release's code.
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.versions.python }}

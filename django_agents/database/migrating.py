@@ -102,42 +102,47 @@ class _TableOperation(migrations.operations.base.Operation):
 
 
 class AlterTable(_TableOperation):
-    """Adds columns, which are nullable or have a `db_default`, and renews the CHECK constraint.
+    """Adds CHECK constraints, and columns that are nullable or have a `db_default`.
 
     A field that the table has already may get other choices, or another `db_default`.
     """
 
-    def __init__(self, model_name: str, **fields: "models.Field[Any, Any]") -> None:
-        self.model_name, self.fields = model_name, fields
+    def __init__(
+        self, model_name: str, *checks: models.CheckConstraint, **fields: "models.Field[Any, Any]"
+    ) -> None:
+        self.model_name, self.checks, self.fields = model_name, checks, fields
 
     def describe(self) -> str:
         return f"Add or alter {', '.join(self.fields)} on {self.model_name}"
 
     def state_forwards(self, app_label: str, state: Any) -> None:
-        state.models[app_label, self.model_name].fields.update(self.fields)
+        model = state.models[app_label, self.model_name]
+        model.fields.update(self.fields)
+        model.options["constraints"] = [*model.options["constraints"], *self.checks]
         state.reload_model(app_label, self.model_name, delay=True)
 
     def change(self, editor: Any, old: Any, new: Any) -> None:
         if editor.connection.vendor == "sqlite":
             briefly_locking(editor, new, lambda: self._rebuild(editor, old, new))
             return
+        is_postgresql = editor.connection.vendor == "postgresql"
         table = f"ALTER TABLE {editor.quote_name(new._meta.db_table)} "
-        clauses = list(self._clauses(editor, old, new))
-        check = Readable(name=f"agents_{self.model_name}_readable")
-        is_renewed = check.constraint_sql(old, editor) != check.constraint_sql(new, editor)
-        if is_renewed:
-            clauses.insert(0, str(check.remove_sql(old, editor)).removeprefix(table))
-            clauses.append(str(check.create_sql(new, editor)).removeprefix(table))
+        were, are = _checks(editor, old), _checks(editor, new)
+        changed = sorted({name for name, _ in were.items() ^ are.items()})
+        added = [name for name in changed if name in are]
+        dropped = sorted(_indexes_and_constraints(editor, old).intersection(changed))
+        clauses = [
+            *(str(editor._delete_check_sql(old, name)).removeprefix(table) for name in dropped),
+            *self._clauses(editor, old, new),
+            *(f"ADD {are[name]}{' NOT VALID' * is_postgresql}" for name in added),
+        ]
         sql = table + ", ".join(clauses)
-        validates = is_renewed and editor.connection.vendor == "postgresql"
-        if validates:
-            sql += " NOT VALID"
-        elif is_renewed and editor.connection.mysql_is_mariadb:  # Or it would copy the table.
+        if not is_postgresql and editor.connection.mysql_is_mariadb:  # Or it would copy the table.
             sql = f"SET STATEMENT check_constraint_checks = OFF FOR {sql}"
         if clauses:
             briefly_locking(editor, new, lambda: editor.execute(sql, None))
-        if validates:
-            editor.execute(f"{table}VALIDATE CONSTRAINT {editor.quote_name(check.name)}", None)
+        for name in added if is_postgresql else ():
+            editor.execute(f"{table}VALIDATE CONSTRAINT {editor.quote_name(name)}", None)
 
     def _clauses(self, editor: Any, old: Any, new: Any) -> Iterator[str]:
         present = _columns(editor, old)
@@ -198,7 +203,7 @@ class BuildIndex(_TableOperation):
             return
 
         def in_place() -> None:
-            if self.name in _indexes(editor, old):
+            if self.name in _indexes_and_constraints(editor, old):
                 editor.remove_index(old, _named(self.name))
             if index:
                 editor.add_index(new, index)
@@ -208,7 +213,7 @@ class BuildIndex(_TableOperation):
     def _swap(self, editor: Any, model: Any, index: Any, *, is_replaced: bool) -> None:
         """An interrupted build leaves an invalid index, so only a finished one gets the name."""
         current, spare, retired = (_named(self.name + end) for end in ("", "_new", "_old"))
-        present = _indexes(editor, model)
+        present = _indexes_and_constraints(editor, model)
 
         def send(action: Any, *indexes: Any) -> None:
             if editor.connection.vendor == "mysql":  # It locks only at the start and the end.
@@ -248,6 +253,14 @@ def _must_stay_writable(editor: Any, model: Any) -> bool:
     return bool(editor.collect_sql or model._base_manager.using(connection.alias).exists())
 
 
+def _checks(editor: Any, model: Any) -> dict[str, str]:
+    return {
+        one.name: one.constraint_sql(model, editor)
+        for one in model._meta.constraints
+        if isinstance(one, Readable | models.CheckConstraint)
+    }
+
+
 def _filled(editor: Any, sql: str, params: list[Any]) -> str:
     return sql % tuple(map(editor.quote_value, params))
 
@@ -269,9 +282,9 @@ def _columns(editor: Any, model: Any) -> set[str]:
         return {column[0] for column in cursor.description}
 
 
-def _indexes(editor: Any, model: Any) -> set[str]:
+def _indexes_and_constraints(editor: Any, model: Any) -> set[str]:
     if editor.collect_sql:
-        return {index.name for index in model._meta.indexes}
+        return {one.name for one in [*model._meta.indexes, *model._meta.constraints]}
     with editor.connection.cursor() as cursor:
         if editor.connection.vendor == "sqlite":  # Django would parse all of the table's checks.
             return {row[0] for row in cursor.execute("SELECT name FROM sqlite_master").fetchall()}

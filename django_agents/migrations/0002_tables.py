@@ -241,6 +241,13 @@ class Migration(migrations.Migration):
         ),
         AlterTable(
             "workflowrun",
+            models.CheckConstraint(
+                name="agents_run_needs_newer_worker",
+                condition=Q(guarded_status=None)
+                | Q(guarded_status=models.F("status"))
+                | Q(status__in=["queued", "waiting", "paused", "terminated"]),
+            ),
+            guarded_status=models.CharField(max_length=12, null=True),
             format=models.SmallIntegerField(default=1, db_default=1),
             encoded_failures=models.TextField(null=True),
             starts_at=models.DateTimeField(null=True),

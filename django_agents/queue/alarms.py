@@ -20,7 +20,7 @@ from django_agents.database.routing import alias
 from django_agents.queue import notify, store
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import check_claim_early, current_claim
-from django_agents.queue.models import FORMAT, WAKE_UP, Alarm, Signal, State, stored_type
+from django_agents.queue.models import FORMAT, WAKE_UP, Alarm, RunsOn, Signal, State, stored_type
 
 NO_TROUBLE = {"crash_count": 0, "disconnect_count": 0}
 LANES_PER_QUERY = 100
@@ -87,6 +87,8 @@ def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
             alarm.format = FORMAT
         if (rule := rules.get(alarm.type)) is not None:
             alarm.runs_on = int(rule.runs_on(alarm))
+            if alarm.runs_on == RunsOn.PROCESS:
+                alarm.format = FORMAT
             for share in rule.limits(alarm)[:1]:
                 alarm.bucket, alarm.format = share.bucket, FORMAT
     newer = [(alarm, alarm.type) for alarm in alarms if alarm.format > 1]

@@ -76,7 +76,7 @@ class Policy:
         *,
         is_atomic: bool = False,
     ) -> "Policy":
-        return cls(
+        policy = cls(
             loaded.workflow.retry if retry is None else check_retry(retry),
             loaded.timeout if timeout is INHERIT else check_timeout(timeout),
             None if undo is None else check_function(undo, "undo"),
@@ -84,6 +84,10 @@ class Policy:
             () if raises == () else expected.check_raises(raises),
             None if limit is None else check_limit(limit),
         )
+        given = policy.retry
+        if policy.raises or policy.limit or given.on or given.delays or given.attempts is None:
+            loaded.is_newer = True
+        return policy
 
 
 class Undo(NamedTuple):

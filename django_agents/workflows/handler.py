@@ -1,5 +1,6 @@
 """Runs workflows: replays the code against the record, and goes on from where that ends."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from functools import partial
@@ -31,6 +32,7 @@ from django_agents.workflows import (
     workflow_classes,
     writes,
 )
+from django_agents.workflows.approvals import inbox
 from django_agents.workflows.async_run import AsyncRun
 from django_agents.workflows.async_step import AsyncStep
 from django_agents.workflows.branch import Branch
@@ -64,6 +66,16 @@ class RunHandler(Handler):
     loaded: LoadedRun
     _code: AsyncRun | None = None  # Of an async run, which goes on where its last pass left it.
     _has_begun = False
+    _started_at = _mends_at = 0.0
+
+    @classmethod
+    def maintain(cls, is_starting: bool) -> None:
+        """Ever more seldom, since an older release outlives this worker's start only briefly."""
+        now = time.monotonic()
+        if is_starting:
+            cls._started_at = cls._mends_at = now
+        if now >= cls._mends_at and inbox.mend():
+            cls._mends_at = now + max(60, now - cls._started_at)
 
     def begin(self) -> Attempt | Outcome:
         claim, alarm = self.claim, self.alarm

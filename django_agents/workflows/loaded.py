@@ -50,6 +50,8 @@ class Lag(NamedTuple):
 class LoadedRun:
     def __init__(self, claim: Claim, run: WorkflowRun, workflow: "Workflow", history: History):
         self.is_async = iscoroutinefunction(workflow.run)
+        # Whether its code has used something that the first release's replay would get wrong.
+        self.is_newer = self.is_async or workflow.isolate
         self.history = history
         self.timeout = check_timeout(workflow.timeout)
         self.deadline = Deadline(self.timeout)  # For the code between two steps.

@@ -106,6 +106,8 @@ class WorkflowRun(Job):
     revision = models.IntegerField(default=0, db_default=0)
 
     format = models.SmallIntegerField(default=1, db_default=1)  # The least that its alarms have.
+    # With a newer format, its status as code that knows that format last set it.
+    guarded_status = models.CharField(max_length=12, null=True)
 
     round = models.IntegerField(_("round"), default=1, db_default=1)
     # Set on the row that keeps an earlier round. The run itself goes on in its own row.
@@ -123,7 +125,17 @@ class WorkflowRun(Job):
     class Meta(Job.Meta):
         verbose_name = _("workflow run")
         verbose_name_plural = _("workflow runs")
-        constraints = [models.UniqueConstraint(name="agents_run_id", fields=["workflow_id"])]
+        constraints = [
+            models.UniqueConstraint(name="agents_run_id", fields=["workflow_id"]),
+            # The first release wakes any run with an alarm that its workers take. Such a worker
+            # can then neither begin the run nor fail it, and so puts it off.
+            models.CheckConstraint(
+                name="agents_run_needs_newer_worker",
+                condition=Q(guarded_status=None)
+                | Q(guarded_status=models.F("status"))
+                | Q(status__in=["queued", "waiting", "paused", "terminated"]),
+            ),
+        ]
         indexes = [
             models.Index(name="agents_run_of_agent", fields=["agent_label", "agent_name", "id"]),
             models.Index(

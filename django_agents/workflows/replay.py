@@ -133,6 +133,7 @@ class Replay:
         self.store_deferred()
 
     def store_deferred(self) -> None:
+        self.keep_from_older()
         history = self.history
         if not history.moves and not history.markers:
             return
@@ -156,14 +157,14 @@ class Replay:
                     history.moves = dict(history.moves.items() - moves.items())
                     del history.markers[:count]
 
-    def keep_from_older(self, encoded: str) -> None:
-        """Called before the run stores a value, which the first release may be unable to read."""
+    def keep_from_older(self, encoded: str = "") -> None:
+        """Called before the run stores a step or a value that the first release may not know."""
 
         def apply() -> None:
             for run in store.lock_all([self.run.pk]).values():
                 wakeups.keep_from_older(run)
 
-        if self.run.format < FORMAT and values.is_typed(encoded):
+        if self.run.format < FORMAT and (self.loaded.is_newer or values.is_typed(encoded)):
             with self.bookkeeping():
                 write(apply, self.claim)
             transaction.on_commit(lambda: setattr(self.run, "format", FORMAT), using=alias())

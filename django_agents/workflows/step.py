@@ -218,6 +218,7 @@ class Step:
                 f"items must be a list, in the same order on every replay, not {type_name(items)}."
             )
         policy = Policy.check(self._loaded, retry, timeout, undo, raises, limit)
+        self._loaded.is_newer |= return_exceptions
         advice = "Each is one of the run's steps: use child workflows, or a fiber."
         known = listed(items, MOST_STEPS, "items", advice)
         arguments = policy, fn, known, concurrency, return_exceptions
@@ -315,6 +316,7 @@ class Step:
             outcomes,
             requested_by,
         )
+        self._loaded.is_newer |= outcomes is not None or requested_by is not None
         wait = partial(approvals.wait_for_decision, request=request)
         return self._take(name, "wait_for_approval", wait)
 
@@ -343,6 +345,7 @@ class Step:
         """False where the run retraces what it did before this call existed, and true from then."""
         name = check_name(name, "A patch's name")
         self._replay.check_position(name)
+        self._loaded.is_newer = True
         try:
             return self._replay.branch.patch(name, clock.now)
         except ReplayError as error:
@@ -352,7 +355,7 @@ class Step:
         """Start this run afresh with `payload`, under the same `workflow_id`."""
         encoded = values.encode(payload, "payload")
         self._replay.check_position("continue_as_new()")
-        self._replay.has_continued = True
+        self._replay.has_continued = self._loaded.is_newer = True
         raise Continue(encoded)
 
     def report_complete(self, result: Any = None) -> None:
@@ -402,4 +405,5 @@ class Step:
         return action(self._replay, self._replay.reach(name, kind))
 
     def _branch_out(self, name: str, group: Group) -> Any:
+        self._loaded.is_newer = True
         return perform_group(self._replay, self._replay.reach(name, group.kind), group, Step)

@@ -146,10 +146,17 @@ def lock_for(run: WorkflowRun, control: str) -> WorkflowRun:
 def move_all(moves: Sequence[tuple[WorkflowRun, dict[str, Any]]]) -> None:
     """Change the columns of locked runs, and tell their clients of each new status."""
     moved = [run for run, columns in moves if columns.get("status", run.status) != run.status]
+    moves = [(run, _guarded(run, columns)) for run, columns in moves]
     for run, columns in moves:
         vars(run).update(columns)
     statements.update_each(WorkflowRun, [(run.pk, columns) for run, columns in moves])
     publish_all((run.address, frames.status(run)) for run in moved)
+
+
+def _guarded(run: WorkflowRun, columns: dict[str, Any]) -> dict[str, Any]:
+    if "format" in columns or ("status" in columns and run.format > 1):
+        return columns | {"guarded_status": columns.get("status", run.status)}
+    return columns
 
 
 def move(run: WorkflowRun, **columns: Any) -> None:

@@ -18,7 +18,7 @@ ADMISSION_TYPE = "admission"
 def wake_up(run: WorkflowRun, at: datetime | None = None) -> Alarm:
     return Alarm.unsaved(
         type=RUN_TYPE,
-        format=FORMAT if run.starts_at or run.deadline else run.format,
+        format=run.format,
         subject_id=run.pk,
         callback=run.workflow,
         key=run.workflow_id,

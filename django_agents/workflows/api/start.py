@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from asgiref.sync import iscoroutinefunction
 from django.db import IntegrityError, transaction
 
 from django_agents.core import plain_json, values
 from django_agents.core.address import Address
+from django_agents.core.conf import conf
 from django_agents.core.errors import InvalidArgument, InvalidType, WorkflowConflict
 from django_agents.core.moments import EARLIEST, LEAST_TIMESTAMP, after
 from django_agents.core.names import check_name, quoted, type_name
@@ -21,7 +23,7 @@ from django_agents.execution.middleware import capture_headers, read_headers
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.queue.fence import write
-from django_agents.queue.models import format_of
+from django_agents.queue.models import FORMAT, format_of
 from django_agents.workflows import slots, wakeups, workflow_classes
 from django_agents.workflows.api import search
 from django_agents.workflows.models import RunTag, WorkflowRun
@@ -78,7 +80,9 @@ def build(
         queue=cls.queue_name,
         priority=cls.priority if priority is None else check_priority(priority),
         encoded_payload=encoded_payload,
-        format=format_of(encoded_payload),
+        format=FORMAT
+        if cls.isolate or iscoroutinefunction(cls.run)
+        else format_of(encoded_payload),
         encoded_metadata=search.encode_metadata(metadata),
         encoded_headers=capture_headers(),
         concurrency_key=key,
@@ -90,6 +94,8 @@ def build(
 
 
 def add(run: WorkflowRun) -> WorkflowRun:
+    if run.format > 1 or run.starts_at or run.deadline or conf.has_tenants:
+        run.format, run.guarded_status = FORMAT, run.status
     WorkflowRun.objects.insert(run)
     tags = search.tags_of(plain_json.decode(run.encoded_metadata))
     RunTag.objects.bulk_create([RunTag(run_id=run.pk, digest=tag) for tag in tags], batch_size=400)

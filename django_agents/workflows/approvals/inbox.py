@@ -11,8 +11,15 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from django_agents.database.clock import clock
+from django_agents.database.transactions import worker_transaction
 from django_agents.workflows.approvals import eligibility
-from django_agents.workflows.approvals.models import Approval, Approver, InOwnTenant, inbox_order
+from django_agents.workflows.approvals.models import (
+    NO_DEADLINE,
+    Approval,
+    Approver,
+    InOwnTenant,
+    inbox_order,
+)
 from django_agents.workflows.approvals.terms import user_key
 
 BATCH = 200
@@ -61,6 +68,23 @@ def is_approver(user: Any) -> bool:
 
 def has_requested(user: Any) -> bool:
     return eligibility.is_active(user) and _own(user).exists()
+
+
+def mend() -> bool:
+    """File a batch of what the first release has asked during a deploy. Returns whether it was all.
+
+    It leaves `inbox_order` at its default, whatever the deadline, and also when it settles one.
+    """
+    rules = Approver.objects.filter(inbox_order=NO_DEADLINE)
+    wrong = rules.exclude(approval__status="pending", approval__expires_at=None)
+    ids = list(wrong.values_list("approval_id", flat=True)[:BATCH])
+    if ids:
+        with worker_transaction():
+            rows = Approval.all_tenants.filter(pk__in=ids).select_for_update(skip_locked=True)
+            for pk, status, expires_at in rows.values_list("pk", "status", "expires_at"):
+                order = inbox_order(expires_at) if status == "pending" else None
+                rules.filter(approval_id=pk).update(inbox_order=order)
+    return len(ids) < BATCH
 
 
 def _own(user: Any) -> QuerySet[Approval]:

@@ -12,6 +12,8 @@ from django.db.models import F
 from django_agents import SYSTEM, Approvers
 from django_agents.models import Approval, Approver
 from django_agents.workflows.approvals import eligibility, inbox
+from django_agents.workflows.approvals.models import NO_DEADLINE
+from django_agents.workflows.handler import RunHandler
 
 pytestmark = pytest.mark.sql
 
@@ -93,3 +95,15 @@ def test_what_the_first_release_asks_and_settles_during_a_deploy_is_followed(ask
     assert inbox.waiting_for(clerk, 5) == [approval.pk]
     Approval.objects.update(status="approved")
     assert inbox.waiting_for(clerk, 5) == []
+
+
+def test_a_worker_files_what_the_first_release_has_asked_and_settled(people):
+    rules = Approver.objects.exclude(kind="excluded").order_by("pk")
+    before = list(rules.values_list("inbox_order", flat=True))
+    assert len(set(before) - {NO_DEADLINE}) > 1
+    Approver.objects.update(inbox_order=NO_DEADLINE)
+
+    for heartbeat in range(len(before)):
+        RunHandler.maintain(is_starting=not heartbeat)
+
+    assert list(rules.values_list("inbox_order", flat=True)) == before
