@@ -1,5 +1,6 @@
 """The database's time, which is the only time that workers agree on."""
 
+import asyncio
 import math
 import threading
 import time
@@ -27,7 +28,10 @@ class Clock:
         if self._source is not None:
             return self._source()
         if time.monotonic() - self._read_at > READING_LIFE_SECONDS and self._is_ours_to_read():
-            self._read()
+            if not _is_on_an_event_loop():  # Where Django allows no query.
+                self._read()
+            elif self._read_at == -math.inf:
+                return datetime.now(UTC)
         return datetime.fromtimestamp(time.monotonic() + self._offset, UTC)
 
     @contextmanager
@@ -65,6 +69,14 @@ class Clock:
         if not offset < self._offset <= offset + (after - before) + RESOLUTION_SECONDS:
             self._offset = offset
         self._read_at = ticks
+
+
+def _is_on_an_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 clock = Clock()

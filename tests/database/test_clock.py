@@ -1,3 +1,4 @@
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -20,3 +21,15 @@ def test_telling_the_time_again_costs_no_query(db, django_assert_num_queries, mo
 
     with django_assert_num_queries(1):
         assert clock.now() <= clock.now()
+
+
+def test_async_code_can_tell_the_time_however_old_the_last_reading_is(db, monkeypatch):
+    monkeypatch.setattr("django_agents.database.clock.READING_LIFE_SECONDS", -1)
+    clock = Clock()
+
+    async def tell():
+        return clock.now()
+
+    never_read, read, stale = asyncio.run(tell()), clock.now(), asyncio.run(tell())
+    assert abs(read - never_read) < timedelta(minutes=1)
+    assert read <= stale < read + timedelta(minutes=1)
