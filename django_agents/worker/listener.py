@@ -47,7 +47,7 @@ class Listener(Service):
                         self._on_news()
                     if time.monotonic() - pinged_at > PING_SECONDS:
                         pinged_at = time.monotonic()
-                        raw.cursor().execute(f"LISTEN {self._channel}")
+                        dialect.tell(raw, f"LISTEN {self._channel}")
         except dialect.driver.Error as error:
             self.back_off(error)
 
@@ -71,12 +71,11 @@ class Listener(Service):
 def _notify_arrives(dialect: PostgreSQL) -> bool:
     with closing(dialect.open_unmanaged()) as sender:
         sender.autocommit = True
-        cursor = sender.cursor()
-        cursor.execute("SELECT pg_backend_pid()")
+        cursor = dialect.tell(sender, "SELECT pg_backend_pid()")
         # A pooler greets its clients with a process id of its own making.
         if cursor.fetchone()[0] == sender.info.backend_pid:
             return True
         channel = f"django_agents_probe_{secrets.token_hex(8)}"
         with dialect.listening(channel) as receiver:
-            cursor.execute(f"NOTIFY {channel}")
+            dialect.tell(sender, f"NOTIFY {channel}")
             return dialect.is_notified(receiver, PROBE_SECONDS)

@@ -25,7 +25,7 @@ def chaos(processes, tmp_path, *arguments):
 
 
 def test_the_guarantees_hold_under_each_kind_of_fault(processes, tmp_path):
-    status, output = chaos(processes, tmp_path, "--faults=13", "--units=700", "--workers=3")
+    status, output = chaos(processes, tmp_path, "--faults=13", "--units=300", "--workers=3")
 
     assert status == 0, output
     figures = dict(re.findall(r"^\| \**(.+?)\** \| ([\d,]+)", output, re.MULTILINE))

@@ -78,7 +78,7 @@ def place_first_orders(first):
     first.calls()
     for kind in deals.WORKFLOWS:
         for is_async in (False, True):
-            first.deal(kind, is_async=is_async)
+            first.deal(kind, is_async=is_async, rounds=2)
 
 
 def unprovoked_exits(crew, books):

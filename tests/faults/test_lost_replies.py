@@ -6,6 +6,7 @@ import pytest
 from django.db import connection
 
 from tests.chaos.proxy import Loss, Proxy
+from tests.faults.databases import execute
 from tests.faults.losing import (
     MODULES,
     Losing,
@@ -137,7 +138,17 @@ def test_slow_queries_waits_for_locks_and_slow_code_are_left_alone(workers, gate
     dawdle_in_every_way(workers, gates)
 
 
-only_postgresql = pytest.mark.skipif(connection.vendor != "postgresql", reason="For PgBouncer.")
+only_postgresql = pytest.mark.skipif(connection.vendor != "postgresql", reason="Needs PostgreSQL.")
+
+
+@exhaustive
+@only_postgresql
+def test_a_listener_whose_statement_is_lost_listens_again(workers, proxy):
+    start_behind(proxy, workers, loss := Loss("LISTEN", reaches_server=False))
+
+    assert loss.client_has_left.wait(PATIENCE)
+    listening = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query ~ %s"
+    wait_until(lambda: execute(listening, "^LISTEN"))
 
 
 @exhaustive

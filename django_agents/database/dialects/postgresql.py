@@ -11,7 +11,8 @@ from typing import Any
 
 from django.db import DatabaseError, Error, InterfaceError, OperationalError
 
-from django_agents.database import pipeline
+from django_agents.core.conf import conf
+from django_agents.database import pipeline, watchdog
 from django_agents.database.dialects.base import IDLE_SECONDS, Dialect
 
 # Volatile functions that leave nothing in a session.
@@ -166,8 +167,14 @@ class PostgreSQL(Dialect):
         """A connection of its own that receives `channel`."""
         with closing(self.open_unmanaged()) as raw:
             raw.autocommit = True
-            raw.cursor().execute(f"LISTEN {channel}")
+            self.tell(raw, f"LISTEN {channel}")
             yield raw
+
+    def tell(self, raw: Any, sql: str) -> Any:
+        """Run a quick statement on an unmanaged connection, and return its cursor."""
+        with watchdog.time_limit(raw, conf.worker_timeout.total_seconds()):
+            (cursor := raw.cursor()).execute(sql)
+        return cursor
 
     def is_notified(self, raw: Any, timeout: float) -> bool:
         """Wait on a listening connection, and take the notifications that have come."""
