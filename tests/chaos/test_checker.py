@@ -185,7 +185,7 @@ BAD_ROWS = {
     ],
     "slots_were_not_overfilled": [overfill_the_slots],
     "deals_completed_and_left_nothing_open": [
-        lambda: first(WorkflowRun, workflow="ChaosSignOff").update(status="errored"),
+        lambda: first(WorkflowRun, workflow="ChaosSignOff").update(status="waiting"),
         lambda: first(StepRecord, name__startswith="bids/").update(
             status="waiting", finished_at=None
         ),
