@@ -32,7 +32,7 @@ ON_PSYCOPG2 += tests/sockets/test_transports.py::test_a_notification_spares_the_
 .NOTPARALLEL:
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
 
 demo: $(call groups,demo) ## Run the example shop on SQLite (PORT=8000)
 	@exec $(BIN)/python example_project/manage.py demo --port $(PORT)
