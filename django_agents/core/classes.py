@@ -14,7 +14,9 @@ PACKAGE = "django_agents"
 def path_of(value: object) -> str:
     """That of its class, as "shop.agents:Order", with the module in which users find it."""
     cls = type(value)
-    module, name = cls.__module__, cls.__qualname__
+    # pydantic may put `RootModel[int]` in the module of whoever first wrote that.
+    origin = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+    module, name = origin.__module__, cls.__qualname__
     public = PACKAGE if module.startswith(f"{PACKAGE}.") else module.partition("._")[0]
     for path in (f"{public}:{name}", f"{module}:{name}"):
         if _look_up(path) is cls:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from enum import Enum
 from functools import cache, cached_property, partial, reduce
 from operator import or_
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from django.utils import functional
@@ -50,14 +51,33 @@ def take_apart(value: Any) -> Parts:
     if is_model(cls):
         fields = {name: vars(value)[name] for name in cls.model_fields if name in vars(value)}
         unset = [name for name in fields if name not in value.model_fields_set]
-        return Parts(fields | (value.model_extra or {}), value.__pydantic_private__ or {}, unset)
-    names = [field.name for field in dataclasses.fields(cls)]
-    attributes = {
-        name: one
-        for name, one in getattr(value, "__dict__", {}).items()
-        if name not in names and not name.startswith("__") and not _is_cached(cls, name)
+        attributes = _besides(fields, cls, vars(value)) | (value.__pydantic_private__ or {})
+        return Parts(fields | (value.model_extra or {}), attributes, unset)
+    held: Any = object.__getstate__(value) or {}
+    held = (held[0] or {}) | held[1] if type(held) is tuple else held  # It has slots.
+    fields = {
+        name: held[name] if name in held else getattr(value, name)
+        for name in (field.name for field in dataclasses.fields(cls))
+        if hasattr(value, name)
     }
-    return Parts({n: getattr(value, n) for n in names if hasattr(value, n)}, attributes, [])
+    return Parts(fields, _besides(fields, cls, held), [])
+
+
+def _besides(fields: dict[str, Any], cls: type, held: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: one
+        for name, one in held.items()
+        if name not in fields and not name.startswith("__") and not _is_cached(cls, name)
+    }
+
+
+def missing_field(cls: Any, fields: dict[str, Any]) -> str | None:
+    """One that it could not be put together without, as `model_construct` can leave out."""
+    declared = getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", {})
+    if declared.keys() <= fields.keys():
+        return None
+    lacking = (n for n, default in _defaults(cls, {}).items() if not default and n not in fields)
+    return next((name for name in lacking if _is_required(cls, name)), None)
 
 
 def _is_cached(cls: type, name: str) -> bool:
@@ -83,9 +103,12 @@ def put_together(cls: Any, parts: Parts) -> Any:
     if is_model(cls):
         return _model(cls, fields, parts)
     value = object.__new__(cls)
-    for name, one in fields.items():
-        object.__setattr__(value, name, one)
-    getattr(value, "__dict__", {}).update(parts.attributes | getattr(value, "__dict__", {}))
+    for name, one in (parts.attributes | fields).items():
+        is_new = name in fields and name not in parts.fields
+        if is_new or isinstance(getattr(cls, name, None), MemberDescriptorType):
+            object.__setattr__(value, name, one)
+        else:  # Past any setter, which would convert it a second time.
+            getattr(value, "__dict__", {})[name] = one
     return value
 
 
@@ -129,13 +152,15 @@ def _model(cls: Any, fields: dict[str, Any], parts: Parts) -> Any:
             private[name] = attribute.get_default()
     given = {*fields, *(extra or ())} & parts.fields.keys() - {*parts.unset}
     value = cls.__new__(cls)
+    others = {n: one for n, one in parts.attributes.items() if n not in private}
+    object.__setattr__(value, "__dict__", fields | others | fields)
+    object.__setattr__(value, "__pydantic_fields_set__", given)
     for name, one in {
-        "__dict__": fields,
         "__pydantic_extra__": extra,
-        "__pydantic_fields_set__": given,
         "__pydantic_private__": private if cls.__pydantic_post_init__ else None,
     }.items():
-        object.__setattr__(value, name, one)
+        if one is not None or not cls.__pydantic_root_model__:  # Its class has these as None.
+            object.__setattr__(value, name, one)
     return value
 
 

@@ -1,6 +1,7 @@
 """`Secret`, and the encryption of what it holds."""
 
 from base64 import urlsafe_b64encode
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Generic, NoReturn, TypeVar, final
 
@@ -65,12 +66,14 @@ class Secret(Generic[T_co]):
         return core_schema.is_instance_schema(cls, serialization=masked)
 
 
-def encrypt(text: str) -> str:
+def encrypter() -> Callable[[str], str]:
+    """What can fail does so here, where no frame of a traceback holds the plain text."""
     try:
         from cryptography.fernet import Fernet
     except ImportError as error:
         raise InvalidType(NEEDS_EXTRA) from error
-    return Fernet(_keys()[0]).encrypt(text.encode()).decode()
+    fernet = Fernet(_keys()[0])
+    return lambda text: fernet.encrypt(text.encode()).decode()
 
 
 def decrypt(token: str) -> str:

@@ -102,6 +102,8 @@ def decoder_with(typed: Readers) -> json.JSONDecoder:
 
 _UNTAGGED = strict_decoder()
 _TAGGED = decoder_with(_TYPED)
+_KEYLESS = decoder_with({**_TYPED, SECRET: Secret})  # Each secret holds its token.
+BUILT_IN_ONLY = decoder_with(dict.fromkeys(_TYPED, lambda body: object()))
 
 
 def encode(value: object, what: str = "value") -> str:
@@ -138,7 +140,7 @@ def canonical(text: str) -> str:
 
     A hash of those could be guessed at, and a keyed one would change with the key.
     """
-    return _canonical(decode(text), False)
+    return _canonical(decode(text, _KEYLESS), False)
 
 
 def is_typed(text: str) -> bool:
@@ -239,6 +241,8 @@ class _ValuePacker(Packer):
     def _pack_object(self, value: Any, depth: int) -> list[Any]:
         path = self.pack(classes.path_of(value), depth)
         fields, attributes, unset = instances.take_apart(value)
+        if name := instances.missing_field(type(value), fields):
+            raise Refusal(InvalidType, f"has no {quoted(name)}, which its class requires.")
         outer, self.owner = self.owner, type(value)
         try:
             body = [path, self._pack_dict(fields, depth), self._pack_dict(attributes, depth), unset]
@@ -250,9 +254,9 @@ class _ValuePacker(Packer):
 
     def _encrypt(self, secret: Secret[Any], depth: int) -> str:
         self.enter((), depth)
-        problem = None
+        encrypt, problem = secrets.encrypter(), None
         try:
-            token = secrets.encrypt(dump(self.pack(secret.reveal(), depth + 1)))
+            token = encrypt(dump(self.pack(secret.reveal(), depth + 1)))
         except Refusal as refusal:
             # Its path would name keys, and an error tracker would read its frames' variables.
             problem = Refusal(refusal.error, refusal.problem, whole=refusal.whole)

@@ -44,7 +44,8 @@ def masked(text: str) -> str:
             inside.append(Container(holds_pairs=key == PAIRS, is_pair=here.holds_pairs))
         elif token in ("]", "}") and len(inside) > 1:
             inside.pop()
-        if token != ":" and not token.isspace():
+        # A key that is a member of an enum ends in brackets, and is known by its name.
+        if token not in (":", "]", "}") and not token.isspace():
             key = token if token.startswith('"') else ""
     return "".join(shown)
 

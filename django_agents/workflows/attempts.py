@@ -335,6 +335,7 @@ def _call_atomically(replay: Replay, record: StepRecord, policy: Policy, attempt
             if not isinstance(result, Succeeded):
                 raise result.error  # To roll back.
             done = record_after(replay, record, policy, result)
+            replay.keep_from_older(done.encoded_result)  # The run is locked before its alarm.
             if (row_id := open_attempts.row_closed_by(replay.claim, done)) is not None:
                 check_claim_early()  # Its row is written under the fence's lock.
                 OpenAttempt.objects.erase_ids([row_id])

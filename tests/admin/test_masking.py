@@ -52,6 +52,7 @@ def test_it_masks_under_those_keys_and_changes_nothing_else(value):
         [{"api_key": {"nested": [WORD]}}],
         {1: 2, "token": WORD},
         {"$token": WORD},
+        {shapes.Setting.PASSWORD: WORD},
         Order(1, note={"auth": (WORD,)}),
         Hook(url="https://example.com", client_secret=WORD),
     ],

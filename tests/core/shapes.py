@@ -31,6 +31,10 @@ class Unit(enum.StrEnum):
     KILO = "kg"
 
 
+class Setting(enum.StrEnum):
+    PASSWORD = enum.auto()
+
+
 class Access(enum.IntFlag):
     READ = 1
     WRITE = 2
@@ -116,3 +120,23 @@ class Login(pydantic.BaseModel):
 class Link:
     address: IPv4Address
     tries: int = pydantic.Field(default=3)
+
+
+@dataclass
+class Price:
+    cents: int
+
+    @property
+    def cents(self):
+        return self._cents
+
+    @cents.setter
+    def cents(self, euros):
+        self._cents = euros * 100
+
+
+class Weighed(Line):
+    __slots__ = ("grams",)
+
+
+Counts = pydantic.RootModel[dict[str, int]]

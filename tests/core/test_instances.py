@@ -64,6 +64,7 @@ def deploy(monkeypatch):
         Box[int](1),
         Page[Line](items=[Line("tea")]),
         Tags(["a"]),
+        shapes.Counts({"a": 1}),
         Link("10.0.0.1"),
         Event("paid", 1),
         HOOK.url,
@@ -96,6 +97,26 @@ def test_a_constructor_does_not_run_again():
     value = Converted("2030-01-02", 21)
     assert value.lock
     assert vars(decode(encode(value))) == {"day": date(2030, 1, 2), "total": 42, "derived": 42}
+
+
+def test_a_setter_does_not_run_again():
+    assert decode(encode(shapes.Price(2))).cents == 200
+
+
+def test_what_an_instance_holds_besides_its_fields_is_kept():
+    line, tags, page = shapes.Weighed("tea"), Tags(["a"]), Page(items=[])
+    object.__setattr__(line, "grams", 50)
+    page._request_id = "req_1"  # As the OpenAI SDK does.
+    again = decode(encode([line, tags, page]))
+    assert (again[0].grams, vars(again[1]), again[2]._request_id) == (50, vars(tags), "req_1")
+
+
+def test_one_that_could_never_be_read_is_refused():
+    order = Order(1)
+    del order.number
+    for value, name in [(Hook.model_construct(), "url"), (order, "number")]:
+        with pytest.raises(InvalidType, match=rf'^payload\[0\] has no "{name}", which its class'):
+            encode([value], "payload")
 
 
 def test_a_model_remembers_what_was_set():

@@ -62,7 +62,10 @@ def test_nothing_shows_it():
 def test_an_error_about_its_contents_keeps_them_out_of_its_text_and_frames():
     with pytest.raises(InvalidType, match=r"^payload\[0\] is a Secret that holds") as raised:
         encode([Secret({WORD: object()})], "payload")
-    error = raised.value
+    assert_no_frame_shows_it(raised.value)
+
+
+def assert_no_frame_shows_it(error):
     while error is not None:
         report = traceback.TracebackException.from_exception(error, capture_locals=True)
         assert WORD not in "".join(report.format())
@@ -101,7 +104,8 @@ def test_without_the_extra_it_is_refused_and_a_stored_one_waits(monkeypatch):
     text = encode(Secret(WORD))
     monkeypatch.setitem(sys.modules, "cryptography.fernet", None)
     for value in (Secret(WORD), Login(word=WORD)):
-        with pytest.raises(InvalidType, match='install the extra "encryption"'):
+        with pytest.raises(InvalidType, match='install the extra "encryption"') as raised:
             encode(value)
+        assert_no_frame_shows_it(raised.value)
     with pytest.raises(UnknownValue, match='install the extra "encryption"'):
         decode(text)

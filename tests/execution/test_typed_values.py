@@ -15,10 +15,14 @@ from django.db import connection
 from django_agents import Retry, Secret, Workflow, WorkflowConflict, WorkflowEvent
 from django_agents.core import registry
 from django_agents.models import Alarm, Schedule
+from django_agents.schedules import api as schedules
+from django_agents.schedules.timing import read_when
+from django_agents.workflows import open_attempts
 from tests.agent.probes import probe
 from tests.core import shapes
 from tests.core.shapes import Line, Order
 from tests.support.processes import REPOSITORY
+from tests.support.statements import recording
 from tests.workflows.scripting import (
     desk,
     either,
@@ -143,6 +147,52 @@ def test_a_run_waits_and_undoes_nothing(either, play, lacking, settings, place):
     with lacking():
         pass
     assert (run.wait(), notes()) == ((payload, result, sent), ["first"])
+
+
+def test_a_run_waits_for_what_its_branches_and_children_gave(
+    either, workflow, play, lacking, settings
+):
+    settings.DJANGO_AGENTS = {"WARM_RUNS": 0}
+    child = workflow(lambda self, event, step: VALUE)
+
+    @either
+    def typed(self, event, step):
+        items = yield step.map("items", lambda item: VALUE, [1], return_exceptions=True)
+        branches = {"a": lambda step: step.do("make", lambda: VALUE)}
+        gathered = yield step.gather("branches", branches, return_exceptions=True)
+        given = yield step.wait_for_workflow("end", (yield step.start_workflow("child", child)))
+        yield step.wait_for_event("wait", "go")
+        return items, gathered, given
+
+    run = play(typed)
+    run.deliver_event("go")
+    with lacking():
+        pass
+    assert run.wait() == ([VALUE], {"a": VALUE}, VALUE)
+
+
+def test_a_decision_that_holds_one_is_kept_from_the_first_release(workflow, play):
+    run = play(workflow(lambda self, event, step: step.wait_for_approval().metadata))
+    run.approvals.get().approve(metadata=VALUE)
+    assert stored_types() - {"hook"} == {"run+"}
+    assert run.wait() == VALUE
+
+
+def test_a_slow_atomic_step_locks_its_run_before_its_alarm(workflow, play, monkeypatch):
+    monkeypatch.setattr(open_attempts, "SLOW_SECONDS", 0)
+    cls = workflow(lambda self, event, step: step.atomic("make", lambda: note("made") and VALUE))
+    with recording() as statements:
+        play(cls)
+    after = " ".join(map(str, statements)).partition("testapp_note")[2]
+    assert after.index("django_agents_workflowrun") < after.index("django_agents_alarm")
+
+
+def test_a_schedule_is_retimed_without_its_key(probe, agents, settings):
+    schedule = probe.schedule("0 8 * * *", "act", VALUE)
+    old, settings.SECRET_KEY = settings.SECRET_KEY, "another"
+    schedules.retime(schedule, read_when("0 9 * * *", None))
+    settings.SECRET_KEY_FALLBACKS = [old]
+    assert probe.schedule("0 9 * * *", "act", VALUE).pk == schedule.pk
 
 
 def test_code_that_reads_one_by_itself_uses_no_attempt(probe, workflow, lacking):

@@ -9,7 +9,7 @@ from django.utils.functional import Promise
 from django.utils.text import normalize_newlines
 from django.utils.translation import gettext
 
-from django_agents.core import errors
+from django_agents.core import errors, values
 from django_agents.core.failures import storable
 from django_agents.core.names import check_name, normalize_text, quoted, type_name
 from django_agents.core.options import check_id
@@ -168,6 +168,8 @@ def _locked(
         if row.status != status:
             notices.settled(run, row)
             if run is not None:
+                if values.is_typed(row.encoded_metadata):
+                    wakeups.keep_from_older(run)
                 wakeups.nudge(run)
         return row, is_new
 

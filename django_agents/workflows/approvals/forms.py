@@ -21,6 +21,7 @@ from django.utils.datastructures import MultiValueDict
 
 from django_agents.core.errors import InvalidArgument, InvalidDecision, InvalidType, UnknownWork
 from django_agents.core.names import quoted, suggest, type_name
+from django_agents.core.secrets import Secret
 from django_agents.database.routing import alias
 from django_agents.database.transactions import in_transaction
 from django_agents.workflows import workflow_classes
@@ -72,6 +73,7 @@ def filled(approval: Approval, values: Mapping[str, Any], data: Any = None) -> B
     own = own_fields(form)
     for field in form:
         value = None if field.name in own else form.get_initial_for_field(field.field, field.name)
+        value = None if isinstance(value, Secret) else value
         is_file = isinstance(field.field, FileField)
         field.initial = files.attachments(approval, value) if is_file else value
     form.initial = given

@@ -19,6 +19,7 @@ from django.utils.text import normalize_newlines
 
 from django_agents.core import values as codec
 from django_agents.core.errors import InvalidType
+from django_agents.core.secrets import Secret
 from django_agents.workflows.approvals import files, forms
 
 # By field, each as the `initial` that would show it.
@@ -59,9 +60,13 @@ def is_storable(value: Any) -> bool:
     return True
 
 
+def revealed(values: Values) -> dict[str, Any]:
+    return {name: v.reveal() if isinstance(v, Secret) else v for name, v in values.items()}
+
+
 def differing(form: BaseForm, one: Values, other: Values) -> set[str]:
     """The fields that voters share, and on which these two disagree."""
-    own = forms.own_fields(form)
+    own, one, other = forms.own_fields(form), revealed(one), revealed(other)
     return {
         name
         for name, field in form.fields.items()

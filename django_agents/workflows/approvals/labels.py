@@ -19,10 +19,13 @@ from django.utils.text import normalize_newlines
 from django.utils.translation import gettext as _
 
 from django_agents.core.durations import describe as duration_in_words
+from django_agents.core.secrets import Secret
 from django_agents.workflows.approvals import files, inputs
 from django_agents.workflows.approvals.inputs import Values
 from django_agents.workflows.approvals.models import Approval
 from django_agents.workflows.approvals.terms import FieldValue
+
+HIDDEN = "•••"
 
 
 def describe(
@@ -43,8 +46,8 @@ def describe(
 
 
 def _text(field: Field, value: Any) -> str:
-    if isinstance(field.widget, PasswordInput):
-        return "•••"
+    if isinstance(field.widget, PasswordInput) or isinstance(value, Secret):
+        return HIDDEN
     if isinstance(field, BooleanField):
         return _words(inputs.read(field, value))
     if value in field.empty_values:

@@ -373,7 +373,8 @@ class ApprovalEntry(Table):
 
     @property
     def facts(self) -> dict[str, Any]:
-        return dict(values.decode(self.encoded_facts or "{}"))
+        """For the record, which needs none of the project's classes or keys."""
+        return dict(values.decode(self.encoded_facts or "{}", values.BUILT_IN_ONLY))
 
     @property
     def fields(self) -> list[FieldValue]:

@@ -124,6 +124,8 @@ def _form_columns(replay: Replay, request: Request) -> dict[str, str]:
         raise InvalidType(f"initial must be a dict, not {type_name(initial)}.")
     fields = getattr(form, "base_fields", {})
     encoded = values.encode(forms.storable_values(fields, initial or {}), "initial")
+    if values.has_secret(encoded):
+        raise InvalidArgument("initial is shown to approvers, so it cannot hold a Secret.")
     return {"form_name": name, "encoded_initial": encoded}
 
 

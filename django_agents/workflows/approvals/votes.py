@@ -2,6 +2,7 @@
 
 A vote's values are what its inputs held: what the voter saw, and what the next one is shown. Its
 metadata is the form's `cleaned_data`, which the form's own code may have made anything of.
+Where it made a `Secret`, the value is kept as one too, and the next voter is not shown it.
 """
 
 import json
@@ -12,6 +13,7 @@ from django.forms import BaseForm, FileField
 
 from django_agents.core import values as codec
 from django_agents.core.logs import logger
+from django_agents.core.secrets import Secret
 from django_agents.workflows.approvals import files, forms, inputs, labels, notices, store
 from django_agents.workflows.approvals.inputs import Values
 from django_agents.workflows.approvals.models import Approval, ApprovalEntry
@@ -22,7 +24,12 @@ from django_agents.workflows.models import WorkflowRun
 def proposal_of(approval: Approval) -> Values:
     """The fields' defaults are as they were at the request, so that no page goes out of date."""
     request = store.entries_of(approval, action="requested").first()
-    return {} if request is None else request.facts.get("values", {})
+    return {} if request is None else _values_of(request, {})
+
+
+def _values_of(entry: ApprovalEntry, default: Values) -> Values:
+    values: Values = codec.decode(entry.encoded_facts or "{}").get("values", default)
+    return values
 
 
 def _counted(approval: Approval) -> list[tuple[ApprovalEntry, Values]]:
@@ -31,7 +38,7 @@ def _counted(approval: Approval) -> list[tuple[ApprovalEntry, Values]]:
     counted = []
     for vote in store.votes_for(approval):
         # The first release kept only metadata, and none for a vote that backed the last.
-        values = vote.facts.get("values", vote.metadata or values)
+        values = _values_of(vote, vote.metadata or values)
         counted.append((vote, values))
     return counted
 
@@ -74,7 +81,9 @@ class Ballot:
     def __init__(self, approval: Approval, metadata: Any) -> None:
         self.approval, self._is_blank = approval, metadata is None
         self.uploads = files.Uploads(approval)
-        self.form = forms.bound(approval, standing_values(approval), metadata)
+        standing = standing_values(approval)
+        self.secret = {name for name, value in standing.items() if isinstance(value, Secret)}
+        self.form = forms.bound(approval, inputs.revealed(standing), metadata)
         self.own = forms.own_fields(self.form)
         self.shown = inputs.shown(self.form)
 
@@ -88,7 +97,7 @@ class Ballot:
 
     def repeats(self, vote: ApprovalEntry) -> bool:
         """Whether its own answers are those of `vote`."""
-        said = {one.name: (one.text, one.files) for one in vote.fields}
+        said = {one.name: (one.text, one.files) for one in vote.fields if one.text != labels.HIDDEN}
         own = {name: value for name, value in self.values.items() if name in self.own}
         now = labels.describe(self.approval, self.form, own)
         answers = {one.name: (one.text, one.files) for one in now}
@@ -158,13 +167,18 @@ def _keep(approval: Approval, ballot: Ballot, backed: Any) -> tuple[Any, dict[st
     form, is_change = ballot.form, ballot.differs_from(ballot.shown)
     codec.encode(ballot.metadata(backed), "metadata")  # No file is saved for a vote that fails.
     saved = ballot.uploads.save()
-    values = ballot.values
+    metadata = ballot.metadata(backed)
+    secret = ballot.secret | {n for n, v in metadata.items() if codec.has_secret(codec.encode(v))}
+    values, shown = (
+        {name: Secret(value) if name in secret else value for name, value in some.items()}
+        for some in (ballot.values, ballot.shown)
+    )
     proposal = inputs.shown(forms.filled(approval, proposal_of(approval)))
     overall = labels.describe(approval, form, values, proposal)
     changes = json.dumps([asdict(field) for field in overall if field.was is not None])
     store.update(approval, version=approval.version + is_change, encoded_changes=changes)
-    return ballot.metadata(backed), {
-        "values": {n: values[n] for n in ballot.shown if inputs.is_storable(values[n])},
-        "fields": list(map(asdict, labels.describe(approval, form, values, ballot.shown))),
+    return metadata, {
+        "values": {n: values[n] for n in shown if inputs.is_storable(values[n])},
+        "fields": list(map(asdict, labels.describe(approval, form, values, shown))),
         "files": saved,
     }
