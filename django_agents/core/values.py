@@ -148,6 +148,13 @@ def is_typed(text: str) -> bool:
     return "$" in text and any(opening in text for opening in _OPENINGS)
 
 
+def check_known(row: object) -> None:
+    """Raise `UnknownValue` now, before code that is given this row has done half of its work."""
+    for name in ("payload", "result", "snapshot", "details", "metadata"):
+        if is_typed(vars(row).get(f"encoded_{name}", "")):
+            getattr(row, name)
+
+
 def has_secret(text: str) -> bool:
     return f'{{"{SECRET}":' in text
 

@@ -15,7 +15,7 @@ from asgiref.sync import async_to_sync, iscoroutinefunction
 
 from django_agents.core import greenlets, logs
 from django_agents.core.conf import conf
-from django_agents.core.errors import AgentsError, ClaimLost, MiddlewareFailed, UnknownValue
+from django_agents.core.errors import AgentsError, ClaimLost, MiddlewareFailed
 from django_agents.database import lifecycle
 from django_agents.database.transactions import is_out_of_space, is_outage
 from django_agents.execution import defaults, verdicts
@@ -275,7 +275,7 @@ class Execution:
 
     def is_interrupted_by(self, error: BaseException) -> bool:
         claim, is_interruption = self.claim, self._attempt.is_interruption
-        if claim is None or isinstance(error, Unwanted | UnknownValue):
+        if claim is None or isinstance(error, Unwanted):
             return True
         if is_interruption is not None and is_interruption(error):
             return True

@@ -108,8 +108,7 @@ class FiberHandler(Handler):
             return Outcome(self.claim)
         self.checkpoints = fiber.checkpoints = Checkpoints(self.claim)
         stored_retry = json.loads(fiber.encoded_retry)
-        if values.is_typed(fiber.encoded_snapshot):
-            values.decode(fiber.encoded_snapshot)  # Code that could not go on from it never begins.
+        values.check_known(fiber)
         return Attempt(
             method,
             (fiber.payload, fiber),

@@ -5,6 +5,8 @@ from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any
 
+from django.db.models import Model
+
 from django_agents.core import methods, plain_json, values
 from django_agents.core.errors import UnknownWork, WorkerCrashedError, WorkTimeoutError
 from django_agents.core.limits import Share
@@ -171,7 +173,10 @@ class ScheduleHandler(Handler):
         if self.alarm.type == HOOK_TYPE:
             if self.alarm.callback not in hooks.loaders:
                 raise UnknownWork(f'This worker does not know the hook "{self.alarm.callback}".')
-            return hooks.loaders[self.alarm.callback](self.alarm)
+            arguments = hooks.loaders[self.alarm.callback](self.alarm)
+            for row in (one for one in arguments or () if isinstance(one, Model)):
+                values.check_known(row)
+            return arguments
         payload = values.decode(self.alarm.encoded_payload)
         accepts = partial(methods.accepts, type(self.agent), self.alarm.callback)
         keeps_default = payload is None and accepts(0)

@@ -207,7 +207,9 @@ class RunHandler(Handler):
             with warn_of_stray_writes(loaded):
                 if self._code is not None:
                     return replay, encode_result(self._code.play(is_on_a_runner)), None
-                event = WorkflowEvent(run.payload, run.workflow_id, run.created_at, run.version)
+                event = WorkflowEvent(
+                    replay.payload(), run.workflow_id, run.created_at, run.version
+                )
                 if not loaded.is_async:
                     return replay, encode_result(loaded.workflow.run(event, Step(replay))), None
                 main = partial(loaded.workflow.run, event)

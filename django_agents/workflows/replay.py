@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from django.db import Error, connections, transaction
 
 from django_agents.core import values
-from django_agents.core.errors import ClaimLost, ReplayError, UnreadableValue
+from django_agents.core.errors import ClaimLost, ReplayError, UnknownValue, UnreadableValue
 from django_agents.core.names import check_name, quoted
 from django_agents.database.clock import clock
 from django_agents.database.routing import alias
@@ -247,6 +247,12 @@ class Replay:
         if self.has_lost_thread:
             return ClaimLost("The step has timed out, and the run goes on elsewhere.")
         return self.loaded.refusal or (None if isinstance(self.ending, Detach) else self.ending)
+
+    def payload(self) -> Any:
+        try:
+            return self.run.payload
+        except UnknownValue as error:
+            self.unwind(StorageFailed(error))
 
     def result_of(self, record: StepRecord) -> Any:
         """Read from the stored text, so that the first pass sees just what a replay will."""

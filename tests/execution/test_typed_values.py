@@ -12,7 +12,15 @@ from django import conf
 from django.apps import apps
 from django.db import connection
 
-from django_agents import Retry, Secret, Workflow, WorkflowConflict, WorkflowEvent
+from django_agents import (
+    Retry,
+    Secret,
+    Workflow,
+    WorkflowConflict,
+    WorkflowEvent,
+    pause_queue,
+    resume_queue,
+)
 from django_agents.core import registry
 from django_agents.models import Alarm, Schedule
 from django_agents.schedules import api as schedules
@@ -195,14 +203,29 @@ def test_a_schedule_is_retimed_without_its_key(probe, agents, settings):
     assert probe.schedule("0 9 * * *", "act", VALUE).pk == schedule.pk
 
 
-def test_code_that_reads_one_by_itself_uses_no_attempt(probe, workflow, lacking):
+def test_a_hook_waits_for_the_values_of_its_subject(probe, agents, lacking):
+    probe.does(lambda payload, fiber: VALUE)
+    probe.spawn_fiber("work")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(probe), "queue_name", "held")
+        pause_queue("held")
+        agents.drain()
+    with lacking():
+        resume_queue("held")
+    assert (probe.heard, probe.errors) == ([("complete", VALUE)], [])
+
+
+def test_code_that_reads_other_work_fails_as_usual_and_so_repeats_nothing(
+    probe, workflow, agents, monkeypatch
+):
     run = workflow(lambda self, event, step: VALUE).start()
     run.wait()
-    probe.does(lambda payload: note(str(reloaded(run).result.number)))
+    monkeypatch.delattr(shapes, "Line")
+    probe.does(lambda payload: (note("mailed"), reloaded(run).result))
     probe.queue("act", retry=Retry(1))
-    with lacking():
-        pass
-    assert (notes(), probe.errors) == (["7"], [])
+    agents.advance("1 hour", raise_errors=False)
+    assert notes() == ["mailed"]
+    assert "shapes.Line" in str(*probe.errors)
 
 
 def test_plain_work_stays_open_to_the_first_release(probe, workflow, agents):
