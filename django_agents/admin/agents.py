@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 from django.contrib import admin
+from django.db import ProgrammingError
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
@@ -37,7 +38,10 @@ def _reset(instance: AgentInstance) -> None:
 
 
 def _initial_state(instance: AgentInstance) -> str:
-    return state.encode(registry.agents.get(instance.label)(instance.name).initial_state)
+    try:
+        return state.encode(registry.agents.get(instance.label)(instance.name).initial_state)
+    except ProgrammingError:  # Its code reads a table that only tenants have.
+        return "null"
 
 
 def _of_declared_schedules(instance: AgentInstance) -> list[str]:

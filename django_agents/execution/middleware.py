@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from django.db import Error
 
@@ -42,12 +42,20 @@ def read_headers(encoded: str) -> dict[str, str]:
     return dict(json.loads(encoded)) if encoded else {}
 
 
+def tenant_in(encoded: str) -> str:
+    return read_headers(encoded).get(HEADER, "")
+
+
+def in_tenant_of(encoded: str) -> AbstractContextManager[object]:
+    """For the project's code that a worker calls ahead of the middleware."""
+    return conf.tenancy.within(tenant_in(encoded)) if conf.has_tenants else nullcontext()
+
+
 def for_tenant(encoded: str, tenant: str | None) -> str:
     """The same headers, for work that is to run in `tenant`."""
-    headers = read_headers(encoded)
-    if headers.get(HEADER, "") == (tenant or ""):
+    if tenant_in(encoded) == (tenant or ""):
         return encoded
-    return json.dumps(headers | {HEADER: tenant or ""})
+    return json.dumps(read_headers(encoded) | {HEADER: tenant or ""})
 
 
 class Entered:

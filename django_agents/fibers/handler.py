@@ -24,6 +24,7 @@ from django_agents.execution.handler import (
     where_method_runs,
     work_of,
 )
+from django_agents.execution.middleware import in_tenant_of
 from django_agents.execution.models import agent_for
 from django_agents.fibers import store
 from django_agents.fibers.api import Checkpoints
@@ -102,7 +103,8 @@ class FiberHandler(Handler):
 
     def begin(self) -> Attempt | Outcome:
         alarm = self.alarm
-        agent = agent_for(alarm)
+        with in_tenant_of(alarm.encoded_headers):
+            agent = agent_for(alarm)
         method = methods.method_for(agent, alarm.callback)
         if (fiber := write(lambda: _begin(alarm), self.claim)) is None:
             return Outcome(self.claim)

@@ -316,8 +316,22 @@ class Migration(migrations.Migration):
         ),
         *(
             migrations.AlterModelManagers(
-                name, [("all_tenants", models.Manager()), ("objects", models.Manager())]
+                name, [("objects", models.Manager()), ("all_tenants", models.Manager())]
             )
             for name in ("approval", "approvalentry")
+        ),
+        migrations.AlterModelOptions(
+            "approval",
+            {
+                "base_manager_name": "all_tenants",
+                "default_permissions": ("view", "delete"),
+                "permissions": [("decide_approval", "Can decide approvals that name no approvers")],
+                "verbose_name": "approval",
+                "verbose_name_plural": "approvals",
+            },
+        ),
+        migrations.AlterModelOptions(
+            "approvalentry",
+            {"base_manager_name": "all_tenants", "default_permissions": (), "ordering": ["id"]},
         ),
     ]

@@ -27,6 +27,7 @@ from django_agents.execution.handler import (
     work_of,
 )
 from django_agents.execution.hooks import HOOK_TYPE
+from django_agents.execution.middleware import in_tenant_of
 from django_agents.execution.models import agent_for
 from django_agents.live.streams import Stream
 from django_agents.queue.models import Alarm
@@ -161,7 +162,9 @@ class ScheduleHandler(Handler):
 
     def _load(self) -> None:
         alarm = self.alarm
-        self.agent = agent_for(alarm)
+        # For a deleted tenant this raises, which also ends a recurring schedule.
+        with in_tenant_of(alarm.encoded_headers):
+            self.agent = agent_for(alarm)
         self.method = methods.method_for(self.agent, alarm.callback)
         self.options = _read(alarm.encoded_options)
         self.record = _read(alarm.encoded_record)

@@ -6,6 +6,7 @@ from typing import Any
 
 from django_agents.core import values
 from django_agents.core.address import Address, lane_for
+from django_agents.core.conf import conf
 from django_agents.core.errors import InvalidArgument, UnknownValue
 from django_agents.core.moments import after
 from django_agents.core.names import digest
@@ -13,6 +14,7 @@ from django_agents.core.options import end_from
 from django_agents.database.clock import clock
 from django_agents.execution.handler import stored_limits
 from django_agents.execution.hooks import Owner, placement
+from django_agents.execution.middleware import tenant_in
 from django_agents.queue import alarms, notify
 from django_agents.queue.models import Alarm, KeyLock, Signal, State, stored_type
 from django_agents.schedules.models import Schedule
@@ -115,6 +117,8 @@ def _lock_holders(address: Address, schedule: Schedule) -> list[Schedule]:
 def _is_same(existing: Schedule, asked: Schedule) -> bool:
     lookups = existing.lookup, existing.former_lookup
     is_alike = existing.lookup is not None and asked.is_recurring and asked.lookup in lookups
+    if is_alike and conf.has_tenants:
+        is_alike = tenant_in(existing.encoded_headers) == tenant_in(asked.encoded_headers)
     if not is_alike or not values.has_secret(asked.encoded_payload):
         return is_alike
     try:

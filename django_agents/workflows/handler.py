@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db.models import Q
 
+from django_agents.core.conf import conf
 from django_agents.core.errors import ReplayError, UnknownWork, WorkTimeoutError
 from django_agents.execution import kernel
 from django_agents.execution.attempt import (
@@ -19,6 +20,7 @@ from django_agents.execution.attempt import (
     encode_result,
 )
 from django_agents.execution.handler import Handler, handles
+from django_agents.execution.middleware import in_tenant_of
 from django_agents.execution.models import agent_for
 from django_agents.live.streams import Stream
 from django_agents.queue.models import Alarm, RunsOn, Signal
@@ -104,9 +106,14 @@ class RunHandler(Handler):
         return self._next_pass(is_on_a_runner=True)
 
     def _new_workflow(self) -> Workflow:
-        workflow = workflow_classes.get(self.alarm.callback)()
-        if self.alarm.address is not None:
-            workflow.agent = agent_for(self.alarm)
+        cls, headers = workflow_classes.get(self.alarm.callback), None
+        if conf.has_tenants:  # A wake-up has none of its own.
+            row = WorkflowRun.objects.filter(pk=self.alarm.subject_id or 0)
+            headers = row.values_list("encoded_headers", flat=True).first()
+        with in_tenant_of(headers or ""):
+            workflow = cls()
+            if self.alarm.address is not None:
+                workflow.agent = agent_for(self.alarm)
         return workflow
 
     def _load(

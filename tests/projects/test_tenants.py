@@ -12,6 +12,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
+from django_agents.admin.links import token_of
+from django_agents.core.address import Address
 from tests.package.reader import PASSWORD
 from tests.projects.visitor import Visitor, take_a_refund_through_approval
 from tests.support.processes import REPOSITORY
@@ -119,6 +121,11 @@ def project(new_project, postgresql):
         else:
             EMAIL_BACKEND, EMAIL_FILE_PATH = to_files, BASE_DIR / "mail"
         TASKS = {"default": {"BACKEND": "django_agents.tasks.Backend"}}
+        MEDIA_ROOT = BASE_DIR / "media"
+        STORAGES = {
+            "default": {"BACKEND": "django_tenants.files.storage.TenantFileSystemStorage"},
+            "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+        }
         exec(os.environ.get("MORE_SETTINGS", ""))
         """
     )
@@ -234,6 +241,41 @@ class TestWithOneWorker:
         expected = {"there": {"globex"}, "undo": {"globex"}, "child": {"globex"}, "back": {"acme"}}
         assert site("acme").wait_for_sightings(batch, *expected) == expected
 
+    def test_an_agent_and_a_workflow_are_built_in_their_tenant(self, site):
+        site("acme").act("start_built", batch := unique())
+        expected = {kind: {"acme"} for kind in ("callback", "fiber", "run")}
+        assert site("acme").wait_for_sightings(batch, *expected) == expected
+        page = f"/admin/django_agents/agentinstance/{token_of(Address('Built', batch))}/change/"
+        assert "Initial state" in site("public", "admin").read(page)
+
+    def test_each_tenant_gets_the_recurring_schedule_that_it_asks_for(self, site):
+        batch, public = unique(), site("public")
+        pks = [site(schema).act("schedule_daily", batch) for schema in SCHEMAS]
+        assert [site(schema).act("schedule_daily", batch) for schema in SCHEMAS] == pks
+        for pk in pks:
+            public.act("run_now", pk)
+        wait_until(lambda: len(public.act("sightings", batch)) == 3)
+        assert public.wait_for_sightings(batch) == {"follow-up": set(SCHEMAS)}
+
+    def test_an_approvals_subject_and_files_are_found_from_another_schema(self, project, site):
+        acme, public = site("acme"), site("public")
+        run = acme.act("start", "AskForReceipt", title := unique())
+        wait_until(lambda: acme.act("approval", title))
+        assert public.act("subject_of", title) == "clerk@acme.example"
+        assert acme.act("attach_receipt", title) is None
+        [file] = project.folder.glob(f"media/acme/**/{title}.txt")
+        wait_until(lambda: acme.act("status_of_run", run) == "complete")
+        assert public.act("delete_with_run", title) is None
+        assert not file.exists()
+
+    def test_an_escalation_names_the_people_of_the_approvals_tenant(self, site):
+        site("acme").act("start", "AskElsewhere", title := unique())
+        assert wait_until(lambda: site("globex").act("escalated_to", title)) == [["boss of globex"]]
+
+    def test_a_full_dump_has_every_tenants_approvals(self, project, site):
+        title, _ = site("acme").ask()
+        assert title in project.manage("dumpdata", "--all", "django_agents.Approval")
+
     def test_a_schema_can_be_named_without_its_tenant(self, site):
         public = site("public")
         public.act("queue_in", "acme", batch := unique())
@@ -279,7 +321,7 @@ class TestWithOneWorker:
     def test_a_deleted_tenants_work_fails_and_is_not_inherited(self, site):
         public, batch = site("public"), unique()
         public.act("add_tenant", "gone", PASSWORD)
-        pk, (title, _) = site("gone").act("schedule", batch), site("gone").ask()
+        pk, (title, _) = site("gone").act("schedule_daily", batch), site("gone").ask()
         with site("gone", "clerk").socket(batch) as opened:
             assert call(opened, "who") == ["clerk@gone.example", "gone"]
             public.act("delete_tenant", "gone")
@@ -288,6 +330,7 @@ class TestWithOneWorker:
         public.act("run_now", pk)
         words = re.compile(r"Its tenant, customers.Client \d+, has been deleted")
         wait_until(lambda: words.search(str(public.act("stored_schedule", pk))))
+        assert public.act("status_of_schedule", pk) == "failed"
         assert public.act("sightings", batch) == []
         assert not any(site("gone").act("seen_by_the_api", title))
 
@@ -308,7 +351,7 @@ class TestWithOneWorker:
         title, pk = site(home).ask()
         pages = [f"/approvals/{pk}/", f"/admin/django_agents/approval/{pk}/change/"]
         for schema in SCHEMAS:
-            assert site(schema).act("seen_by_the_api", title) == [schema == home] * 5
+            assert site(schema).act("seen_by_the_api", title) == [schema == home] * 8
             for username in ("clerk", "admin"):
                 visitor = site(schema, username)
                 for path in [*INBOXES, *EXPORTS, *pages, "/pending/"]:
@@ -459,6 +502,17 @@ class TestSetUp:
     def test_that_would_lose_work_or_mix_approvals_is_refused(self, project, settings, id):
         assert f"django_agents.{id}" in self.check(project, settings)
 
+    def test_without_the_middleware_or_any_workflow_still_starts(self, project):
+        project.write("bare/__init__.py", "")
+        project.write("bare/urls.py", "urlpatterns = []")
+        project.write("bare/models.py", (project.folder / "customers/models.py").read_text())
+        settings = (
+            "INSTALLED_APPS.remove('shop'); INSTALLED_APPS[1] = 'bare';"
+            "TENANT_APPS.remove('shop'); SHARED_APPS[1] = 'bare'; ROOT_URLCONF = 'bare.urls';"
+            "TENANT_MODEL, TENANT_DOMAIN_MODEL = 'bare.Client', 'bare.Domain'; DJANGO_AGENTS = {}"
+        )
+        assert "django_agents.W021" in self.check(project, settings, status=0)
+
     def test_of_the_guide_passes_in_any_schema(self, project):
         command = ("tenant_command", "check", "--database=default", "--schema=acme")
         assert "no issues" in project.manage(*command)
@@ -509,10 +563,12 @@ class TestSetUp:
             from django.contrib.auth.models import User
             from django_agents.core.errors import NotAnApprover
             from django_agents.models import Approval
+            from django_agents.pages.approvals.forms import DelegationForm
             from django_tenants.utils import schema_context
             with schema_context("bare"):
                 for name in ("clerk", "admin", "member"):
                     user = User.objects.get(username=name)
+                    print(DelegationForm({{"delegation-to": name}}).is_valid())
                     print(Approval.objects.for_user(user).count())
                     try:
                         Approval.objects.get(pk={pk}).approve(by=user)
@@ -520,5 +576,5 @@ class TestSetUp:
                         print("refused")
             """
         printed = project.manage("shell", "--verbosity=0", "--command", code, env=env)
-        assert printed.split() == ["0", "refused", "0", "refused", "1"]
+        assert printed.split() == ["False", "0", "refused"] * 2 + ["True", "1"]
         assert site("bare").wait_for_sightings(title, "approved") == {"approved": {"bare"}}

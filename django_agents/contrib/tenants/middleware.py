@@ -22,7 +22,7 @@ from django.urls import get_urlconf, set_urlconf
 from django.utils.module_loading import import_string
 
 from django_agents.contrib.tenants import schemas
-from django_agents.core.errors import AgentsError, InvalidArgument, NonRetryableError
+from django_agents.core.errors import InvalidArgument, MiddlewareFailed, NonRetryableError
 from django_agents.core.methods import lazy_module
 from django_agents.core.names import quoted
 from django_agents.core.tenancy import HEADER, Tenancy
@@ -136,7 +136,7 @@ def _load(key: str) -> Any:
         raise NonRetryableError(f"Its tenant, {label} {key}, has been deleted.")
     # PostgreSQL would pass over it in silence, and use the tables in `public`.
     if not tenant.agents_has_schema:
-        raise AgentsError(f"The schema {quoted(tenant.schema_name)} does not exist.")
+        raise MiddlewareFailed(f"The schema {quoted(tenant.schema_name)} does not exist.")
     return tenant
 
 

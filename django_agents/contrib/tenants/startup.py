@@ -15,6 +15,7 @@ from django_agents.contrib.tenants import TenantMiddleware, schemas
 from django_agents.core.conf import conf
 from django_agents.core.errors import AgentsError
 from django_agents.database.routing import alias, connection
+from django_agents.workflows import workflow_classes
 
 Messages = list[checks.CheckMessage]
 
@@ -46,11 +47,15 @@ def check_middleware(**_: Any) -> Messages:
     except AgentsError:
         return []  # The check of the settings names it.
     if not conf.has_tenants:
-        message = "Tenants' work would run in the public schema, and all would share approvals."
         hint = (
             'Put "django_agents.contrib.tenants.TenantMiddleware" first in '
             'DJANGO_AGENTS["MIDDLEWARE"].'
         )
+        message = "Tenants' work would run in the public schema"
+        # Only a workflow asks for approval. Other projects may switch schemas in their own way.
+        if not workflow_classes.labels():
+            return [checks.Warning(f"{message}.", hint, id="django_agents.W021")]
+        message += ", and all would share approvals."
         return [checks.Error(message, hint, id="django_agents.E021")]
     if not isinstance(tenancy, TenantMiddleware) or not apps.is_installed("django.contrib.auth"):
         return []

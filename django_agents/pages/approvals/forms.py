@@ -8,6 +8,7 @@ from django.utils.text import normalize_newlines
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from django_agents.core.conf import conf
 from django_agents.database.routing import fresh
 from django_agents.pages import display
 from django_agents.workflows.approvals.store import MAX_REASON_LENGTH
@@ -45,7 +46,8 @@ class DelegationForm(forms.Form):
         name, address = model.USERNAME_FIELD, model.get_email_field_name()
         lookups = [f"{name}__iexact", *([f"{address}__iexact"] if address in columns else [])]
         for lookup in lookups:
-            found = list(fresh(model._default_manager).filter(**{lookup: typed})[:20])
+            alike = fresh(model._default_manager).filter(**{lookup: typed})[:20]
+            found = list(filter(conf.tenancy.admits, alike))
             found = [user for user in found if user.get_username() == typed] or found
             found = [user for user in found if user.is_active] or found
             if len(found) == 1:

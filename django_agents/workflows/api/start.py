@@ -15,11 +15,10 @@ from django_agents.core.errors import InvalidArgument, InvalidType, WorkflowConf
 from django_agents.core.moments import EARLIEST, LEAST_TIMESTAMP, after
 from django_agents.core.names import check_name, quoted, type_name
 from django_agents.core.options import check_priority, check_time
-from django_agents.core.tenancy import HEADER
 from django_agents.database.clock import clock
 from django_agents.database.models import owned_by
 from django_agents.database.routing import alias
-from django_agents.execution.middleware import capture_headers, read_headers
+from django_agents.execution.middleware import capture_headers, tenant_in
 from django_agents.live import frames
 from django_agents.live.publishing import publish
 from django_agents.queue.fence import write
@@ -119,8 +118,7 @@ def add_unless_there(run: WorkflowRun) -> WorkflowRun:
     differences = {
         "class": existing.workflow != run.workflow,
         "agent": existing.address != run.address,
-        "tenant": len({read_headers(one.encoded_headers).get(HEADER) for one in (existing, run)})
-        > 1,
+        "tenant": tenant_in(existing.encoded_headers) != tenant_in(run.encoded_headers),
         # The payload with which it began is gone once it has continued as new.
         "payload": existing.round == 1
         and not values.same(existing.encoded_payload, run.encoded_payload),

@@ -31,7 +31,7 @@ def delete_page(ids: Collection[int]) -> int:
     """Delete these, whose run is gone. An approval stays until its hooks have run."""
     # Locked against a late comment.
     rows = Approval.all_tenants.filter(pk__in=ids).order_by("pk").locked()
-    owners = list(rows.only("agent_label", "agent_name"))
+    owners = list(rows.only("agent_label", "agent_name", "tenant"))
     hooks = Alarm.objects.filter(
         lane__in={owner.address.lane for owner in owners if owner.address},
         type=HOOK_TYPE,
@@ -39,7 +39,9 @@ def delete_page(ids: Collection[int]) -> int:
         subject_id__in=ids,
     )
     unwanted = {owner.pk for owner in owners}.difference(hooks.values_list("subject_id", flat=True))
-    files.delete_after_commit(unwanted)
+    for tenant in {owner.tenant for owner in owners}:
+        own = unwanted.intersection(owner.pk for owner in owners if owner.tenant == tenant)
+        files.delete_after_commit(own, tenant or "")
     for parts in (ApprovalEntry.all_tenants, Approver.objects):
         parts.filter(approval_id__in=unwanted).erase()
     Approval.objects.erase_ids(unwanted)

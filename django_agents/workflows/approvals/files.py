@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from hashlib import sha256
 from mimetypes import guess_type
@@ -16,7 +16,8 @@ from django.db import transaction
 from django.utils.crypto import salted_hmac
 from django.utils.text import get_valid_filename
 
-from django_agents.core.errors import UnreadableValue
+from django_agents.core.conf import conf
+from django_agents.core.errors import AgentsError, UnreadableValue
 from django_agents.database.routing import alias
 from django_agents.workflows.approvals.models import VOTES, Approval, ApprovalEntry
 
@@ -122,10 +123,15 @@ def kept_for(approval_ids: Collection[int]) -> set[str]:
     return paths
 
 
-def delete_after_commit(approval_ids: Collection[int]) -> None:
+def delete_after_commit(approval_ids: Collection[int], tenant: str) -> None:
     def delete() -> None:
-        for path in paths:
-            storage().delete(path)
+        with ExitStack() as stack:
+            with suppress(
+                AgentsError
+            ):  # The tenant is gone, but its files may be in a shared place.
+                stack.enter_context(conf.tenancy.within(tenant))
+            for path in paths:
+                storage().delete(path)
 
     if paths := kept_for(approval_ids):
         transaction.on_commit(delete, alias(), robust=True)

@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_agents.core import plain_json, values
 from django_agents.core.conf import conf
-from django_agents.core.errors import UnreadableValue
+from django_agents.core.errors import NonRetryableError, UnreadableValue
 from django_agents.core.methods import async_wrapper, lazy_module
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
@@ -181,11 +181,12 @@ class Approval(AgentsWork):
     created_at = models.DateTimeField(_("requested"))
     decided_at = models.DateTimeField(_("settled"), null=True)
 
-    # First, and so the default: `dumpdata` must leave none out.
-    all_tenants = ApprovalRows.as_manager()
+    # First, and so the one that generic views, forms and related managers use.
     objects = OwnTenant.from_queryset(ApprovalRows)()  # type: ignore[misc]
+    all_tenants = ApprovalRows.as_manager()
 
     class Meta(AgentsWork.Meta):
+        base_manager_name = "all_tenants"
         verbose_name = _("approval")
         verbose_name_plural = _("approvals")
         default_permissions = ("view", "delete")
@@ -258,8 +259,9 @@ class Approval(AgentsWork):
         """The object that this is about, if there is one and it still exists."""
         try:
             rows: QuerySet[models.Model] = fresh(apps.get_model(self.subject_model)._base_manager)
-            return rows.filter(pk=self.subject_pk).first()
-        except (LookupError, ValueError, ValidationError):
+            with conf.tenancy.within(self.tenant or ""):
+                return rows.filter(pk=self.subject_pk).first()
+        except (LookupError, ValueError, ValidationError, NonRetryableError):
             return None
 
     def status_frame(self) -> frames.Update:
@@ -353,10 +355,11 @@ class ApprovalEntry(Table):
     encoded_facts = models.TextField(null=True)
     created_at = models.DateTimeField()
 
-    all_tenants = Rows.as_manager()
     objects = OwnTenant.from_queryset(Rows)()  # type: ignore[misc]
+    all_tenants = Rows.as_manager()
 
     class Meta(Table.Meta):
+        base_manager_name = "all_tenants"
         ordering = ["id"]
         indexes = [models.Index(name="agents_entry_of_approval", fields=["approval", "id"])]
 

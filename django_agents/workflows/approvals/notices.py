@@ -83,4 +83,6 @@ def _load(alarm: Alarm) -> tuple[Any, ...] | None:
     if (approval := Approval.all_tenants.filter(pk=alarm.subject_id or 0).first()) is None:
         return None
     entry_id = json.loads(alarm.encoded_options).get("entry")
-    return (approval,) if entry_id is None else (approval, approval.entries.get(pk=entry_id))
+    return (
+        (approval,) if entry_id is None else (approval, store.entries_of(approval).get(pk=entry_id))
+    )

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Self
 
 from django_agents.core import values
+from django_agents.core.conf import conf
 from django_agents.core.errors import ApprovalCancelled, WorkflowRejectedError, WorkflowTimeoutError
 from django_agents.core.failures import Failure
 from django_agents.core.names import quoted
@@ -115,7 +116,9 @@ def _escalate(run: WorkflowRun, approval: Approval) -> datetime | None:
     for escalation in stored[: len(stored) - len(later)]:
         action = "escalated" if escalation["rules"] else "reminded"
         eligibility.add_rules(approval, escalation["rules"])
-        store.note(approval, action, to=eligibility.with_names(escalation["rules"]))
+        # A branch's wait is polled by its run, which may be in another tenant.
+        with conf.tenancy.within(approval.tenant or ""):
+            store.note(approval, action, to=eligibility.with_names(escalation["rules"]))
         notices.escalated(run, approval, action)
     if later != stored:
         Approval.all_tenants.filter(pk=approval.pk).update(encoded_escalations=json.dumps(later))

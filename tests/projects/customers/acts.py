@@ -5,10 +5,12 @@ from datetime import timedelta
 
 from django.contrib.auth.models import Group, User
 from django.contrib.contenttypes.models import ContentType
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.http import JsonResponse, StreamingHttpResponse
 from django.utils import timezone
 from django.views.decorators.csrf import csrf_exempt
+from django.views.generic import ListView
 from django_tenants.utils import schema_context, schema_rename, tenant_context
 
 from django_agents import AgentsError
@@ -88,6 +90,21 @@ def start_everything(batch):
         probe.run_workflow(workflow, batch)
 
 
+def start_built(batch):
+    built = agents.Built(batch)
+    built.queue(built.callback)
+    built.spawn_fiber(built.fiber, None)
+    built.run_workflow(agents.BuiltFlow, None)
+
+
+def schedule_daily(batch):
+    return Probe(batch).schedule_every("1 day", "follow_up", batch).pk
+
+
+def status_of_schedule(pk):
+    return Schedule.objects.get(pk=pk).status
+
+
 def queue(name, callback, payloads):
     return Probe(name).queue_many(callback, payloads)
 
@@ -147,7 +164,29 @@ def seen_by_the_api(title):
         asked in asked.run.pending_approvals,
         asked == asked.run.pending_approval,
         ApprovalEntry.objects.filter(approval=asked).exists(),
+        asked in ListView(model=Approval).get_queryset(),
+        asked in asked.run.approvals.all(),
+        asked.entries.exists(),
     ]
+
+
+def escalated_to(title):
+    return [one.to for one in ApprovalEntry.objects.filter(approval__title=title) if one.to]
+
+
+def subject_of(title):
+    return Approval.all_tenants.get(title=title).subject.email
+
+
+def attach_receipt(title):
+    receipt = SimpleUploadedFile(f"{title}.txt", b"Paid")
+    admin = User.objects.get(username="admin")
+    Approval.objects.get(title=title).approve(by=admin, metadata={"file": receipt})
+
+
+def delete_with_run(title):
+    Approval.all_tenants.get(title=title).run.delete()
+    Approval.all_tenants.filter(title=title).delete()
 
 
 def act_on(title, verb):

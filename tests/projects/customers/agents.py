@@ -3,11 +3,14 @@
 import asyncio
 
 from asgiref.sync import sync_to_async
+from django import forms
+from django.contrib.auth.models import User
 from django.contrib.contenttypes.models import ContentType
 from django.db import connection
 from django_tenants.utils import schema_context
+from shop.models import Entry
 
-from django_agents import Agent, Approvers, NonRetryableError, Workflow, current, rpc
+from django_agents import Agent, Approvers, Escalation, NonRetryableError, Workflow, current, rpc
 from django_agents.tasks import options
 
 from .models import Sighting
@@ -126,6 +129,51 @@ class Probe(Agent):
     @rpc
     async def start(self, batch):
         await self.aqueue(self.follow_up, batch)
+
+
+class Built(Agent):
+    def __init__(self, name):
+        super().__init__(name)
+        Entry.objects.exists()  # Only tenants have it.
+        self.schemas = where()
+
+    def callback(self):
+        note(self.name, "callback", self.schemas)
+
+    def fiber(self, payload, fiber):
+        note(self.name, "fiber", self.schemas)
+
+
+class BuiltFlow(Workflow):
+    def __init__(self):
+        self.schemas = where()
+
+    def run(self, event, step):
+        step.sleep("nap", 0.1)
+        step.do("note", note, self.agent.name, "run", f"{self.schemas} {self.agent.schemas}")
+
+
+class Receipt(forms.Form):
+    file = forms.FileField()
+
+
+class AskForReceipt(Workflow):
+    forms = [Receipt]
+
+    def run(self, event, step):
+        clerk = User.objects.get(username="clerk")
+        step.wait_for_approval(title=event.payload, form=Receipt, subject=clerk)
+
+
+class AskElsewhere(Workflow):
+    def run(self, event, step):
+        def ask(step):
+            with schema_context("globex"):
+                boss = User.objects.get_or_create(pk=99, username="boss of globex")[0]
+                escalation = Escalation(after=1, to=Approvers(users=[boss]))
+                step.wait_for_approval(title=event.payload, escalate=[escalation])
+
+        step.gather("both", {"ask": ask, "rest": lambda step: step.sleep("rest", "1 day")})
 
 
 class Isolated(Agent):
