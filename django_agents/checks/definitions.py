@@ -57,7 +57,7 @@ def check_framework(**_: Any) -> Messages:
 
 
 def check_skipped_modules(**_: Any) -> Messages:
-    hint = "Its app never names django_agents. If it has no work for runagents, silence this."
+    hint = "Its package never names django_agents. If it has no work for runagents, silence this."
     return [
         checks.Info(f"It could not be imported: {cause}", hint, module, id="django_agents.I207")
         for module, cause in autodiscovery.skipped.items()

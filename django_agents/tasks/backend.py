@@ -1,10 +1,12 @@
 """The backend that `TASKS` names. It imports late, as `@task` may make one before models load."""
 
+import sys
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any, ParamSpec, TypeVar, cast
 
+import django
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
@@ -32,6 +34,22 @@ class Backend(BaseTaskBackend):
     supports_defer = True
     supports_get_result = True
     supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        if django.VERSION >= (6, 0) and "django_tasks" in sys.modules:
+            vars(self)["task_class"] = self._make_task
+
+    def _make_task(self, **fields: Any) -> AnyTask:
+        """The backport reads `TASKS` too, and an old one passes a field that `Task` lacks."""
+        if "enqueue_on_commit" in fields:
+            func = fields["func"]
+            raise ImproperlyConfigured(
+                f"{func.__module__}.{func.__name__} has enqueue_on_commit, like every @task of "
+                "django-tasks before 0.10, which this backend cannot run. Upgrade django-tasks "
+                "(and Wagtail to 7.3), or name another backend in TASKS."
+            )
+        return type(self).task_class(**fields)
 
     def validate_task(self, task: AnyTask) -> None:
         """Raise `InvalidTask` unless a worker could find and run `task`."""

@@ -9,28 +9,39 @@ from django_agents.core import autodiscovery
 
 @pytest.fixture
 def install(settings, tmp_path, monkeypatch):
-    """Adds an app with these modules, and starts Django's apps again."""
+    """Adds the app `suite.helpdesk` in that folder, and starts Django's apps again."""
 
-    def install(**modules):
-        (tmp_path / "helpdesk").mkdir()
-        for name, source in {"__init__": "", **modules}.items():
-            (tmp_path / "helpdesk" / f"{name}.py").write_text(source)
-        monkeypatch.syspath_prepend(tmp_path)
-        settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "helpdesk"]
+    def install(folder, *, agents, base=""):
+        suite = tmp_path / folder / "suite"
+        (suite / "helpdesk").mkdir(parents=True)
+        (suite / "helpdesk/__init__.py").touch()
+        (suite / "helpdesk/agents.py").write_text(agents)
+        (suite / "base.py").write_text(base)
+        monkeypatch.syspath_prepend(suite.parent)
+        settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "suite.helpdesk"]
 
     monkeypatch.setattr(autodiscovery, "skipped", {})
     with patch.dict(sys.modules):
         yield install
 
 
-def test_an_error_in_an_unrelated_apps_agents_module_is_only_reported(install):
-    install(agents="raise KeyError('API_KEY')")
+def test_an_error_in_an_unrelated_librarys_agents_module_is_only_reported(install):
+    install("site-packages", agents="raise KeyError('API_KEY')")
     found = checks.run_checks(tags=["django_agents"])
     [message] = [one for one in found if one.id == "django_agents.I207"]
-    assert (message.obj, message.is_serious()) == ("helpdesk.agents", False)
+    assert (message.obj, message.is_serious()) == ("suite.helpdesk.agents", False)
     assert "KeyError: 'API_KEY'" in message.msg
 
 
-def test_an_error_stops_django_if_any_module_of_the_app_uses_this_one(install):
+def test_an_error_stops_django_if_any_module_of_the_library_uses_this_app(install):
     with pytest.raises(ImportError, match="Refnud"):
-        install(agents="from .flows import Refnud", flows="import django_agents")
+        install("site-packages", agents="from ..base import Refnud", base="import django_agents")
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [("from comon import ShopAgent", ImportError), ("class Shop(ShopAgent)", SyntaxError)],
+)
+def test_an_error_in_the_projects_own_app_always_stops_django(install, source, error):
+    with pytest.raises(error):
+        install("project", agents=source)

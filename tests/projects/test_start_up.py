@@ -66,6 +66,20 @@ def test_an_old_django_tasks_is_an_error_only_when_the_backend_is_named(
     assert f"django-tasks {version} cannot be used" in output
 
 
+def test_on_django_6_an_old_backports_task_names_the_version(new_project):
+    project = new_project("django-tasks==0.9.0", python="newest")
+    project.startproject()
+    project.configure(OUR_BACKEND)
+    project.write("shop/tasks.py", "import django_tasks\nfrom django.tasks import task")
+    project.append("shop/tasks.py", "@task\ndef native(): pass")
+    project.manage("check")
+
+    project.append("shop/tasks.py", "@django_tasks.task\ndef backported(): pass")
+    error = project.manage("check", status=1).splitlines()[-1]
+    assert "shop.tasks.backported" in error
+    assert "django-tasks before 0.10" in error
+
+
 def test_a_future_django_tasks_may_rename_anything(project, tmp_path):
     (tmp_path / "django_tasks.py").touch()
     (tmp_path / "django_tasks-9.0.dist-info").mkdir()
@@ -80,9 +94,10 @@ def test_a_setting_called_tasks_may_be_the_projects_own(project, settings_with, 
 
 def test_another_librarys_agents_and_tasks_may_fail_to_import(project, settings_with, tmp_path):
     project.install("--target", tmp_path, "django-tasks>=0.12")
-    project.write("helpdesk/__init__.py", "")
-    project.write("helpdesk/tasks.py", "from celery import shared_task")
-    project.write("helpdesk/agents.py", "import os; KEY = os.environ['HELPDESK_API_KEY']")
+    [libraries] = project.venv.glob("lib/*/site-packages")
+    project.write(libraries / "helpdesk/__init__.py", "")
+    project.write(libraries / "helpdesk/tasks.py", "from celery import shared_task")
+    project.write(libraries / "helpdesk/agents.py", "import os; os.environ['HELPDESK_API_KEY']")
     env = settings_with(f'INSTALLED_APPS += ["helpdesk"]\n{OUR_BACKEND}', PYTHONPATH=str(tmp_path))
     output = assert_work_runs(project, env)
     assert "helpdesk.tasks: (django_agents.I207)" in output
