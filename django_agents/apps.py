@@ -5,6 +5,7 @@ from importlib import import_module
 from django.apps import AppConfig, apps
 from django.utils.translation import gettext_lazy as _
 
+from django_agents.core import greenlets
 from django_agents.core.autodiscovery import import_from_each_app
 from django_agents.core.logs import LogFilter, logger
 
@@ -25,5 +26,6 @@ class DjangoAgentsConfig(AppConfig):
         for kind in ("schedules", "fibers", "workflows", "operations", "retention"):
             import_module(f"django_agents.{kind}.handler")
         import_module("django_agents.live.revocations").follow_logins()
+        greenlets.keep_loops_apart()  # For async views, whose loop Django starts.
         import_from_each_app("agents")
         import_module("django_agents.tasks.startup").start()

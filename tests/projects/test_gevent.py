@@ -68,6 +68,11 @@ def visitor(request, project):
     assert "Traceback" not in server.output
 
 
+def test_an_async_view_works_before_the_app_has_started_a_loop(visitor):
+    """It comes first, so that the server is fresh."""
+    assert visitor.json(f"/acount/{uuid.uuid4().hex}/1/") == {}
+
+
 def test_requests_that_notify_a_socket_leave_the_orm_to_the_others(visitor, socket_port, redis):
     name = uuid.uuid4().hex
     with (

@@ -15,6 +15,11 @@ def count(request, name, number):
     return JsonResponse({})
 
 
+async def acount(request, name, number):
+    await Counter(name).aset_state({"count": number})
+    return JsonResponse({})
+
+
 def hook(request, name):
     HookedCounter(name).set_state({})
     return JsonResponse({})
@@ -46,6 +51,7 @@ def listen(request, name):
 
 urlpatterns = [
     path("count/<name>/<int:number>/", count),
+    path("acount/<name>/<int:number>/", acount),
     path("hook/<name>/", hook),
     path("end-hook/<name>/", end_hook),
     path("double/<int:number>/", double),
