@@ -188,6 +188,7 @@ def test_its_records_are_pruned_once_it_is_over(agents, operator, in_background)
 
 @pytest.mark.slow
 @pytest.mark.each_database
+@pytest.mark.exhaustive
 def test_two_workers_retry_each_row_once_though_one_is_killed_in_the_middle(workers, operator):
     runs = [OutageOrder.start(f"Order {number} timed out") for number in range(130)]
     crew = workers.start_all(2, modules=["tests.admin.outage"])

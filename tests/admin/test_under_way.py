@@ -93,6 +93,7 @@ def test_steps_side_by_side_are_each_named_and_leave_nothing_behind(workers, gat
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_timeout_a_cancellation_and_a_crash_each_leave_their_row(workers, gates, comes_to_show):
     worker = workers.start(modules=MODULES)
     timed_out, awaiting = slow_work.SlowTimeout.start(), slow_work.SlowAsync.start()
@@ -116,6 +117,7 @@ def test_a_timeout_a_cancellation_and_a_crash_each_leave_their_row(workers, gate
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_isolated_step_is_named_though_it_holds_the_gil_or_crashes_at_once(
     workers, gates, comes_to_show
 ):

@@ -222,6 +222,7 @@ def test_a_timeout_cancels_the_coroutine_and_frees_what_its_thread_has_locked(wo
     assert Note.objects.filter(pk=row.pk, text="before").update(text="after") == 1
 
 
+@pytest.mark.exhaustive
 def test_waiting_for_room_on_the_loop_does_not_count_against_the_timeout(workers, gates):
     blocker = Awaiting().queue("hold", "first", timeout=3)
     workers.start("--async-concurrency=1", **OPTIONS)
@@ -358,6 +359,7 @@ def test_middleware_that_hangs_on_its_way_out_costs_the_loop_no_helper(workers, 
     gates.wait_for("after")
 
 
+@pytest.mark.exhaustive
 def test_a_blocked_loop_does_not_keep_a_worker_from_exiting(workers, gates):
     Awaiting().queue("block", "for ever")
     modules = [*awaiting.MODULES, "tests.worker.hostile"]

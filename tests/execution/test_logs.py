@@ -71,6 +71,7 @@ def test_the_documented_logging_setting_works_in_a_worker(workers):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_each_final_failure_reaches_sentry_once_and_no_retried_attempt_does(workers, exports):
     shop = FailingShop("berlin")
     shop.queue(shop.callback, "callback")

@@ -42,6 +42,7 @@ def test_async_code_is_cancelled_at_its_timeout_in_an_undo_and_in_a_state_hook(w
     assert "could not be undone: WorkTimeoutError" in run.error
 
 
+@pytest.mark.exhaustive
 def test_an_undo_that_returns_just_as_it_times_out_is_not_run_again(workers):
     runs = [LateSteps.start("prompt undo") for _ in range(20)]
 

@@ -29,6 +29,7 @@ def request(name="request"):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_one_trace_runs_from_the_request_through_a_wait_and_a_second_process(
     workers, exports, spans
 ):

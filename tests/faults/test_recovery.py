@@ -68,6 +68,7 @@ def test_after_sigterm_work_resumes_without_waiting_for_a_heartbeat_to_expire(wo
     assert "rescued" not in survivor.output
 
 
+@pytest.mark.exhaustive
 def test_a_successor_with_the_same_host_name_and_pid_resumes_the_work(workers, gates):
     """As in a container, where each worker is process 1."""
     killed = hold_work_on_a_worker(workers, gates)

@@ -101,6 +101,7 @@ def ordinary_user():
 
 
 @with_a_server
+@pytest.mark.exhaustive
 def test_finished_work_waits_while_the_database_answers_reads_only(own_workers, gates):
     run = FaultHeld.start("step")
     FaultAgent().queue("hold", "callback")

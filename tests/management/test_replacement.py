@@ -53,6 +53,7 @@ def test_a_limit_that_cannot_work_is_refused(flag, message):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_child_that_is_frozen_past_its_works_timeout_is_killed(workers, gates, settings):
     settings.TASKS = TASKS
     result = hostile.freezing_task.enqueue()
@@ -104,6 +105,7 @@ def test_the_parent_vouches_for_a_child_that_is_busy_with_the_gil(workers, gates
 
 
 @slow
+@pytest.mark.exhaustive
 def test_it_does_not_vouch_for_one_that_is_suspended(workers, gates):
     Shared().queue("hold", "work")
     workers.start("--processes=2", **OPTIONS)

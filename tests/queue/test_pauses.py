@@ -206,6 +206,7 @@ def test_retention_goes_on_while_the_default_queue_is_paused(agents):
 
 @pytest.mark.slow
 @pytest.mark.each_database
+@pytest.mark.exhaustive
 def test_work_under_way_on_two_workers_stops_at_a_checkpoint_and_outlasts_them(workers, gates):
     first = workers.start_all(2, modules=MODULES)
     for cls in (pausable.PausableRun, pausable.PausableAsyncRun, pausable.PausableIsolatedRun):

@@ -140,6 +140,7 @@ def test_work_that_blocks_for_many_timeouts_runs_once(workers, gates):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_work_that_kills_its_process_fails_and_its_neighbours_finish(workers, gates):
     neighbour = EngineAgent("neighbour").queue("held", "neighbour")
     killer = EngineAgent("killer").schedule("1 hour", "kill_process")

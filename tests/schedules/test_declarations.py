@@ -232,6 +232,7 @@ def test_workers_that_start_together_make_one_schedule(transactional_db):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_rolling_deploy_ends_with_the_new_schedules_and_the_old_clock(workers):
     def start(name):
         return workers.start(modules=["tests.schedules.releases"], env={"RELEASE": name})

@@ -91,6 +91,7 @@ def test_cancelling_stops_what_is_due_in_the_same_pass_and_tells_what_is_running
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_workers_with_wrong_clocks_steal_nothing_and_run_nothing_early(workers, gates):
     def start(skew):
         modules = [*MODULES, "tests.schedules.skewed"]

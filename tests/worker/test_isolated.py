@@ -95,6 +95,7 @@ def test_a_segfault_fails_only_its_attempt(workers, gates):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_step_that_crashes_or_hangs_is_retried_and_fails_like_any_other(workers):
     run = IsolatedSteps.start()
     workers.start(**OPTIONS)

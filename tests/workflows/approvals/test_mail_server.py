@@ -74,6 +74,7 @@ def pay_another(hire):
 
 @pytest.mark.slow
 @pytest.mark.each_database
+@pytest.mark.exhaustive
 def test_a_server_that_hangs_delays_only_mail(start, smtp, hire):
     start()
     MailedPayout.start("First")
