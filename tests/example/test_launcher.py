@@ -18,6 +18,7 @@ def fetch(url):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_demo_serves_the_shop_until_ctrl_c_stops_all_of_it(processes, tmp_path):
     demo = Demo(launch(processes, tmp_path, free_port()))
     demo.process.wait_for_output("started")

@@ -298,6 +298,7 @@ def test_code_that_blocks_the_loop_is_named_and_stops_nothing_else(workers, gate
     wait_until_all_is_done()
 
 
+@pytest.mark.exhaustive
 def test_a_loop_that_stays_blocked_is_replaced_and_its_other_work_moves(workers, gates):
     innocent = Awaiting().queue("hold", "innocent")
     worker = workers.start(**OPTIONS, fork=False)

@@ -63,6 +63,7 @@ def test_two_workers_and_a_web_process_share_a_stock_sqlite_file(stock_workers, 
 
 
 @pytest.mark.sqlite
+@pytest.mark.exhaustive
 def test_work_that_finishes_during_a_write_lock_of_twenty_seconds_is_kept(stock_workers, gates):
     run = FaultHeld.start("step")
     FaultAgent().queue("hold", "callback")
@@ -136,6 +137,7 @@ def produce(name, rounds, transaction_for):
     [pytest.param(suppress, marks=pytest.mark.exhaustive), transaction.atomic],
     ids=["alone", "atomic"],
 )
+@pytest.mark.exhaustive
 def test_no_deadlock_reaches_four_producers_beside_four_workers(crowd, transaction_for):
     rounds, names = 10, ["a", "b", "c", "d"]
     settings = {"WORKER_TIMEOUT": 30, "POLL_INTERVAL": 0.01}

@@ -20,6 +20,7 @@ pytestmark = [pytest.mark.postgresql, pytest.mark.mysql]
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_worker_replaces_connections_that_are_dropped_in_silence(workers, gates, proxy):
     worker = workers.start(modules=MODULES, database={"PORT": proxy.port})
     FaultAgent("before").queue("note", 1)

@@ -10,6 +10,7 @@ import pytest
 @pytest.mark.slow
 @pytest.mark.timeout(600)  # The child has its own cap, on CPU time.
 @pytest.mark.sqlite  # It is refused before it reaches the database.
+@pytest.mark.exhaustive
 def test_hostile_input_is_refused_by_name_under_a_cap_on_memory():
     child = subprocess.run(
         [sys.executable, "-m", "tests.limits.hostile"],

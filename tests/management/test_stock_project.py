@@ -81,6 +81,7 @@ def test_without_auth_the_check_speaks_before_anything_breaks(project):
 
 @pytest.mark.slow
 @pytest.mark.sqlite
+@pytest.mark.exhaustive
 def test_reload_follows_an_edit_and_outlives_a_syntax_error(project):
     project.manage("migrate", "django_agents")
     parent = project.start("runagents", "--reload")

@@ -137,6 +137,7 @@ def wait_for_counts(scrape, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_port_sums_all_processes_and_keeps_the_counts_of_killed_ones(workers, gates):
     _, scrape = start_counting(workers, "--processes=2", "--threads=1")
     Metered().queue("meet"), Metered().queue("meet")

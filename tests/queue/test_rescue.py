@@ -175,6 +175,7 @@ def test_a_claim_whose_commit_was_never_answered_is_found_again(workers):
 
 @pytest.mark.slow
 @pytest.mark.sqlite
+@pytest.mark.exhaustive
 def test_a_long_write_lock_on_sqlite_looks_like_nobodys_death(workers, gates):
     stock = {"OPTIONS": {"timeout": 0.5}}
     both = [workers.start(modules=MODULES, database=stock) for _ in range(2)]

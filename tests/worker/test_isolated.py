@@ -75,6 +75,7 @@ def test_every_kind_of_attempt_runs_on_the_main_thread_of_a_warm_child(workers):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_segfault_fails_only_its_attempt(workers, gates):
     neighbours = [Shared().queue("hold", "shared"), Isolated().queue("hold", "isolated")]
     worker = workers.start(**OPTIONS)

@@ -184,6 +184,7 @@ def test_two_workers_never_admit_more_runs_than_there_are_slots(workers):
 @pytest.mark.slow
 @with_two_writers
 @pytest.mark.parametrize("is_killed", [True, False])
+@pytest.mark.exhaustive
 def test_an_event_whose_taking_is_not_yet_committed_ends_one_wait_only(workers, gates, is_killed):
     run = flows.FlowOfTwoEvents.start()
     workers.run_once(modules=MODULES)
