@@ -71,10 +71,13 @@ def _besides(fields: dict[str, Any], cls: type, held: dict[str, Any]) -> dict[st
     }
 
 
+def _declared(cls: Any) -> dict[str, Any]:
+    return getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", {})
+
+
 def missing_field(cls: Any, fields: dict[str, Any]) -> str | None:
     """One that it could not be put together without, as `model_construct` can leave out."""
-    declared = getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", {})
-    if declared.keys() <= fields.keys():
+    if _declared(cls).keys() <= fields.keys():
         return None
     lacking = (n for n, default in _defaults(cls, {}).items() if not default and n not in fields)
     return next((name for name in lacking if _is_required(cls, name)), None)
@@ -167,7 +170,7 @@ def _model(cls: Any, fields: dict[str, Any], parts: Parts) -> Any:
 def identifying_fields(value: Any) -> dict[str, Any]:
     """Those that are not at a fixed default, so that a deploy which adds one changes nothing."""
     cls = type(value)
-    declared = getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", {})
+    declared = _declared(cls)
     defaults = dict(getattr(cls, "_field_defaults", {}))
     for name, field in declared.items():
         is_empty = field.default_factory in (list, dict, set, tuple)

@@ -28,7 +28,7 @@ class Clock:
         if self._source is not None:
             return self._source()
         if time.monotonic() - self._read_at > READING_LIFE_SECONDS and self._is_ours_to_read():
-            if not _is_on_an_event_loop():  # Where Django allows no query.
+            if asyncio._get_running_loop() is None:  # On a loop, Django allows no query.
                 self._read()
             elif self._read_at == -math.inf:
                 return datetime.now(UTC)
@@ -69,14 +69,6 @@ class Clock:
         if not offset < self._offset <= offset + (after - before) + RESOLUTION_SECONDS:
             self._offset = offset
         self._read_at = ticks
-
-
-def _is_on_an_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 clock = Clock()
