@@ -1,39 +1,17 @@
 """What running work asks its worker to commit. Writes of one class are applied together."""
 
-import threading
 from collections.abc import Hashable, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
 from django_agents.core.failures import storable
+from django_agents.core.locks import Latch
 from django_agents.core.logs import logger
 from django_agents.core.names import printable
 from django_agents.database.clock import clock
 from django_agents.queue import alarms
 from django_agents.queue.claim import Claim
 from django_agents.queue.models import Signal, State
-
-
-class Latch:
-    """As `threading.Event` without `clear`, at a fraction of its cost."""
-
-    def __init__(self) -> None:
-        self._is_set = False
-        self._closed = threading.Lock()
-        self._closed.acquire()
-
-    def set(self) -> None:
-        was_set, self._is_set = self._is_set, True
-        if not was_set:
-            self._closed.release()
-
-    def is_set(self) -> bool:
-        return self._is_set
-
-    def wait(self) -> None:
-        if not self._is_set:
-            with self._closed:
-                pass
 
 
 class Write:

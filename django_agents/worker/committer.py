@@ -1,12 +1,13 @@
 """The group commit. It flushes at once when idle, and batches what arrives meanwhile."""
 
-import threading
+import time
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 from django.db import Error
 
+from django_agents.core.locks import SpinLock
 from django_agents.core.logs import logger
 from django_agents.database.dialects import dialect_of
 from django_agents.database.querysets import chunks
@@ -25,6 +26,7 @@ MOST_BREAKS = 5
 # A firewall may drop an idle connection in silence, and the next use would hang.
 IDLE_SECONDS = 30
 HEAD_START_SECONDS = 0.002
+GATHER_SECONDS = 0.02
 
 
 class Owner(Protocol):
@@ -44,7 +46,7 @@ class CommitService(Service):
     def __init__(self, name: str, owner: Owner) -> None:
         super().__init__(name)
         self._owner = owner
-        self._lock = threading.Lock()
+        self._lock = SpinLock()
 
     def settle(self, writes: Sequence[Write]) -> None:
         for write in writes:
@@ -86,6 +88,7 @@ class Committer(CommitService):
             can_wait = [write.is_optimistic for write in self._waiting.values()] == [True]
         if can_wait:  # Its code is about to begin a step, and needs the interpreter more.
             self.rest(HEAD_START_SECONDS)
+        self._gather()
         with self._lock:
             waiting, self._waiting = list(self._waiting.values()), {}
         for chunk in chunks(waiting):
@@ -99,6 +102,13 @@ class Committer(CommitService):
             if is_committed:
                 self.settle(batch)
         self.connections.tidy()
+
+    def _gather(self) -> None:
+        """Yield the GIL while writes keep coming. Their threads would hold up the commit anyway."""
+        until, count = time.monotonic() + GATHER_SECONDS, 1
+        while count < len(self._waiting) and time.monotonic() < until:
+            count = len(self._waiting)
+            time.sleep(0)
 
     def _commit(self, batch: list[Write]) -> bool:
         breaks = 0

@@ -1,11 +1,11 @@
 """The threads that run claims, and how many claims a worker prefetches for them."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from django_agents.core.locks import SpinLock
 from django_agents.core.logs import logger
 from django_agents.execution import loop, thread_state
 from django_agents.execution.sync_calls import Pools
@@ -24,21 +24,17 @@ class Prefetch:
 
     def __init__(self) -> None:
         self._recent: deque[tuple[float, float]] = deque(maxlen=MOST_AHEAD)
-        self._lock = threading.Lock()
 
     def note(self, started: float, finished: float) -> None:
         if finished - started < PREFETCH_WINDOW_SECONDS:
-            with self._lock:
-                self._recent.append((finished, finished - started))
+            self._recent.append((finished, finished - started))
 
     def forget(self) -> None:
-        with self._lock:
-            self._recent.clear()
+        self._recent.clear()
 
     def allowance(self) -> tuple[int, int]:
         """How many alarms to claim beyond the free threads, and how many of one lane in a row."""
-        with self._lock:
-            recent = list(self._recent)
+        recent = self._recent.copy()
         if not recent or time.monotonic() - recent[-1][0] > 5 * PREFETCH_WINDOW_SECONDS:
             return 0, 1
         since = recent[-1][0] - PREFETCH_WINDOW_SECONDS
@@ -79,7 +75,7 @@ class Pool:
         self._calls: deque[tuple[Claim | None, Callable[[], None]]] = deque()
         self._idle: list[Runner] = []
         self._waking: Runner | None = None
-        self._lock = threading.Lock()
+        self._lock = SpinLock()
 
     def capacity(self, ahead: int = 0) -> int:
         with self._lock:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import NamedTuple
 
+from django_agents.core.locks import SpinLock
 from django_agents.database import lifecycle
 from django_agents.execution import defaults, loop, thread_state
 from django_agents.execution.attempt import Attempt, Result
@@ -51,7 +52,7 @@ class ThreadExecutor:
         self.replace = replace
         self._scoreboard = scoreboard
         self._running: dict[Execution, Running] = {}
-        self._lock = threading.Lock()
+        self._lock = SpinLock()
 
     def capacity(self) -> int:
         return 1
