@@ -70,6 +70,8 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """Escape whatever could break or disguise one log line or mail header."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -75,11 +75,15 @@ def log(outcomes: Iterable[Outcome]) -> None:
     """Tell of committed outcomes."""
     for outcome in outcomes:
         context = Context() if outcome.claim.context is None else outcome.claim.context.copy()
-        context.run(logs.subject.set, subject_of(outcome.claim.alarm))
-        context.run(logs.is_batched.set, True)
-        context.run(outcome.log)
+        context.run(_log, outcome)
     for handler in logger.handlers:
         handler.flush()
+
+
+def _log(outcome: Outcome) -> None:
+    logs.subject.set(subject_of(outcome.claim.alarm))
+    logs.is_batched.set(True)
+    outcome.log()
 
 
 def admit(claim: Claim) -> Outcome | None:

@@ -84,7 +84,7 @@ def admit(
         entry.end_chain()
     picks = [alarm for entry in entries for alarm in entry.picks]
     earlier += _ask_for_earlier([alarm for alarm in picks if alarm.state == State.BLOCKED])
-    _keep_order(entries, earlier, held={alarm.pk for alarm in candidates})
+    _keep_order(entries, earlier, held={alarm.id for alarm in candidates})
     return _settle(entries), len(entries) < len(grouped)
 
 
@@ -102,9 +102,9 @@ def _pick_from_backlogs(entries: list[Entry], serves: Callable[[Alarm], bool]) -
                 backlogs[lane] = [row[2:] for row in store.backlog(lane, limit=MOST_MERGED)]
         # Read first and locked after, so that an alarm that is being cancelled is not overtaken.
         ids = [pk for places in backlogs.values() for _, _, pk in places]
-        held = {alarm.pk: alarm for alarm in store.lock(ids) if alarm.state == State.BLOCKED}
+        held = {alarm.id: alarm for alarm in store.lock(ids) if alarm.state == State.BLOCKED}
         for entry in some:
-            held.update((alarm.pk, alarm) for alarm in entry.work)
+            held.update((alarm.id, alarm) for alarm in entry.work)
             backlog = backlogs[entry.first.lane]
             for _, _, pk in sorted(backlog + [alarm.place for alarm in entry.work]):
                 is_full = len(entry.picks) >= (MOST_MERGED if _merges(entry.picks) else entry.most)
@@ -146,12 +146,12 @@ def _settle(entries: list[Entry]) -> list[list[Alarm]]:
     spent: list[int] = []
     wake_ups: list[Alarm] = []
     for entry in entries:
-        picked = {alarm.pk for alarm in entry.picks}
-        left = [alarm.pk for alarm in entry.work if alarm.pk not in picked]
+        picked = {alarm.id for alarm in entry.picks}
+        left = [alarm.id for alarm in entry.work if alarm.id not in picked]
         to_block += left
-        spent += [alarm.pk for alarm in entry.candidates if alarm.type == WAKE_UP]
+        spent += [alarm.id for alarm in entry.candidates if alarm.type == WAKE_UP]
         if _merges(entry.picks):
-            spent += [alarm.pk for alarm in entry.picks[1:]]
+            spent += [alarm.id for alarm in entry.picks[1:]]
             chains.append(entry.picks[:1])
         elif entry.picks and entry.first.lane_width == 1:
             chains.append(entry.picks)

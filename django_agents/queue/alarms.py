@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Protocol
 
 from django.db import transaction
 
 from django_agents.core import values
-from django_agents.core.address import Address
 from django_agents.core.conf import conf
 from django_agents.core.limits import Share
 from django_agents.database.clock import clock
@@ -77,7 +76,7 @@ def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
     """Fill in the columns that follow from the others."""
     for alarm in alarms:
         if alarm.owner is None:
-            alarm.owner = _owner(alarm.agent_label, alarm.agent_name)
+            alarm.owner = address.lane if (address := alarm.address) else 0
         # The first release would run a tenant's work outside the tenant.
         if (
             alarm.expires_at is not None
@@ -99,11 +98,6 @@ def _as_stored(alarms: Sequence[Alarm]) -> Iterator[None]:
     finally:
         for alarm, type in newer:
             alarm.type = type
-
-
-@lru_cache(maxsize=1024)
-def _owner(label: str, name: str) -> int:
-    return Address(label, name).lane if label else 0
 
 
 def keep_from_older(alarms: Rows[Any], type: str) -> None:

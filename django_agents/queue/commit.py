@@ -45,12 +45,12 @@ def commit_batch(writes: Sequence[Write]) -> None:
 
 def _fence(writes: Sequence[Write]) -> list[Write]:
     """Lock the alarms, pass on their signals, and return the writes whose claims still stand."""
-    rows = store.lock_claims({write.claim.alarm.pk for write in writes})
+    rows = store.lock_claims({write.claim.alarm.id for write in writes})
     signals = {(pk, token): signal for pk, token, signal in rows}
     held = []
     for write in writes:
         claim = write.claim
-        signal = signals.get((claim.alarm.pk, claim.alarm.token))
+        signal = signals.get((claim.alarm.id, claim.alarm.token))
         if signal is None:
             claim.is_lost = True
         else:
@@ -65,12 +65,12 @@ def end_claims(endings: Sequence[tuple[Alarm, int, dict[str, Any] | None]]) -> N
     finished, kept = [], []
     for alarm, signal, changes in endings:
         if changes is None or signal >= Signal.CANCEL:
-            finished.append(alarm.pk)
+            finished.append(alarm.id)
             continue
         changes = UNCLAIMED | ({"encoded_verdict": None} if alarm.encoded_verdict else {}) | changes
         if signal == Signal.PAUSE and changes["state"] not in (State.FAILED, State.EXPIRED):
             changes["state"] = State.PAUSED
-        kept.append((alarm.pk, changes))
+        kept.append((alarm.id, changes))
     statements.delete(Alarm, finished)
     statements.update_each(Alarm, kept)
     if kept:

@@ -38,7 +38,7 @@ class LockedLanes:
     """
 
     def __init__(self, members: Iterable[Alarm], *, of_interest: list[State]) -> None:
-        self._members = {alarm.lane: alarm.pk for alarm in members}
+        self._members = {alarm.lane: alarm.id for alarm in members}
         self._lock_ids = {lane % LOCK_COUNT for lane in self._members}
         needs_locks = not dialect_of(connection()).has_one_writer
         self._locks = store.lock_lanes.ask(self._lock_ids) if needs_locks else None
@@ -89,7 +89,7 @@ def wake_after(leaving: Sequence[Alarm]) -> None:
     }
     if waiting:
         # The next alarm lends the wake-up its queue and priority, unless it was just cancelled.
-        known = {alarm.pk: alarm for alarm in store.placements(waiting.keys())}
+        known = {alarm.id: alarm for alarm in store.placements(waiting.keys())}
         alarms.add_all([alarms.wake_up_for(known.get(pk, one)) for pk, one in waiting.items()])
 
 

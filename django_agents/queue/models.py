@@ -234,7 +234,7 @@ class Alarm(AgentsWork):
     @property
     def place(self) -> tuple[int, datetime, int]:
         """Sorts as `READY_ORDER` does."""
-        return self.sort_priority, self.due_at, self.pk
+        return self.sort_priority, self.due_at, self.id
 
     @property
     def locator(self) -> dict[str, Any]:

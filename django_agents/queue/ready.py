@@ -121,7 +121,7 @@ class ReadyQueue:
             else:
                 chains, is_left = self._admit(short, capacity, len(long_lived))
                 chains += [[alarm] for alarm in long_lived]
-                statements.update(Alarm, [alarm.pk for chain in chains for alarm in chain], claim)
+                statements.update(Alarm, [alarm.id for chain in chains for alarm in chain], claim)
         if lone is not None and not lone.get():
             return self.claim(worker_id, capacity)
         for chain in chains:

@@ -242,12 +242,12 @@ class Worker(CommittingHost):
         self.helpers.call_soon(claim, lambda: self._defaults().run(defaults.fork).run(call))
 
     def hold(self, alarm: Alarm) -> Claim:
-        claim = self.held[alarm.pk, alarm.token] = Claim(alarm, self)
+        claim = self.held[alarm.id, alarm.token] = Claim(alarm, self)
         return claim
 
     def _forget(self, claims: list[Claim]) -> None:
         for claim in claims:
-            self.held.pop((claim.alarm.pk, claim.alarm.token), None)
+            self.held.pop((claim.alarm.id, claim.alarm.token), None)
         if claims and not self.held:
             self.on_capacity()
 

@@ -1,8 +1,7 @@
 """A run's step records in memory, and the numbers that put them in order."""
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from django_agents.core.errors import LimitExceeded
@@ -78,7 +77,8 @@ class History(dict[StepKey, StepRecord]):
                 position = self._next_position
                 self._next_position += 1
                 self._holders[position] = key
-        return StepRecord.unsaved(run_id=self.run_id, position=position, **key._asdict(), **columns)
+        columns.update(zip(key._fields, key, strict=True), key=key)
+        return StepRecord.unsaved(run_id=self.run_id, position=position, **columns)
 
     def check_room_for(self, more: int) -> None:
         if len(self) + more > MOST_STEPS:
@@ -87,17 +87,15 @@ class History(dict[StepKey, StepRecord]):
                 "Use step.continue_as_new, or split the work into child workflows."
             )
 
-    @contextmanager
-    def stamping(self, *changed: StepRecord) -> Iterator[None]:
-        """Give records their place in the order of writes. No other gets one during the block."""
-        with self.lock:
-            for record in changed:
-                record.sequence = self.sequence = self.sequence + 1
-            yield
+    def stamp(self, *changed: StepRecord) -> None:
+        """Give records their place in the order of writes. The caller holds `lock`."""
+        for record in changed:
+            record.sequence = self.sequence = self.sequence + 1
 
     def mark(self, record: StepRecord) -> None:
         """Add a record that has no effect of its own, and so can be stored later."""
-        with self.stamping(record):
+        with self.lock:
+            self.stamp(record)
             self.put(record)
             self.markers.append(record)
 

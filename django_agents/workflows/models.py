@@ -345,7 +345,7 @@ class StepRecord(Table):
         item = f" [{self.item}]" if self.item != WHOLE else ""
         return f"{'undo ' if self.is_undo else ''}{printable(self.name)}{repeat}{item}"
 
-    @property
+    @cached_property
     def key(self) -> StepKey:
         return StepKey(self.name, self.occurrence, self.item, self.is_undo)
 

@@ -15,6 +15,7 @@ from django.db import Error, connections, transaction
 from django_agents.core import values
 from django_agents.core.errors import ClaimLost, ReplayError, UnknownValue, UnreadableValue
 from django_agents.core.names import check_name, quoted
+from django_agents.database import lifecycle
 from django_agents.database.clock import clock
 from django_agents.database.routing import alias
 from django_agents.execution.deadline import Deadline
@@ -45,7 +46,8 @@ LINGER_SECONDS_A_STEP = 0.00001
 
 
 def _open_transactions() -> int:
-    return sum(len(current.atomic_blocks) for current in connections.all(initialized_only=True))
+    own = [kept.current for kept in lifecycle.pooled()] or connections.all(initialized_only=True)
+    return sum([len(current.atomic_blocks) for current in own])
 
 
 class Replay:
@@ -172,7 +174,8 @@ class Replay:
     def stamp(self, *changed: StepRecord) -> None:
         for record in changed:
             self.keep_from_older(record.encoded_result)
-        with self.history.stamping(*changed):
+        with self.history.lock:
+            self.history.stamp(*changed)
             if self.strand and changed and changed[-1].is_step and changed[-1].is_settled:
                 self.strand.sequence = changed[-1].sequence
 

@@ -158,7 +158,7 @@ def test_compiled_and_plain_agree_on_every_statement(agents, oracle, settings):
 
 
 def test_the_oracle_finds_a_statement_that_writes_the_wrong_thing(agents, oracle, monkeypatch):
-    monkeypatch.setattr(statements.Parameters, "of_column", lambda *_: "1")
+    monkeypatch.setattr(statements.Parameters, "of_columns", lambda *_: ["1"])
 
     alarm = Alarm.objects.create(type="test", lane=1, **alarms.new())
     statements.update(Alarm, [alarm.pk], {"failures": 2})

@@ -5,7 +5,7 @@ drivers merge parameters into the text themselves, slowly, so numbers, times and
 words are written out. Users' text is always bound.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Any
@@ -17,6 +17,7 @@ from django_agents.database import fields
 from django_agents.database.dialects import dialect_of
 
 EMPTY_VALUES = frozenset(["", "null", "{}", "[]"])
+NUMBERS = frozenset([int, bool])
 
 
 def number(value: int) -> str:
@@ -39,31 +40,34 @@ class Parameters:
         return "%s"
 
     def of(self, value: Any) -> str:
-        """For a lookup: one value, or the list of an IN."""
+        """For a lookup."""
         if isinstance(value, int):
             return self.bind(value) if self._binds_all else number(value)
         if isinstance(value, str):
             return self.bind(fields.escape(value))
-        if isinstance(value, datetime):
-            return self._time(value)
-        if not isinstance(value, Collection):
-            return self.bind(value)
-        if len(value) != 1 and all(type(one) is int for one in value):
-            return ",".join(map(str, value)) or "NULL"  # Binding hundreds of ids is slow anywhere.
-        return ",".join([self.of(one) for one in value])
+        return self._time(value) if isinstance(value, datetime) else self.bind(value)
 
-    def of_column(self, field: "Field[Any, Any]", value: Any) -> str:
-        if value is None or isinstance(value, int):
-            if self._binds_all:
-                return self.bind(value)
-            return "NULL" if value is None else number(value)
-        if type(value) is str and value.isascii() and "\0" not in value:
-            is_own_word = value in EMPTY_VALUES or (type(field) is CharField and value.isalpha())
-            if not isinstance(field, JSONField):
-                return f"'{value}'" if is_own_word and not self._binds_all else self.bind(value)
-        if isinstance(field, DateTimeField):
-            return self._time(value)
-        return self.bind(field.get_db_prep_save(getattr(value, "value", value), self._connection))
+    def among(self, values: Any) -> str:
+        """What follows a column that must have this value, or one of these."""
+        values = listed(values)
+        if len(values) > 1 and set(map(type, values)) == {int}:
+            return self._dialect.among_numbers(values)  # Binding hundreds is slow anywhere.
+        return f"IN ({','.join(map(self.of, values)) or 'NULL'})"
+
+    def of_columns(self, columns: Iterable[tuple["Field[Any, Any]", Any]]) -> list[str]:
+        if self._binds_all:
+            stored = [
+                value if value is None or type(value) in NUMBERS else self._stored(field, value)
+                for field, value in columns
+            ]
+            self.bound += stored
+            return ["%s"] * len(stored)
+        return [
+            "NULL"
+            if value is None
+            else (str(value) if type(value) in NUMBERS else self._of_column(field, value))
+            for field, value in columns
+        ]
 
     def of_limit(self, limit: int) -> str:
         return number(limit)
@@ -76,6 +80,30 @@ class Parameters:
         """Wraps the sending of a statement that is a whole transaction."""
         return nullcontext()
 
+    def _of_column(self, field: "Field[Any, Any]", value: Any) -> str:
+        if type(value) is str and not isinstance(field, JSONField):
+            is_word = type(field) is CharField and value.isascii() and value.isalpha()
+            if is_word or value in EMPTY_VALUES:
+                return f"'{value}'"
+        elif isinstance(field, DateTimeField):
+            return self._time(value)
+        elif isinstance(value, int):
+            return number(value)
+        return self.bind(self._stored(field, value))
+
+    def _stored(self, field: "Field[Any, Any]", value: Any) -> Any:
+        is_plain = type(value) is str and value.isascii() and "\0" not in value
+        if is_plain and not isinstance(field, JSONField):
+            return value
+        if isinstance(field, DateTimeField):
+            return self._connection.ops.adapt_datetimefield_value(value)
+        return field.get_db_prep_save(getattr(value, "value", value), self._connection)
+
     def _time(self, value: datetime) -> str:
         literal = self._dialect.time_literal(value)
         return literal or self.bind(self._connection.ops.adapt_datetimefield_value(value))
+
+
+def listed(values: Any) -> Collection[Any]:
+    is_one = isinstance(values, int | str) or not isinstance(values, Collection)
+    return [values] if is_one else values

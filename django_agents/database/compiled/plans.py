@@ -5,7 +5,7 @@ made for an empty table is still used when that has grown. So it is only for a s
 index it could use serves well, and only while full scans are turned off.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -15,7 +15,7 @@ from django.db.models import Field
 
 from django_agents.core.names import digest
 from django_agents.database import pipeline
-from django_agents.database.compiled.parameters import Parameters
+from django_agents.database.compiled.parameters import Parameters, listed
 from django_agents.database.dialects import PostgreSQL
 
 
@@ -66,15 +66,16 @@ class Numbered(Parameters):
         self.bound = self._plain.bound
 
     def bind(self, value: Any) -> str:
-        return self._number(self._plain.bind(value))
+        return self._number([self._plain.bind(value)])[0]
 
     def of(self, value: Any) -> str:
-        if isinstance(value, Collection) and not isinstance(value, str):
-            return ",".join([self.of(one) for one in value])
-        return self._number(self._plain.of(value))
+        return self._number([self._plain.of(value)])[0]
 
-    def of_column(self, field: "Field[Any, Any]", value: Any) -> str:
-        return self._number(self._plain.of_column(field, value))
+    def among(self, values: Any) -> str:
+        return f"IN ({','.join(self._number(map(self._plain.of, listed(values))))})"
+
+    def of_columns(self, columns: Iterable[tuple["Field[Any, Any]", Any]]) -> list[str]:
+        return self._number(self._plain.of_columns(columns))
 
     def of_limit(self, limit: int) -> str:
         return self.of(limit)
@@ -88,9 +89,10 @@ class Numbered(Parameters):
             pipeline.send(self._connection, "SET LOCAL enable_seqscan = off")
             yield
 
-    def _number(self, argument: str) -> str:
-        self._arguments.append(argument)
-        return f"${len(self._arguments)}"
+    def _number(self, arguments: Iterable[str]) -> list[str]:
+        before = len(self._arguments)
+        self._arguments += arguments
+        return [f"${index + 1}" for index in range(before, len(self._arguments))]
 
 
 def start(current: BaseDatabaseWrapper) -> None:

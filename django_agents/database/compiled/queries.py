@@ -5,6 +5,7 @@ queries on the hot path are still written with the ORM, but pay for that only on
 """
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Generic, TypeVar
@@ -19,6 +20,7 @@ from django_agents.database import pipeline
 from django_agents.database.compiled import plans
 from django_agents.database.compiled.parameters import Parameters, number
 from django_agents.database.dialects import dialect_of
+from django_agents.database.fields import MARK, ExactTextField
 from django_agents.database.pipeline import Future
 from django_agents.database.routing import connection
 
@@ -27,6 +29,7 @@ Row = TypeVar("Row")
 # Django writes a limit into the SQL as a number. This one marks the place.
 LIMIT_MARK = 1_987_654_321
 FEW_ROWS = 16
+PLACEHOLDER = re.compile(r"(IN \(%s\)|%s)")
 
 
 class Argument(Expression):
@@ -102,7 +105,8 @@ class Compiled:
         # Constants are written out, since only they can match the condition of a narrow index.
         self._params = [param for param in params if not isinstance(param, int)]
         marks = [number(param) if isinstance(param, int) else "%s" for param in params]
-        self._pieces = (sql % tuple(marks)).split("%s")
+        parts = PLACEHOLDER.split(sql % tuple(marks))
+        self._pieces, self._marks = parts[::2], parts[1::2]
         selected: list[Any] = [column for column, _, _ in compiler.select[: compiler.col_count]]
         to_time = getattr(current.ops, "convert_datetimefield_value", None)
         self._converters = [
@@ -128,31 +132,38 @@ class Compiled:
         if self._has_times and cursor.rowcount > FEW_ROWS:
             dialect_of(current).expect_many_rows(cursor)
         rows = cursor.fetchall()
-        if self._converters:
-            rows = [self._converted(list(row), current) for row in rows]
+        if self._converters and rows:
+            rows = self._converted(rows, current)
         if self._shape is ModelIterable:
             return [self._instance(row, current.alias) for row in rows]
         return [row[0] for row in rows] if self._shape is FlatValuesListIterable else list(rows)
 
     def sql(self, arguments: Any, limit: int | None, params: Parameters) -> str:
         sql = [self._pieces[0]]
-        for param, piece in zip(self._params, self._pieces[1:], strict=True):
+        for param, mark, piece in zip(self._params, self._marks, self._pieces[1:], strict=True):
             if isinstance(param, Argument):
-                sql += (params.of(arguments[param.index]), piece)
+                write = params.of if mark == "%s" else params.among
+                sql += (write(arguments[param.index]), piece)
             else:  # The compiler has adapted it already.
-                sql += (params.bind(param), piece)
+                sql += (mark % params.bind(param), piece)
         if limit is not None:
             sql[-1] = sql[-1].replace(str(LIMIT_MARK), params.of_limit(limit))
         return "".join(sql)
 
-    def _converted(self, row: list[Any], current: BaseDatabaseWrapper) -> tuple[Any, ...]:
+    def _converted(self, rows: list[Any], current: BaseDatabaseWrapper) -> list[Any]:
+        columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
         for index, convert, column in self._converters:
-            row[index] = convert(row[index], column, current)
-        return tuple(row)
+            if not _changes_nothing(column.output_field, columns[index]):
+                columns[index] = [convert(value, column, current) for value in columns[index]]
+        return list(zip(*columns, strict=True))
 
     def _instance(self, row: tuple[Any, ...], alias: str) -> Model:
         instance = self._model.__new__(self._model)
-        state = instance._state = ModelState()
+        state = ModelState()
         state.db, state.adding = alias, False
-        vars(instance).update(zip(self._names, row, strict=True))
+        instance.__dict__ = dict(zip(self._names, row, strict=True), _state=state)
         return instance
+
+
+def _changes_nothing(field: "Field[Any, Any]", values: Sequence[Any]) -> bool:
+    return type(field) is ExactTextField and MARK not in "".join(filter(None, values))

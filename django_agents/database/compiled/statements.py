@@ -40,7 +40,8 @@ class Table:
         self.insert = f"INSERT INTO {self.name} ({self.column_list})"
         self.long_texts = [f.attname for f in self.inserted if isinstance(f, TextField)]
         self._names = {str(field.column): field.attname for field in self.inserted}
-        self._short_texts = [f for f in self.inserted if isinstance(f, CharField)]
+        self._has_default = [field.has_db_default() for field in self.inserted]
+        self._short_texts = {str(f.column): f for f in self.inserted if isinstance(f, CharField)}
 
     def on_conflict(self, unique: Sequence[str], update: Sequence[str]) -> str:
         key = (*unique, "", *update)
@@ -56,27 +57,36 @@ class Table:
             [self.fields[name].column for name in unique],
         )
 
+    def _read(self, row: Model) -> Iterator[Any]:
+        return map(vars(row).__getitem__, self._names.values())
+
     def as_json(self, row: Model) -> dict[str, Any]:
-        values = vars(row)
-        columns = {column: values[name] for column, name in self._names.items()}
-        for field in self._short_texts:
-            if (text := columns[str(field.column)]) and not text.isprintable():
-                columns[str(field.column)] = field.get_prep_value(text)
+        """A column that is left out is NULL."""
+        pairs = zip(self._names, self._read(row), strict=True)
+        columns = {column: value for column, value in pairs if value is not None}
+        for column, field in self._short_texts.items():
+            if (text := columns.get(column)) and not text.isprintable():
+                columns[column] = field.get_prep_value(text)
         return columns
 
     def values_of(self, row: Model, params: Parameters) -> str:
-        values = vars(row)
-        return ",".join([params.of_column(f, values[f.attname]) for f in self.inserted])
+        return ",".join(params.of_columns(zip(self.inserted, self._read(row), strict=True)))
+
+    def filled(self, row: Model, params: Parameters) -> tuple[str, str]:
+        """The columns and their values, without NULLs that would only cost the server time."""
+        columns = zip(self.inserted, self._read(row), self._has_default, strict=True)
+        filled = [(field, one) for field, one, is_needed in columns if is_needed or one is not None]
+        names = [self.columns[field.name] for field, _ in filled]
+        return ",".join(names), ",".join(params.of_columns(filled))
 
     def assignments(self, columns: Mapping[str, Any], params: Parameters) -> str:
-        return ",".join(
-            f"{self.columns[name]}={params.of_column(self.fields[name], value)}"
-            for name, value in columns.items()
-        )
+        values = params.of_columns([(self.fields[name], value) for name, value in columns.items()])
+        pairs = zip(columns, values, strict=True)
+        return ",".join([f"{self.columns[name]}={value}" for name, value in pairs])
 
     def conditions(self, matching: Mapping[str, Any], params: Parameters) -> list[str]:
         """Each column has its value, or one of several."""
-        return [f"{self.columns[name]} IN ({params.of(value)})" for name, value in matching.items()]
+        return [f"{self.columns[name]} {params.among(value)}" for name, value in matching.items()]
 
 
 @cache
@@ -89,7 +99,8 @@ def insert(row: Model) -> None:
     current = connection()
     into = _table(type(row), current.alias)
     params = Parameters(current)
-    sql = f"{into.insert} VALUES ({into.values_of(row, params)})"
+    columns, values = into.filled(row, params)
+    sql = f"INSERT INTO {into.name} ({columns}) VALUES ({values})"
     if not into.has_auto_pk:
         pipeline.ask(current, sql, params.bound, _row_count).get()
     elif current.features.can_return_columns_from_insert:
@@ -164,7 +175,7 @@ def update(model: type[Model], ids: Collection[Any], columns: Mapping[str, Any])
     target = _table(model, current.alias)
     params = Parameters(current)
     changes = target.assignments(columns, params)
-    sql = f"UPDATE {target.name} SET {changes} WHERE {target.pk} IN ({params.of(ids)})"
+    sql = f"UPDATE {target.name} SET {changes} WHERE {target.pk} {params.among(ids)}"
     pipeline.send(current, sql, params.bound)
 
 
@@ -200,6 +211,6 @@ def delete(model: type[Model], ids: Collection[Any]) -> None:
     current = connection()
     target = _table(model, current.alias)
     params = Parameters(current)
-    which = params.of(ids)
-    for sql, own_params in dialect_of(current).deletes(target.name, target.pk, which, params.bound):
-        pipeline.send(current, sql, own_params)
+    plain = f"DELETE FROM {target.name} WHERE {target.pk} {params.among(ids)}", params.bound
+    for sql, bound in dialect_of(current).deletes(target.name, target.pk, ids) or [plain]:
+        pipeline.send(current, sql, bound)

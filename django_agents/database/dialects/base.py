@@ -113,9 +113,9 @@ class Dialect:
         """From another thread: stop the running statement, and end an open transaction."""
         raise NotImplementedError
 
-    def deletes(self, table: str, pk: str, ids: str, params: list[Any]) -> list[Statement]:
-        """What deletes the rows whose keys are listed in `ids`, as numbers or placeholders."""
-        return [(f"DELETE FROM {table} WHERE {pk} IN ({ids})", params)]
+    def deletes(self, table: str, pk: str, ids: Collection[Any]) -> list[Statement] | None:
+        """What deletes rows by their keys, where a plain DELETE would lock others too."""
+        return None
 
     def rows_from_json(self, table: str, columns: str) -> str | None:
         """A SELECT of rows given as one JSON parameter, where that is quicker than many."""
@@ -124,6 +124,10 @@ class Dialect:
     def time_literal(self, value: datetime) -> str | None:
         """A time as SQL, where that is quicker than binding it."""
         return None
+
+    def among_numbers(self, numbers: Collection[int]) -> str:
+        """What follows a column that must have one of these."""
+        return f"IN ({','.join(map(str, numbers))})"
 
     def expect_many_rows(self, cursor: Any) -> None:
         """Called before fetching rows that are many enough to be worth some preparation."""

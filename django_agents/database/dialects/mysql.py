@@ -36,10 +36,10 @@ class MySQL(Dialect):
             self._execute(f"SET SESSION innodb_lock_wait_timeout = 1, {idle} = {IDLE_SECONDS}")
             raw.has_worker_limits = True
 
-    def deletes(self, table: str, pk: str, ids: str, params: list[Any]) -> list[Statement]:
-        if params:
-            return [(f"DELETE FROM {table} WHERE {pk} = %s", [key]) for key in params]
-        wanted = f"SELECT {ids.replace(',', ' AS id UNION ALL SELECT ')} AS id"
+    def deletes(self, table: str, pk: str, ids: Collection[Any]) -> list[Statement]:
+        if not all(type(key) is int for key in ids):
+            return [(f"DELETE FROM {table} WHERE {pk} = %s", [key]) for key in ids]
+        wanted = " UNION ALL ".join(f"SELECT {key} AS id" for key in ids)
         joined = f"({wanted}) wanted STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY)"
         return [(f"DELETE {table} FROM {joined} ON {table}.{pk} = wanted.id", [])]
 

@@ -20,6 +20,7 @@ HARMLESS = re.compile(
     r"random|nextval|clock_timestamp|gen_random_uuid|uuid\w+|pg_notify|pg_\w+_xact_lock\w*"
 )
 CONNECT_SECONDS = 5
+LONG_LIST = 20
 
 
 class PostgreSQL(Dialect):
@@ -150,6 +151,12 @@ class PostgreSQL(Dialect):
 
     def time_literal(self, value: datetime) -> str | None:
         return f"'{datetime.isoformat(value)}'"
+
+    def among_numbers(self, numbers: Collection[int]) -> str:
+        if len(numbers) < LONG_LIST:
+            return super().among_numbers(numbers)
+        # The planner cannot see into a subquery, and so does not weigh each number.
+        return f"= ANY((SELECT '{{{','.join(map(str, numbers))}}}'::bigint[])::bigint[])"
 
     def expect_many_rows(self, cursor: Any) -> None:
         if self._is_psycopg2:
