@@ -133,9 +133,12 @@ class Kept:
 class Pooled(Kept):
     """For users' code. Its session is watched, and between statements it is offered to others."""
 
-    def __init__(self, current: BaseDatabaseWrapper, pool: ConnectionPool) -> None:
+    def __init__(
+        self, current: BaseDatabaseWrapper, pool: ConnectionPool, *, is_capped: bool = False
+    ) -> None:
         super().__init__(current)
         self.pool = pool
+        self.is_capped = is_capped
         self._depth = 0
         self._is_offered = self._is_set_up = self._is_cut_off = False
         self._cursors: set[ref[Any]] = set()

@@ -32,9 +32,9 @@ def leave_pools() -> None:
             del current.settings_dict["OPTIONS"]["pool"]
 
 
-def limit(size: int) -> None:
+def limit(size: int, cap: int | None = None) -> None:
     """From now on, users' code gets this many connections to each database."""
-    _pools.update({name: ConnectionPool(size) for name in connections})
+    _pools.update({name: ConnectionPool(size, cap or size) for name in connections})
 
 
 def cover_all_threads() -> None:
@@ -68,10 +68,12 @@ def close_idle() -> None:
 class ThreadConnections:
     """The connections of the new thread that makes this object."""
 
-    def __init__(self, *, runs_users_code: bool = False) -> None:
+    def __init__(self, *, runs_users_code: bool = False, is_capped: bool = False) -> None:
         _thread.is_the_workers = True
         self.all = [
-            Pooled(one, _pools[one.alias]) if runs_users_code and _pools else Kept(one)
+            Pooled(one, _pools[one.alias], is_capped=is_capped)
+            if runs_users_code and _pools
+            else Kept(one)
             for one in connections.all()
         ]
         _thread.pooled = [kept for kept in self.all if isinstance(kept, Pooled)]

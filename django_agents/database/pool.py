@@ -33,29 +33,35 @@ class Open(NamedTuple):
 
 class Holder(Protocol):
     thread: threading.Thread
+    is_capped: bool
 
     def give_up(self) -> Open: ...
 
 
+Waiter = tuple[Holder, SimpleQueue[Open | ClaimLost | None]]
+
+
 class ConnectionPool:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, cap: int) -> None:
+        """Capped threads hold `cap` at most, so that some are left for threads that they await."""
         self.size = size
+        self._cap = cap
         self._holders: set[Holder] = set()
         self._offered: dict[Holder, float] = {}  # The longest idle comes first.
-        self._waiting: deque[tuple[Holder, SimpleQueue[Open | ClaimLost | None]]] = deque()
+        self._waiting: deque[Waiter] = deque()
         self._lock = threading.Lock()
         self._warned_at = -WARN_SECONDS
 
     def acquire(self, holder: Holder) -> Open | None:
         """Wait for a place. It comes with the connection of the thread that had it, if any."""
         with self._lock:
-            if holder in self._holders or len(self._holders) < self.size:
+            has_room = len(self._holders) < self.size
+            if holder in self._holders or (has_room and self._may_hold(holder)):
                 self._holders.add(holder)
                 return None
             turn: SimpleQueue[Open | ClaimLost | None] = SimpleQueue()
             self._waiting.append((holder, turn))
-            if self._offered:
-                donor = next(iter(self._offered))
+            if donor := next((one for one in self._offered if self._heir_of(one)), None):
                 self._pass_on(donor, donor.give_up())
         while True:
             with suppress(Empty):
@@ -68,7 +74,7 @@ class ConnectionPool:
         with self._lock:
             if holder not in self._holders:
                 return
-            if self._waiting:
+            if self._waiting and self._heir_of(holder):
                 self._pass_on(holder, holder.give_up())
             else:
                 self._offered.setdefault(holder, time.monotonic())
@@ -102,11 +108,20 @@ class ConnectionPool:
                 holder.give_up().close()
                 self._pass_on(holder, None)
 
+    def _may_hold(self, holder: Holder) -> bool:
+        return not holder.is_capped or sum([one.is_capped for one in self._holders]) < self._cap
+
+    def _heir_of(self, donor: Holder) -> Waiter | None:
+        able = (one for one in self._waiting if donor.is_capped or self._may_hold(one[0]))
+        return next(able, None)
+
     def _pass_on(self, donor: Holder, connection: Open | None) -> None:
+        heir = self._heir_of(donor)
         self._holders.remove(donor)
         self._offered.pop(donor, None)
-        if self._waiting:
-            holder, turn = self._waiting.popleft()
+        if heir is not None:
+            self._waiting.remove(heir)
+            holder, turn = heir
             self._holders.add(holder)
             turn.put(connection)
 
@@ -114,8 +129,7 @@ class ConnectionPool:
         if time.monotonic() - self._warned_at > WARN_SECONDS:
             self._warned_at = time.monotonic()
             logger.warning(
-                "Work has waited %g s for a database connection: all %d are in transactions or "
-                "long queries. Shorten those, or raise --max-connections",
+                "Work has waited %g s for a database connection: all that it may use are in "
+                "transactions or long queries. Shorten those, or raise --max-connections",
                 WARN_SECONDS,
-                self.size,
             )

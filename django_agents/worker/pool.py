@@ -47,16 +47,21 @@ Chain = deque[Claim]
 
 # A claim that has not begun by now is released, for a worker that has capacity.
 STALE_SECONDS = 0.25
+QUICK_SECONDS = 1.0
 
 
 class Pool:
-    """Up to `size` threads, started as they are needed."""
+    """Up to `size` threads, started as they are needed, and `spare` more while work is quick.
+
+    Quick work mostly waits, for a query or a call. Slow work may take much memory or CPU.
+    """
 
     def __init__(
         self,
         name: str,
         size: int,
         *,
+        spare: int = 0,
         run: Callable[[Claim], bool] = lambda claim: True,
         release: Callable[[Iterable[Claim]], None] = lambda claims: None,
         on_capacity: Callable[[], None] = lambda: None,
@@ -65,6 +70,8 @@ class Pool:
         """`run` returns whether the rest of the claim's chain may follow."""
         self.name = name
         self.size = size
+        self.spare = spare
+        self._quick_ends: deque[float] = deque(maxlen=spare)
         self.idle_seconds = idle_seconds  # After which a thread with nothing to do ends.
         self._run = run
         self.prefetch = Prefetch()
@@ -79,7 +86,7 @@ class Pool:
 
     def capacity(self, ahead: int = 0) -> int:
         with self._lock:
-            free = self.size - len(self.runners) + len(self._idle) + (self._waking is not None)
+            free = self._allowed() - self._awake + (self._waking is not None)
             # Topping up a little at a time would make for small batches.
             return free - len(self._waiting) if self._waiting else free + ahead
 
@@ -172,25 +179,43 @@ class Pool:
             self._release(rest)
         finished = time.monotonic()
         self.prefetch.note(started, finished)
+        if finished - started < QUICK_SECONDS:
+            self._quick_ends.append(finished)
         if finished - started > STALE_SECONDS:
             # The supervisor may not have had its turn: the whole process may have been frozen.
             self.return_stale()
+
+    @property
+    def _awake(self) -> int:
+        return len(self.runners) - len(self._idle)
+
+    def _allowed(self) -> int:
+        """Each quick job that has just ended earns a spare thread, unless slow ones fill `size`."""
+        if not self.spare:
+            return self.size
+        since = time.monotonic() - QUICK_SECONDS
+        claims = [runner.claim for runner in self.runners]
+        if sum([claim is not None and claim.taken_at < since for claim in claims]) >= self.size:
+            return self.size
+        return self.size + sum([ended > since for ended in self._quick_ends.copy()])
 
     def _staff(self) -> None:
         """Wake one thread, which wakes the next. Short work is gone before many have woken."""
         if not (self._waiting or self._calls) or self._waking is not None:
             return
+        if self._awake >= self.size and self._awake >= self._allowed():
+            return
         if self._idle:
             self._waking = self._idle.pop()  # The last to work, so that spare connections close.
             self._waking.wake()
-        elif len(self.runners) < self.size:
+        else:
             runner = Runner(self)
             try:
                 runner.start()
             except RuntimeError as error:
                 if not self.runners:
                     raise
-                self.size = len(self.runners)
+                self.size, self.spare = len(self.runners), 0
                 logger.error("Going on with %d %s threads: %s", self.size, self.name, error)
             else:
                 self._waking = runner
@@ -203,6 +228,7 @@ class Runner(Service):
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool.name)
         self.pool = pool
+        self.is_capped = pool.spare > 0
         self.chain: Chain = deque()
         self.claim: Claim | None = None
         self.is_idle = False

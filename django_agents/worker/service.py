@@ -19,7 +19,7 @@ class Service(threading.Thread, ABC):
     """If one ends before it is told to, the worker exits rather than limp on."""
 
     connections: ThreadConnections
-    runs_users_code = False
+    runs_users_code = is_capped = False
     # How long the database may leave it without an answer. None is no limit.
     reply_timeout: float | None = None
 
@@ -36,7 +36,9 @@ class Service(threading.Thread, ABC):
         """Do one round of work, or wait for some."""
 
     def run(self) -> None:
-        self.connections = ThreadConnections(runs_users_code=self.runs_users_code)
+        self.connections = ThreadConnections(
+            runs_users_code=self.runs_users_code, is_capped=self.is_capped
+        )
         self._database = connection()
         try:
             self._expect_answers()

@@ -34,6 +34,7 @@ from django_agents.worker.pool import Chain, Pool, Runner, pools_for_sync_calls
 from django_agents.worker.service import Service
 
 DEFAULT_THREADS = 8
+DEFAULT_MAX_THREADS = 32
 DEFAULT_ASYNC_CONCURRENCY = 500
 DEFAULT_GRACE_SECONDS = 25.0
 BRANCH_IDLE_SECONDS = 10
@@ -51,6 +52,7 @@ class Worker(CommittingHost):
         self,
         *,
         threads: int = DEFAULT_THREADS,
+        max_threads: int | None = None,
         async_concurrency: int = DEFAULT_ASYNC_CONCURRENCY,
         max_connections: int | None = None,
         queues: Collection[str] = (),
@@ -68,14 +70,15 @@ class Worker(CommittingHost):
         self.stop_by = self.retired_at = math.inf
         self.held: dict[tuple[int, int | None], Claim] = {}
         self.max_connections = max_connections or OWN_CONNECTIONS + 2 * max(threads, 4)
-        lifecycle.limit(self.max_connections - OWN_CONNECTIONS)
+        shared = self.max_connections - OWN_CONNECTIONS
+        lifecycle.limit(shared, cap=max(threads, shared - shared // 4))
 
         self._script_prefix = defaults.script_prefix()
         self._by_thread = threading.local()
         self.heartbeat = Heartbeat(self.id, threads, queues)
         self.dispatcher = Dispatcher(self, ReadyQueue(queues, takes_turns=True), once=once)
         # Long-lived work has threads of its own, so it can never crowd out the rest.
-        self.short_pool = self._pool("runner", threads)
+        self.short_pool = self._pool("runner", threads, spare=(max_threads or threads) - threads)
         self.long_pool = self._pool("fiber", threads)
         self.helpers = self._pool("async", HELPER_THREADS)
         self.isolated_pools = self._pool("isolated", threads), self._pool("isolated-fiber", threads)
@@ -121,10 +124,11 @@ class Worker(CommittingHost):
     def announce(self) -> None:
         row = self.heartbeat.row
         logger.info(
-            "Worker %s started: %d threads, %d async jobs, %s, on %s. It takes at most %d "
+            "Worker %s started: %d threads%s, %d async jobs, %s, on %s. It takes at most %d "
             "connections, and each isolated process %d",
             row,
             row.threads,
+            f" and {spare} more for quick jobs" if (spare := self.short_pool.spare) else "",
             self.coroutines.size,
             f"queues {', '.join(row.queues)}" if row.queues else "all queues",
             connection().display_name,
@@ -218,8 +222,15 @@ class Worker(CommittingHost):
     def try_writing(self) -> None:
         self.heartbeat.try_writing()
 
-    def _pool(self, name: str, size: int) -> Pool:
-        return Pool(name, size, run=self._run, release=self.release, on_capacity=self.on_capacity)
+    def _pool(self, name: str, size: int, spare: int = 0) -> Pool:
+        return Pool(
+            name,
+            size,
+            spare=spare,
+            run=self._run,
+            release=self.release,
+            on_capacity=self.on_capacity,
+        )
 
     def _pool_for(self, alarm: Alarm) -> Pool:
         if alarm.runs_on == RunsOn.PROCESS:

@@ -45,6 +45,7 @@ def test_a_size_is_read_as_people_write_it(text):
         ("--max-jobs=0", "--max-jobs must be from 1"),
         ("--async-concurrency=0", "--async-concurrency must be from 1"),
         ("--max-connections=5", "--max-connections must be from 7"),
+        ("--max-threads=4", "--max-threads is 4, which is below --threads"),
     ],
 )
 def test_a_limit_that_cannot_work_is_refused(flag, message):

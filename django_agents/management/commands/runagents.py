@@ -15,6 +15,7 @@ from django_agents.core.names import check_name
 from django_agents.core.options import check_count
 from django_agents.core.sizes import to_bytes
 from django_agents.database import lifecycle
+from django_agents.database.routing import connection
 from django_agents.execution import thread_state
 from django_agents.execution.executors.threads import stuck_count
 from django_agents.execution.scoreboard import Scoreboard
@@ -32,6 +33,7 @@ from django_agents.worker.supervisor import Exit, Supervisor
 from django_agents.worker.worker import (
     DEFAULT_ASYNC_CONCURRENCY,
     DEFAULT_GRACE_SECONDS,
+    DEFAULT_MAX_THREADS,
     DEFAULT_THREADS,
     OWN_CONNECTIONS,
     Worker,
@@ -39,9 +41,11 @@ from django_agents.worker.worker import (
 
 # Collecting more often than this walks the objects of each batch of claims again and again.
 OBJECTS_IN_A_BATCH = 20_000
-WORKER_OPTIONS = ("threads", "async_concurrency", "max_connections", "queues", "once", "grace")
+SIZES = ("threads", "max_threads", "async_concurrency", "max_connections")
+WORKER_OPTIONS = (*SIZES, "queues", "once", "grace")
 COUNTS = {
     "threads": (1, 10_000),
+    "max_threads": (1, 10_000),
     "async_concurrency": (1, 100_000),
     "processes": (1, 1_000),
     "max_jobs": (1, 10**12),
@@ -50,23 +54,34 @@ COUNTS = {
 }
 
 
+class NotGiven(int):
+    """A default, as opposed to the same number on the command line."""
+
+
 class Command(BaseCommand):
-    help = "Runs schedules, workflows and fibers. Start as many as you like."
+    help = "Runs tasks, schedules, workflows and fibers. Start as many as you like."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
             "--threads",
             type=int,
-            default=DEFAULT_THREADS,
+            default=NotGiven(DEFAULT_THREADS),
             metavar="N",
-            help="Threads for plain code; fibers get as many again (default: %(default)s).",
+            help="Threads for sync jobs; fibers get as many again (default: %(default)s).",
+        )
+        parser.add_argument(
+            "--max-threads",
+            type=int,
+            metavar="N",
+            help=f"Use up to N while jobs take under a second (default: {DEFAULT_MAX_THREADS}, "
+            "but no more than --threads if that is given, or on SQLite).",
         )
         parser.add_argument(
             "--async-concurrency",
             type=int,
             default=DEFAULT_ASYNC_CONCURRENCY,
             metavar="N",
-            help="How many async bodies run at once (default: %(default)s).",
+            help="How many async jobs run at once (default: %(default)s).",
         )
         parser.add_argument(
             "--processes",
@@ -235,6 +250,7 @@ def _tidy(options: dict[str, Any]) -> None:
     for name, (least, most) in COUNTS.items():
         if options[name] is not None:
             check_count(options[name], _flag(name), least, most)
+    options["max_threads"] = _max_threads(options["threads"], options["max_threads"])
     memory = options["max_memory"]
     size = None if memory is None else to_bytes(memory, "--max-memory")
     options["limits"] = Limits(options["max_jobs"], size)
@@ -248,13 +264,22 @@ def _tidy(options: dict[str, Any]) -> None:
         options["heartbeat_file"].create()
 
 
+def _max_threads(threads: int, given: int | None) -> int:
+    if given is None:
+        may_grow = isinstance(threads, NotGiven) and connection().vendor != "sqlite"
+        return DEFAULT_MAX_THREADS if may_grow else threads
+    if given < threads:
+        raise CommandError(f"--max-threads is {given}, which is below --threads ({threads}).")
+    return given
+
+
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
 def _flags(options: dict[str, Any]) -> list[str]:
     """What gives another process these options."""
-    values = {name: options[name] for name in ("threads", "async_concurrency", "max_connections")}
+    values = {name: options[name] for name in SIZES}
     values["queues"], values["grace"] = ",".join(options["queues"]), f"{options['grace']:f}"
     values["heartbeat_file"] = options["heartbeat_file"] and options["heartbeat_file"].path
     if options["metrics_port"] is not None:

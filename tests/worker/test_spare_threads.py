@@ -1,0 +1,128 @@
+"""A default worker uses more threads while its jobs are quick, and no more connections."""
+
+import time
+from collections import deque
+from threading import Event, Semaphore
+from types import SimpleNamespace
+
+import pytest
+from django.db import connection
+
+from django_agents.database.pool import ConnectionPool
+from django_agents.models import Alarm
+from django_agents.worker import pool as pools
+from tests.support.waiting import PATIENCE, wait_until
+from tests.testapp.models import Note
+from tests.worker import spare
+from tests.worker.spare import Spare
+
+LONG = 600
+
+
+@pytest.fixture
+def pool(db, monkeypatch):
+    """Two threads and three spare ones. A job is a function."""
+    monkeypatch.setattr(pools, "QUICK_SECONDS", LONG)
+    monkeypatch.setattr(pools, "STALE_SECONDS", 10 * LONG)
+    pool = pools.Pool("test", 2, spare=3, run=lambda claim: claim.job())
+    pool.may_end = Event()
+    yield pool
+    pool.may_end.set()
+    for runner in pool.runners:
+        runner.stop()
+        runner.join()
+
+
+def add(pool, count, job, age=0):
+    claim = {"job": job, "taken_at": time.monotonic() - age}
+    pool.add([deque([SimpleNamespace(**claim)]) for _ in range(count)])
+
+
+def finish(pool, count):
+    add(pool, count, lambda: True)
+    wait_until(lambda: not pool._waiting and all(runner.is_idle for runner in pool.runners))
+
+
+def occupy(pool, count, age=0):
+    begun = Semaphore(0)
+    add(pool, count, lambda: begun.release() or pool.may_end.wait(), age)
+    assert all(begun.acquire(timeout=PATIENCE) for _ in range(count))
+
+
+@pytest.mark.parametrize(("finished", "capacity"), [(0, 2), (1, 3), (3, 5), (9, 5)])
+def test_each_quick_job_earns_a_spare_thread(pool, finished, capacity):
+    finish(pool, finished)
+
+    assert pool.capacity() == capacity
+    occupy(pool, capacity)
+    add(pool, 1, pool.may_end.wait)
+    assert len(pool.runners) == capacity
+
+
+def test_spare_threads_lapse_when_no_quick_job_has_ended_for_a_while(pool, monkeypatch):
+    finish(pool, 3)
+    monkeypatch.setattr(pools, "QUICK_SECONDS", 0)
+
+    assert pool.capacity() == 2
+
+
+@pytest.mark.parametrize(("slow", "capacity"), [(1, 4), (2, 0)])
+def test_slow_jobs_that_fill_the_usual_threads_get_no_spare_one(pool, slow, capacity):
+    finish(pool, 3)
+    occupy(pool, slow, age=2 * LONG)
+
+    assert pool.capacity() == capacity
+
+
+@pytest.mark.slow
+@pytest.mark.each_database
+@pytest.mark.parametrize(
+    ("flags", "on_a_server", "on_sqlite"),
+    [([], 24, 0), (["--threads=8"], 0, 0), (["--threads=2", "--max-threads=5"], 3, 3)],
+)
+def test_only_a_default_worker_on_a_server_has_spare_threads_unasked(
+    workers, flags, on_a_server, on_sqlite
+):
+    expected = on_sqlite if connection.vendor == "sqlite" else on_a_server
+
+    output = workers.run_once(*flags).output
+
+    assert (f"and {expected} more for quick jobs" in output) == ("for quick jobs" in output)
+    assert ("for quick jobs" in output) == bool(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+def test_spare_threads_leave_connections_for_the_threads_that_their_jobs_await(workers, gates):
+    Spare().queue_many("pass_by", [None] * 24)
+    workers.start("--processes=1", modules=spare.MODULES)
+    wait_until(lambda: not Alarm.objects.filter(callback="pass_by").exists())
+
+    Spare().queue_many("await_a_thread_in_a_transaction", [None] * 32)
+    gates.wait_for("begun", times=32)
+    gates.open("begun")
+    gates.wait_for("in a transaction", times=12)
+    gates.open("in a transaction")
+
+    wait_until(lambda: Note.objects.count() == 32)
+
+
+class Holder:
+    def __init__(self, *, is_capped):
+        self.is_capped = is_capped
+
+    def give_up(self):
+        return self
+
+
+def test_a_capped_thread_takes_the_connection_of_another_capped_one_and_leaves_the_rest():
+    connections = ConnectionPool(3, cap=1)
+    first, second = Holder(is_capped=True), Holder(is_capped=True)
+    free = Holder(is_capped=False)
+    for holder in (free, first):
+        connections.acquire(holder)
+        connections.offer(holder)
+
+    assert connections.acquire(second) is first
+    assert connections.acquire(Holder(is_capped=False)) is None
+    assert connections.acquire(Holder(is_capped=False)) is free
