@@ -8,13 +8,16 @@ from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
+from django_agents.core.moments import EARLIEST
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
+from django_agents.database.compiled.queries import Prepared
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.database.transactions import worker_transaction
 from django_agents.queue import pauses, store
 from django_agents.queue.admission import RECHECK_DELAY, admit
+from django_agents.queue.dead_rows import Bookmark, Pace, just_before
 from django_agents.queue.fairness import Rotation
 from django_agents.queue.lanes import update_if_alone
 from django_agents.queue.limits import buckets
@@ -52,21 +55,34 @@ class ReadyQueue:
     as long as a paused queue has ready work, the others are read one by one, as for `queues`.
     """
 
-    def __init__(self, queues: Collection[str] = (), *, takes_turns: bool = False) -> None:
+    def __init__(self, queues: Collection[str] = (), *, is_workers: bool = False) -> None:
+        """Only a worker's takes turns and skips dead rows, since both depend on real time."""
         self.queues = queues
-        self._rotations = defaultdict[tuple[int, bool], Rotation](Rotation) if takes_turns else None
+        self._rotations = defaultdict[tuple[int, bool], Rotation](Rotation) if is_workers else None
+        self._bookmarks = defaultdict[tuple[int, bool], Bookmark](
+            lambda: Bookmark(Pace(is_on=is_workers))
+        )
+        self._sleepers, self._asleep_since = Pace(is_on=is_workers), EARLIEST
         self._has_turned = False  # In the current claim.
         self._pauses: dict[str, bool] = {}  # By queue with ready work. Empty unless one is paused.
 
     def next_due(self) -> datetime | None:
         """When the next sleeping alarm or bucket is due, in any queue: whoever is awake acts."""
-        return min(store.next_due(limit=1) + limit_store.next_due(limit=1), default=None)
+        with self._sleepers.reading() as is_full:
+            first = store.next_due(EARLIEST if is_full else self._asleep_since, limit=1)
+        self._asleep_since = just_before(first) if self._sleepers.is_slow else EARLIEST
+        return min(first + limit_store.next_due(limit=1), default=None)
+
+    @property
+    def skips_dead_rows(self) -> bool:
+        """If so, a claim is quicker than a look, and one that finds nothing proves nothing."""
+        return any(bookmark.pace.is_slow for bookmark in self._bookmarks.values())
 
     def promote(self) -> int:
         """Mark sleeping alarms that are due as ready. The queue's index holds no future ones."""
         with worker_transaction():
             bucket_due = limit_store.next_due.ask(limit=1)
-            ids = store.come_due(clock.now(), limit=PROMOTE_AT_ONCE)
+            ids = store.come_due(self._asleep_since, clock.now(), limit=PROMOTE_AT_ONCE)
             statements.update(Alarm, ids, {"state": State.READY})
         has_buckets = any(at <= clock.now() for at in bucket_due.get())
         return len(ids) + (buckets.wake_due() if has_buckets else 0)
@@ -96,7 +112,8 @@ class ReadyQueue:
         self, worker_id: int, capacity: Capacity, *, expects_one: bool = False
     ) -> ClaimedBatch:
         """With `expects_one`, a lone alarm takes a round trip less, or more if its lane is busy."""
-        if capacity.runs_on or not capacity.short:  # Seldom is there any, so look without locks.
+        # Seldom is there any of the other kinds, so look without locks.
+        if (capacity.runs_on or not capacity.short) and not self.skips_dead_rows:
             last = max(store.last_kind(limit=1), default=NO_KIND)
             if last < (capacity.runs_on, not capacity.short):
                 return ClaimedBatch([], False, False, False, last[0])
@@ -176,7 +193,8 @@ class ReadyQueue:
         if keeps_plans:
             dialect_of(connection()).rule_out_sorting()  # That leaves each query one index.
         # This look is cheaper than the full query for each of the other kinds.
-        looked = capacity.long_lived and store.last_kind.ask(limit=1, keeps_plan=keeps_plans)
+        looks = capacity.long_lived and not self.skips_dead_rows
+        looked = store.last_kind.ask(limit=1, keeps_plan=keeps_plans) if looks else None
         short = self._front(capacity.runs_on, False, capacity.short, keeps_plan=keeps_plans)
         last = max(looked.get(), default=NO_KIND) if looked else ANY_KIND
         most = capacity.long_lived if last >= (capacity.runs_on, True) else 0
@@ -188,12 +206,24 @@ class ReadyQueue:
         kind, queues = (int(runs_on), [long_lived]), self._to_read
         if not most:
             return []
-        if not queues:
-            oldest = store.front.ask(*kind, limit=most, keeps_plan=keeps_plan).get()
-        else:
-            fronts = [store.front_of_queue.ask(*kind, queue, limit=most) for queue in queues]
+
+        def of_queues(query: Prepared[Alarm], *bounds: Any) -> list[Alarm]:
+            fronts = [query.ask(*kind, *bounds, queue, limit=most) for queue in queues]
             ready = [alarm for front in fronts for alarm in front.get()]
-            oldest = sorted(ready, key=lambda alarm: alarm.place)[:most]
+            return sorted(ready, key=lambda alarm: alarm.place)[:most]
+
+        def read_all() -> list[Alarm]:
+            if queues:
+                return of_queues(store.front_of_queue)
+            return store.front.ask(*kind, limit=most, keeps_plan=keeps_plan).get()
+
+        def read_part(*bounds: Any) -> list[Alarm]:
+            dialect_of(connection()).rule_out_sorting()
+            if queues:
+                return of_queues(store.front_of_queue_between, *bounds)
+            return store.front_between(*kind, *bounds, limit=most)
+
+        oldest = self._bookmarks[runs_on, long_lived].front(most, read_all, read_part)
         if self._rotations is None or len(oldest) < most:
             return oldest
 
@@ -204,7 +234,7 @@ class ReadyQueue:
             return store.of_owners(*kind, *bounds, limit=most)
 
         rotation = self._rotations[runs_on, long_lived]
-        others = rotation.others(oldest, between, may_be_slow=bool(queues))
+        others = rotation.others(oldest, between, may_be_slow=bool(queues) or self.skips_dead_rows)
         self._has_turned |= bool(others)
         return others or oldest
 

@@ -31,6 +31,27 @@ def front_of_queue(runs_on: int, kinds: list[bool], queue: str) -> QuerySet[Alar
 
 
 @Prepared
+def front_between(
+    runs_on: int, kinds: list[bool], first: int, last: int, since: datetime
+) -> Alarms:
+    return _front_between(runs_on, kinds, first, last, since)
+
+
+@Prepared
+def front_of_queue_between(
+    runs_on: int, kinds: list[bool], first: int, last: int, since: datetime, queue: str
+) -> Alarms:
+    return _front_between(runs_on, kinds, first, last, since).filter(queue=queue)
+
+
+def _front_between(
+    runs_on: int, kinds: list[bool], first: int, last: int, since: datetime
+) -> Alarms:
+    ready = _front(runs_on=runs_on, long_lived__in=kinds, due_at__gte=since)
+    return ready.filter(sort_priority__gte=first, sort_priority__lte=last)
+
+
+@Prepared
 def of_owners(runs_on: int, kinds: list[bool], priority: int, after: int, before: int) -> Alarms:
     return _of_owners(runs_on, kinds, priority, after, before)
 
@@ -111,15 +132,15 @@ def any_in_queues(queues: list[str]) -> Ids:
 
 
 @Prepared
-def next_due() -> QuerySet[Alarm, datetime]:
-    sleeping = Alarm.objects.filter(state=State.SLEEPING).order_by("due_at")
+def next_due(since: datetime) -> QuerySet[Alarm, datetime]:
+    sleeping = Alarm.objects.filter(state=State.SLEEPING, due_at__gte=since).order_by("due_at")
     return sleeping.values_list("due_at", flat=True)
 
 
 @Prepared
-def come_due(now: datetime) -> Ids:
-    due = Alarm.objects.filter(state=State.SLEEPING, due_at__lte=now).order_by("due_at")
-    return due.locked(skip=True).values_list("pk", flat=True)
+def come_due(since: datetime, now: datetime) -> Ids:
+    due = Alarm.objects.filter(state=State.SLEEPING, due_at__gte=since, due_at__lte=now)
+    return due.order_by("due_at").locked(skip=True).values_list("pk", flat=True)
 
 
 # Claims.

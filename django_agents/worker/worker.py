@@ -76,7 +76,7 @@ class Worker(CommittingHost):
         self._script_prefix = defaults.script_prefix()
         self._by_thread = threading.local()
         self.heartbeat = Heartbeat(self.id, threads, queues)
-        self.dispatcher = Dispatcher(self, ReadyQueue(queues, takes_turns=True), once=once)
+        self.dispatcher = Dispatcher(self, ReadyQueue(queues, is_workers=True), once=once)
         # Long-lived work has threads of its own, so it can never crowd out the rest.
         self.short_pool = self._pool("runner", threads, spare=(max_threads or threads) - threads)
         self.long_pool = self._pool("fiber", threads)

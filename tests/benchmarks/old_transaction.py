@@ -3,7 +3,7 @@
     python -m tests.benchmarks old_transaction
 
 A client keeps 5,000 callbacks waiting, so the rate is the most that one worker can do beside it.
-There is no target. `make bench` runs this only when it is named.
+`make bench` runs this only when it is named.
 """
 
 import sys
@@ -45,12 +45,14 @@ def run(bench):
             bench.report(f"{what}; alarms take {size / 2**20:,.0f} MiB", figure)
             return rate
 
-        before = report_rate("Before", period / 2)
+        before, rates = report_rate("Before", period), []
         with closing(site.database.connect()) as old:
             old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
             old.execute("SELECT 1")  # Takes the snapshot.
             for count in range(1, PERIODS + 1):
-                report_rate(f"Open for {count * period:g} s", period, before)
+                rates.append(report_rate(f"Open for {count * period:g} s", period, before))
+        kept = min(rates) / before
+        bench.report("The worst minute", f"{kept:.0%}", target="at least 60%", met=kept >= 0.6)
         report_rate("Once it has ended", period / 2, before)
         site.database.query(f"VACUUM {ALARMS}")
         report_rate("After VACUUM", period / 2, before)

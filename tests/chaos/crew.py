@@ -86,10 +86,10 @@ class Member:
 class WorkerPost(Member):
     def __init__(self, number, directory, server, is_fenced):
         super().__init__(f"worker-{number}", directory, server)
-        self.is_fenced = is_fenced
+        self.is_fenced, self.skips_dead_rows = is_fenced, number % 2 == 1
 
     def role(self):
-        return roles.work, self.is_fenced
+        return roles.work, self.is_fenced, self.skips_dead_rows
 
 
 class ProducerPost(Member):

@@ -9,6 +9,7 @@ import threading
 from django.core.management import CommandError, call_command
 from django.db import connection
 
+from django_agents.queue import dead_rows
 from django_agents.queue.claim import Claim
 from django_agents.queue.fence import Fence
 from django_agents.workflows.warm import WarmRun
@@ -35,12 +36,14 @@ def play(role, port, log_path, *arguments):
     role(*arguments)
 
 
-def work(is_fenced):
+def work(is_fenced, skips_dead_rows):
+    if skips_dead_rows:  # As under an old snapshot.
+        dead_rows.HARMLESS_SECONDS, dead_rows.LONGEST_PAUSE_SECONDS = -600, 0.5
     if not is_fenced:
         switch_fencing_off()
     log_warm_wakings()
     try:
-        call_command("runagents", threads=4, grace=1, verbosity=0)
+        call_command("runagents", threads=4, max_threads=6, grace=1, verbosity=0)
     except CommandError as error:
         if "cannot be reached" not in str(error):
             raise

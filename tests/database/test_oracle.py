@@ -7,6 +7,7 @@ import pytest
 from django.db import connection
 
 from django_agents import Agent, Limit, Retry, Workflow, current
+from django_agents.core.moments import EARLIEST
 from django_agents.database.compiled import statements
 from django_agents.database.compiled.queries import Prepared
 from django_agents.live import store as live_store
@@ -73,6 +74,8 @@ def compiled_queries():
 
 def play_limits(agents, shop):
     shop.queue_many(shop.speak, TEXTS, limit=ORACLE_LIMIT)
+    assert store.front_between(0, [False], 0, 0, EARLIEST, limit=5)
+    assert store.front_of_queue_between(0, [False], 0, 0, EARLIEST, "default", limit=5)
     assert store.of_owners(0, [False], 0, -1, 2**63 - 1, limit=5)
     assert store.of_owners_in_queues(0, [False], 0, -1, 2**63 - 1, ["default"], limit=5)
     OracleLimited.start()

@@ -7,7 +7,7 @@ from django.db import connection
 
 from django_agents.database.clock import clock
 from django_agents.models import Alarm, Worker
-from django_agents.worker import dispatcher
+from django_agents.worker import maintenance
 from tests.faults.work import MODULES, FaultAgent, FaultHeld, wait_until_all_is_done
 from tests.support import wait_until
 from tests.testapp.models import Note
@@ -51,7 +51,9 @@ def test_a_killed_workers_work_resumes_when_its_heartbeat_expires_and_waits_for_
     gates.wait_for("callback", times=2)
     assert Alarm.objects.get(callback="hold", long_lived=False).claimed_at >= expiry
     assert_resumed_on(survivor, gates)
-    assert dispatcher.AUDIT_SECONDS <= 1  # The only wait that is left, of the two seconds promised.
+    assert (
+        maintenance.AUDIT_SECONDS <= 1
+    )  # The only wait that is left, of the two seconds promised.
 
 
 def test_after_sigterm_work_resumes_without_waiting_for_a_heartbeat_to_expire(workers, gates):

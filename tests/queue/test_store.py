@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 
+from django_agents.core.moments import EARLIEST
 from django_agents.database.clock import clock
 from django_agents.database.compiled import statements
 from django_agents.queue import alarms
@@ -17,7 +18,7 @@ USES = {
     "agents_alarm_ready": lambda: queue_store.front(1, [False], limit=10),
     "agents_alarm_line": lambda: queue_store.any_ready(limit=1),
     "agents_alarm_ready_of_queue": lambda: queue_store.front_of_queue(1, [False], "q1", limit=10),
-    "agents_alarm_next_due": lambda: queue_store.next_due(limit=1),
+    "agents_alarm_next_due": lambda: queue_store.next_due(EARLIEST, limit=1),
     "agents_alarm_of_owner": lambda: queue_store.of_owners(0, [False], 0, 3, 9, limit=10),
     "agents_alarm_of_bucket": lambda: limit_store.waiting(7, "q7", limit=10),
     "agents_alarm_lane": lambda: queue_store.backlog(7, limit=10),

@@ -29,6 +29,8 @@ class Dialect:
     has_one_writer = False
     has_notify = False
     has_pipeline = False
+    # Whether an old snapshot makes reads pass every row that was deleted since.
+    keeps_dead_rows = False
     # Whether it pays to pass an open connection to another thread.
     can_move = True
     delete_locks_neighbours = False

@@ -40,6 +40,7 @@ class PostgreSQL(Dialect):
     poll_seconds = 1.0
     has_notify = True
     has_pipeline = True
+    keeps_dead_rows = True
     has_local_limits = True
     share_lock = "FOR SHARE SKIP LOCKED"
     local_settings = re.compile(r"\bSET\s+(?:LOCAL|CONSTRAINTS|TRANSACTION)\s", re.IGNORECASE)
