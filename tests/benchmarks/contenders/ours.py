@@ -1,6 +1,7 @@
 """This app, with retention, history and its log line as they come."""
 
 import asyncio
+import threading
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,6 +13,7 @@ from django.test import override_settings
 
 from django_agents import Agent, Workflow
 from django_agents.models import WorkflowRun
+from tests.benchmarks import cpu_work
 from tests.benchmarks.contenders import ordinary
 from tests.benchmarks.tally import Tally, record
 
@@ -113,6 +115,11 @@ def work(warm_runs=None, **flags):
         override_settings(DJANGO_AGENTS=settings.DJANGO_AGENTS | {"WARM_RUNS": warm_runs}).enable()
     options = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
     execute_from_command_line(["manage.py", "runagents", *options])
+
+
+def profile(count, **flags):
+    threading.Thread(target=cpu_work.measure, args=[count], name="measuring", daemon=True).start()
+    work(**flags)
 
 
 def agent_for(number):

@@ -71,6 +71,7 @@ PEERS = [
         ["SELECT 1 FROM django_tasks_database_dbtaskresult WHERE status <> 'SUCCESSFUL'"],
         {"drain": {"share": 0.1}},
     ),
+    Contender("bare", "Bare SQL", "psycopg", ["SELECT 1 FROM jobs"]),
     Contender("celery", "Celery", "celery", [], {"ordinary": {"share": 0.2}}, has_a_broker=True),
     Contender(
         "huey",
