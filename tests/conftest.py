@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import connection
 from django.test import TransactionTestCase
 
+from django_agents.core import limits
 from tests.support.browser import chromium
 from tests.support.gates import DIRECTORY_VARIABLE, Gates
 from tests.support.processes import Processes
@@ -105,6 +106,12 @@ def django_db_setup(django_db_setup, django_db_blocker):
         connection.close()
         for suffix in ("-wal", "-shm"):
             Path(name + suffix).unlink(missing_ok=True)
+
+
+@pytest.fixture(autouse=True)
+def _no_limits_clash():
+    """Tests reuse the names of limits, which a later system check would report."""
+    limits.clashes.clear()
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ def register_all() -> None:
         database.check_database,
         definitions.check_labels,
         definitions.check_declared_schedules,
+        definitions.check_limits,
         definitions.check_framework,
         definitions.check_skipped_modules,
         definitions.check_declared_tasks,

@@ -8,7 +8,7 @@ from django.apps import apps
 from django.core import checks
 
 from django_agents.checks.project import Messages
-from django_agents.core import autodiscovery, registry
+from django_agents.core import autodiscovery, limits, registry
 from django_agents.core.errors import UnknownWork
 from django_agents.core.methods import accepts
 from django_agents.core.names import kebab, quoted
@@ -47,6 +47,26 @@ def check_declared_schedules(**_: Any) -> Messages:
         for name in cls._declarations
         if not accepts(cls, name, 0)
     ]
+
+
+def check_limits(**_: Any) -> Messages:
+    """It sees the limits that are made on import, and not those inside a function."""
+    return [
+        checks.Warning(
+            f"The limit {quoted(name)} is declared with {_in_words(one)}, "
+            f"and also with {_in_words(other)}.",
+            "A name is one limit, so the numbers that were used last apply to all its jobs. "
+            "Define the Limit once and import it, or give each its own name.",
+            id="django_agents.W208",
+        )
+        for name, (one, other) in limits.clashes.items()
+    ]
+
+
+def _in_words(figures: limits.Figures) -> str:
+    rate = f"a rate of {figures.rate}" if figures.rate else ""
+    concurrency = f"a concurrency of {figures.concurrency}" if figures.concurrency else ""
+    return " and ".join(filter(None, [rate, concurrency])) or "no numbers"
 
 
 def check_framework(**_: Any) -> Messages:

@@ -83,6 +83,8 @@ class Share(NamedTuple):
 
 # By name, what this process's code has said last.
 declared: dict[str, Figures] = {}
+# By name, the last two sets of figures that disagreed, for the system check.
+clashes: dict[str, tuple[Figures, Figures]] = {}
 _changes: dict[str, int] = {}
 
 
@@ -128,6 +130,7 @@ def declare(name: str, rate: Rate | None, concurrency: int | None) -> Figures:
         return earlier
     elif earlier is not None:
         figures = figures._replace(since=max(time.time(), math.nextafter(earlier.since, math.inf)))
+        clashes[name] = earlier, figures
         _changes[name] = _changes.get(name, 0) + 1
         if _changes[name] == 3:
             logger.warning(

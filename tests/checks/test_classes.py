@@ -1,8 +1,8 @@
 import pytest
 from django.core import checks
 
-from django_agents import Agent, AgentsError, Workflow, cron
-from django_agents.core import registry
+from django_agents import Agent, AgentsError, Limit, Workflow, cron
+from django_agents.core import limits, registry
 from django_agents.workflows import workflow_classes
 from tests.checks.reading import told
 
@@ -66,3 +66,23 @@ def test_a_declared_schedule_has_no_argument_to_give():
             @cron("0 3 * * *")
             def send(self, day, to):
                 pass
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        ({"rate": "9/s"}, "a rate of 9 / 1 second"),
+        ({"concurrency": 2}, "a concurrency of 2"),
+        ({"rate": "5/s", "concurrency": 2}, "a rate of 5 / 1 second and a concurrency of 2"),
+    ],
+)
+def test_two_limits_with_one_name_must_agree(monkeypatch, other, words):
+    monkeypatch.setattr(limits, "declared", {})
+    Limit("mail", rate="5/s").per("berlin")
+    Limit("mail", rate="5 per second")
+    Limit("sms", **other)
+    assert run() == {}
+
+    Limit("mail", **other)
+    expected = f'"mail" is declared with a rate of 5 / 1 second, and also with {words}.'
+    assert expected in run()["W208"]
