@@ -5,6 +5,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 from django.utils import timezone
 
+from django_agents import Approvers, Escalation, Workflow
 from django_agents.models import Approval
 from tests.admin.pages import ask, confirm, fresh, listed, select, told, url, words
 from tests.admin.work import AdminRefund
@@ -167,3 +168,25 @@ def test_a_forged_selection_neither_decides_nor_names_anothers_approval(agents, 
     done = manager.client.post(url(Approval, "approve_selection"), {"ids": f"{secret.pk} x"})
     assert "Secret" not in " ".join(told(done))
     assert fresh(secret).status == "pending"
+
+
+@pytest.mark.parametrize(
+    ("permission", "shown"),
+    [
+        ("django_agents.decide_approval", "“Can decide approvals that name no approvers”"),
+        ("auth.add_user", "“Can add user”"),
+        ("shop.undeclared", "shop.undeclared"),
+    ],
+)
+def test_a_permission_is_shown_by_its_name(agents, operator, permission, shown):
+    class ByPermission(Workflow):
+        def run(self, event, step):
+            holders = Approvers(permission=event.payload)
+            escalate = [Escalation("1 day", holders)]
+            step.wait_for_approval(approvers=holders, escalate=escalate)
+
+    run = ByPermission.start(permission)
+    agents.advance("1 day")
+    page = words(operator.get(url(run.approvals.get())))
+    assert f"Approvers anyone with the permission {shown}" in page
+    assert f"to anyone with the permission {shown}" in page

@@ -291,3 +291,13 @@ def test_no_page_is_wider_than_a_phone_or_loads_anything_from_elsewhere(tab, age
         tab.open(path)
         assert tab.page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
     assert all(address.startswith(tab.address) for address in requested)
+
+
+@pytest.mark.parametrize("width", [800, 1100])
+def test_facts_under_the_page_are_as_wide_as_beside_it(tab, agents, width):
+    tab.open(url(ask(agents)))
+    fact = tab.page.locator(".ag-facts dd").first
+    tab.page.set_viewport_size({"width": 1280, "height": 900})
+    beside = fact.bounding_box()["width"]
+    tab.page.set_viewport_size({"width": width, "height": 900})
+    assert fact.bounding_box()["width"] >= beside

@@ -1,9 +1,11 @@
 """An approval's record and facts, as its page shows them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from django.apps import apps
+from django.contrib.auth import get_permission_codename
 from django.utils.translation import gettext as _
 
 from django_agents.models import Approval, ApprovalEntry, Approver
@@ -72,7 +74,7 @@ def line(approval: Approval, entry: ApprovalEntry, file_url: FileUrl) -> dict[st
         "id": entry.pk,
         "badge": display.badge(entry.action, action_label(approval, entry)),
         "who": display.text(who(entry)),
-        "to": _listed(display.unless_damaged(lambda: entry.to) or []),
+        "to": _listed(display.unless_damaged(lambda: _in_words(entry.facts.get("to", ()))) or []),
         "when": display.on_the_clock(entry.created_at),
         "reason": display.lines(entry.reason),
         "is_superseded": entry.action == "superseded",
@@ -114,8 +116,27 @@ def _approvers(approval: Approval) -> str:
     rules = list(stored.values_list("kind", "value"))
     out = {(Approver.Kind.USER, value) for kind, value in rules if kind == Approver.Kind.EXCLUDED}
     named = [rule for rule in rules if rule not in out and rule[0] != Approver.Kind.EXCLUDED]
-    words = [rule_in_words(*rule) for rule in eligibility.with_names(named[:MOST_NAMED])]
-    return _listed(words, len(set(named)))
+    return _listed(_in_words(eligibility.with_names(named[:MOST_NAMED])), len(set(named)))
+
+
+def _in_words(rules: Iterable[Sequence[str]]) -> list[str]:
+    return [
+        rule_in_words(kind, _permission_name(name) if kind == Approver.Kind.PERMISSION else name)
+        for kind, name in rules
+    ]
+
+
+def _permission_name(permission: str) -> str:
+    """As on a user's page in the admin. One that no model declares keeps its code."""
+    app_label, _dot, codename = permission.partition(".")
+    for meta in (model._meta for model in apps.get_models() if model._meta.app_label == app_label):
+        names = {
+            get_permission_codename(action, meta): f"Can {action} {meta.verbose_name_raw}"
+            for action in meta.default_permissions
+        } | dict(meta.permissions)
+        if codename in names:
+            return f"“{names[codename]}”"
+    return permission
 
 
 def _listed(names: list[str], count: int = 0) -> str:
