@@ -31,7 +31,7 @@ def silent_among(worker_ids: Collection[int]) -> set[int]:
     return set(worker_ids).difference(alive.values_list("pk", flat=True))
 
 
-def rescue(worker_id: int, may_judge: Callable[[], bool]) -> int:
+def rescue(worker_id: int, may_judge: Callable[[], bool], *, quietly: bool = False) -> int:
     """Release a silent worker's claims. Those that it still has locked wait for the next round."""
     with worker_transaction():
         # Judged inside the transaction: on SQLite, getting here may have taken a long time.
@@ -43,7 +43,7 @@ def rescue(worker_id: int, may_judge: Callable[[], bool]) -> int:
         orphans = list(held.defer("encoded_payload").locked(skip=True)[:CHUNK])
         was_isolated = worker is not None and worker.is_isolated
         end_claims([(alarm, alarm.signal, _after_loss(alarm, was_isolated)) for alarm in orphans])
-    if orphans:
+    if orphans and not quietly:
         name = worker or worker_id
         logger.warning("Worker %s is gone; rescued %d of its claims", name, len(orphans))
     return len(orphans)

@@ -22,7 +22,7 @@ from django_agents.database.routing import connection
 from django_agents.live import store, watchers
 from django_agents.live.frames import DISCONNECT
 from django_agents.models import Frame
-from django_agents.queue import expiry, notify
+from django_agents.queue import expiry, notify, rescue
 from django_agents.queue.claim import Claim
 from django_agents.queue.limits import figures
 from django_agents.queue.writes import Outcome
@@ -194,6 +194,11 @@ class KitWorker(InlineWorker):
             self.has_crashed = True
             claim.conclude()  # No outcome follows, as after `kill -9`.
             raise ClaimLost("The test crashed this worker.")
+
+    def rescue_the_dead(self) -> None:
+        for worker_id in rescue.silent_among(rescue.holders()):
+            # The test asked for this worker's crash, so a warning would be a false alarm.
+            rescue.rescue(worker_id, lambda: True, quietly=worker_id == self.id)
 
     def expect_work(self) -> None:
         """The kit looks for work when the test says so."""

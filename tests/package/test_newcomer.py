@@ -69,4 +69,7 @@ def test_the_tutorial_works_from_the_sdist(new_reader, built, tab, expect):
     expect(tab.get_by_role("progressbar")).to_have_js_property("value", 1)
     assert "Checking the receipt" not in reader.worker.output
 
-    assert "Ran 2 tests" in reader.follow("6.")
+    output = reader.follow("6.")
+    assert "Ran 2 tests" in output
+    assert "Traceback" not in output
+    assert "is gone" not in output

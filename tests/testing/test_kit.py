@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,7 @@ from django.utils import timezone
 from django_agents import Agent, AgentsError, AgentsTestMixin, Retry, Workflow, every
 from django_agents.models import Alarm
 from django_agents.testing import kit
+from django_agents.worker.inline import InlineWorker
 from tests.agent.crew import Crew
 from tests.testapp.models import Note
 
@@ -81,6 +83,22 @@ def test_a_crash_stops_everything_once_and_the_next_drain_recovers(agents, probe
     agents.drain()
     run.refresh_from_db()
     assert (Note.objects.texts("step"), run.status) == (["first", "second"], "complete")
+
+
+def test_a_simulated_crash_logs_no_warning(agents, caplog):
+    run = KitTwoSteps.start()
+    agents.crash_after("first")
+    agents.drain()
+    run.wait()
+    assert [one.message for one in caplog.records if one.levelno >= logging.WARNING] == []
+
+
+def test_the_loss_of_another_worker_is_still_logged(agents, caplog):
+    KitTwoSteps.start()
+    other = InlineWorker()
+    other.claim_next()
+    agents.drain()
+    assert f"Worker {other.id} is gone; rescued 1 of its claims" in caplog.messages
 
 
 def test_a_crash_that_never_came_fails_the_test(db):
