@@ -57,8 +57,10 @@ class WorkflowRun(Job):
         metadata: The plain JSON that it was started with, by which runs can be found.
         pending_approval: The oldest `Approval` that it waits for itself, or None.
         pending_approvals: A queryset of all that it and its descendants wait for, oldest first.
+        approvals: A related manager of the `Approval`s that it has asked for itself.
         deadline: When it errors if it has not finished, or None.
         round: Counts from 1, and goes up with each `continue_as_new`.
+        earlier_rounds: A related manager of the rounds before this one, each a completed run.
         waiting_for: What holds it up, in words for people, or "". The wording may change.
         wakes_at: When its earliest wait ends by itself, or None.
         steps: A related manager of the `StepRecord`s of this round.

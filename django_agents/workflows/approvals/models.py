@@ -138,6 +138,7 @@ class Approval(AgentsWork):
         changes: The fields that are no longer as proposed, each a `FieldValue`.
         outcomes: The label of each extra outcome, by its name.
         outcome: The name of the extra outcome that was chosen, or None.
+        tenant: The primary key, as text, of the tenant that asked, or None.
         all_tenants: The manager for those of every tenant. `objects` has only the current one's.
         entries: Its record: a manager of `ApprovalEntry`, oldest first.
     """
