@@ -32,9 +32,10 @@ def leave_pools() -> None:
             del current.settings_dict["OPTIONS"]["pool"]
 
 
-def limit(size: int, cap: int | None = None) -> None:
+def limit(size: int, cap: int | None = None, *, may_lift_cap: bool = False) -> None:
     """From now on, users' code gets this many connections to each database."""
-    _pools.update({name: ConnectionPool(size, cap or size) for name in connections})
+    for name in connections:
+        _pools[name] = ConnectionPool(size, cap or size, may_lift_cap=may_lift_cap)
 
 
 def cover_all_threads() -> None:

@@ -4,6 +4,7 @@ A thread keeps its connection, and offers it whenever no transaction, cursor or 
 session ties it down. Once the limit is reached, a thread that needs one takes an offered one.
 """
 
+import math
 import threading
 import time
 from collections import deque
@@ -17,6 +18,8 @@ from django_agents.database.session import Session
 
 IDLE_SECONDS = 2.0
 WARN_SECONDS = 30.0
+STALL_SECONDS = 10.0
+LIFTED_SECONDS = 60.0
 
 
 class Open(NamedTuple):
@@ -42,39 +45,51 @@ Waiter = tuple[Holder, SimpleQueue[Open | ClaimLost | None]]
 
 
 class ConnectionPool:
-    def __init__(self, size: int, cap: int) -> None:
-        """Capped threads hold `cap` at most, so that some are left for threads that they await."""
+    def __init__(self, size: int, cap: int, *, may_lift_cap: bool = False) -> None:
+        """Capped threads hold `cap` at most, so that some are left for threads that they await.
+
+        Those that hold one may all wait for a lock whose owner waits here. So with `may_lift_cap`,
+        once no connection has changed hands for long, every capped thread gets one for a while.
+        """
         self.size = size
         self._cap = cap
         self._holders: set[Holder] = set()
         self._offered: dict[Holder, float] = {}  # The longest idle comes first.
         self._waiting: deque[Waiter] = deque()
         self._lock = threading.Lock()
-        self._warned_at = -WARN_SECONDS
+        self._may_lift_cap = may_lift_cap
+        self._warned_at = self._passed_at = self._lifted_until = -math.inf
 
     def acquire(self, holder: Holder) -> Open | None:
         """Wait for a place. It comes with the connection of the thread that had it, if any."""
         with self._lock:
-            has_room = len(self._holders) < self.size
-            if holder in self._holders or (has_room and self._may_hold(holder)):
+            if holder in self._holders or self._has_room_for(holder):
                 self._holders.add(holder)
                 return None
             turn: SimpleQueue[Open | ClaimLost | None] = SimpleQueue()
             self._waiting.append((holder, turn))
             if donor := next((one for one in self._offered if self._heir_of(one)), None):
                 self._pass_on(donor, donor.give_up())
+        may_lift_cap = self._may_lift_cap and holder.is_capped
+        patience = STALL_SECONDS if may_lift_cap else WARN_SECONDS
         while True:
             with suppress(Empty):
-                if isinstance(answer := turn.get(timeout=WARN_SECONDS), ClaimLost):
+                if isinstance(answer := turn.get(timeout=patience), ClaimLost):
                     raise answer
                 return answer
-            self._warn()
+            if may_lift_cap:
+                self._lift_cap_if_stalled()
+            else:
+                self._warn()
 
     def offer(self, holder: Holder) -> None:
         with self._lock:
             if holder not in self._holders:
                 return
-            if self._waiting and self._heir_of(holder):
+            if holder.is_capped and self._capped > self._cap and not self._is_lifted:
+                self._holders.remove(holder)
+                holder.give_up().close()
+            elif self._waiting and self._heir_of(holder):
                 self._pass_on(holder, holder.give_up())
             else:
                 self._offered.setdefault(holder, time.monotonic())
@@ -108,8 +123,22 @@ class ConnectionPool:
                 holder.give_up().close()
                 self._pass_on(holder, None)
 
+    @property
+    def _capped(self) -> int:
+        return sum([one.is_capped for one in self._holders])
+
+    @property
+    def _is_lifted(self) -> bool:
+        return time.monotonic() < self._lifted_until
+
+    def _has_room_for(self, holder: Holder) -> bool:
+        if holder.is_capped and self._is_lifted:
+            return True
+        beyond_cap = max(self._capped - self._cap, 0)
+        return len(self._holders) - beyond_cap < self.size and self._may_hold(holder)
+
     def _may_hold(self, holder: Holder) -> bool:
-        return not holder.is_capped or sum([one.is_capped for one in self._holders]) < self._cap
+        return not holder.is_capped or self._capped < self._cap
 
     def _heir_of(self, donor: Holder) -> Waiter | None:
         able = (one for one in self._waiting if donor.is_capped or self._may_hold(one[0]))
@@ -120,10 +149,28 @@ class ConnectionPool:
         self._holders.remove(donor)
         self._offered.pop(donor, None)
         if heir is not None:
-            self._waiting.remove(heir)
-            holder, turn = heir
-            self._holders.add(holder)
-            turn.put(connection)
+            self._admit(heir, connection)
+
+    def _admit(self, waiter: Waiter, connection: Open | None) -> None:
+        self._waiting.remove(waiter)
+        holder, turn = waiter
+        self._holders.add(holder)
+        if holder.is_capped:
+            self._passed_at = time.monotonic()
+        turn.put(connection)
+
+    def _lift_cap_if_stalled(self) -> None:
+        with self._lock:
+            if time.monotonic() - self._passed_at < STALL_SECONDS:
+                return
+            self._lifted_until = time.monotonic() + LIFTED_SECONDS
+            for waiter in [one for one in self._waiting if one[0].is_capped]:
+                self._admit(waiter, None)
+        logger.warning(
+            "No database connection has come free for %g s, so each waiting job opens one more. "
+            "To prevent that, give --threads or --max-connections",
+            STALL_SECONDS,
+        )
 
     def _warn(self) -> None:
         if time.monotonic() - self._warned_at > WARN_SECONDS:

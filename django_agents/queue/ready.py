@@ -55,14 +55,16 @@ class ReadyQueue:
     as long as a paused queue has ready work, the others are read one by one, as for `queues`.
     """
 
-    def __init__(self, queues: Collection[str] = (), *, is_workers: bool = False) -> None:
-        """Only a worker's takes turns and skips dead rows, since both depend on real time."""
+    def __init__(self, queues: Collection[str] = (), *, in_real_time: bool = False) -> None:
+        """Only `in_real_time`, as in a worker, does it take turns and skip dead rows."""
         self.queues = queues
-        self._rotations = defaultdict[tuple[int, bool], Rotation](Rotation) if is_workers else None
-        self._bookmarks = defaultdict[tuple[int, bool], Bookmark](
-            lambda: Bookmark(Pace(is_on=is_workers))
+        self._rotations = (
+            defaultdict[tuple[int, bool], Rotation](Rotation) if in_real_time else None
         )
-        self._sleepers, self._asleep_since = Pace(is_on=is_workers), EARLIEST
+        self._bookmarks = defaultdict[tuple[int, bool], Bookmark](
+            lambda: Bookmark(Pace(is_on=in_real_time))
+        )
+        self._sleepers, self._asleep_since = Pace(is_on=in_real_time), EARLIEST
         self._has_turned = False  # In the current claim.
         self._pauses: dict[str, bool] = {}  # By queue with ready work. Empty unless one is paused.
 
@@ -70,7 +72,7 @@ class ReadyQueue:
         """When the next sleeping alarm or bucket is due, in any queue: whoever is awake acts."""
         with self._sleepers.reading() as is_full:
             first = store.next_due(EARLIEST if is_full else self._asleep_since, limit=1)
-        self._asleep_since = just_before(first) if self._sleepers.is_slow else EARLIEST
+        self._asleep_since = just_before(first)
         return min(first + limit_store.next_due(limit=1), default=None)
 
     @property
@@ -82,7 +84,8 @@ class ReadyQueue:
         """Mark sleeping alarms that are due as ready. The queue's index holds no future ones."""
         with worker_transaction():
             bucket_due = limit_store.next_due.ask(limit=1)
-            ids = store.come_due(self._asleep_since, clock.now(), limit=PROMOTE_AT_ONCE)
+            since = self._asleep_since if self._sleepers.is_slow else EARLIEST
+            ids = store.come_due(since, clock.now(), limit=PROMOTE_AT_ONCE)
             statements.update(Alarm, ids, {"state": State.READY})
         has_buckets = any(at <= clock.now() for at in bucket_due.get())
         return len(ids) + (buckets.wake_due() if has_buckets else 0)

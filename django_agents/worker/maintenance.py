@@ -108,23 +108,31 @@ class Maintenance:
         worker = self.worker
         with self._audits.reading() as is_full:
             if not is_full:
-                known = worker.held.copy()
-                for some in chunks(list(known)):
-                    rows = Alarm.objects.filter(pk__in=[pk for pk, _ in some])
-                    _check({key: known[key] for key in some}, rows)
+                self._check_held()
                 return
-            holders = rescue.holders()
-            if worker.held or worker.id in holders:
-                own = Alarm.objects.filter(worker_id=worker.id)
-                # These were claimed by a COMMIT whose answer never came.
-                if unknown := _check(worker.held.copy(), own):
-                    worker.disown(own.filter(pk__in=unknown))
+            holders, unknown = self._check_all()
+        if unknown:  # These were claimed by a COMMIT whose answer never came.
+            worker.disown(Alarm.objects.filter(worker_id=worker.id, pk__in=unknown))
         others = holders - {worker.id}
         silent = rescue.silent_among(others) if others else set()
         self.awaits_rescue = bool(silent)
         for worker_id in silent:
             if rescue.rescue(worker_id, lambda: worker.heartbeat.may_judge_others):
                 self.audit_soon()
+
+    def _check_all(self) -> tuple[set[int], list[int]]:
+        """Returns the workers that hold claims, and this one's alarms that it knows nothing of."""
+        worker, holders = self.worker, rescue.holders()
+        if not worker.held and worker.id not in holders:
+            return holders, []
+        return holders, _check(worker.held.copy(), Alarm.objects.filter(worker_id=worker.id))
+
+    def _check_held(self) -> None:
+        """By id, which passes no dead rows of other claims."""
+        known = self.worker.held.copy()
+        for some in chunks(list(known)):
+            rows = Alarm.objects.filter(pk__in=[pk for pk, _ in some])
+            _check({key: known[key] for key in some}, rows)
 
 
 def _check(claims: dict[tuple[int, int | None], Claim], alarms: QuerySet[Alarm]) -> list[int]:

@@ -71,12 +71,13 @@ class Worker(CommittingHost):
         self.held: dict[tuple[int, int | None], Claim] = {}
         self.max_connections = max_connections or OWN_CONNECTIONS + 2 * max(threads, 4)
         shared = self.max_connections - OWN_CONNECTIONS
-        lifecycle.limit(shared, cap=max(threads, shared - shared // 4))
+        cap = max(threads, shared - shared // 4)
+        lifecycle.limit(shared, cap, may_lift_cap=max_connections is None)
 
         self._script_prefix = defaults.script_prefix()
         self._by_thread = threading.local()
         self.heartbeat = Heartbeat(self.id, threads, queues)
-        self.dispatcher = Dispatcher(self, ReadyQueue(queues, is_workers=True), once=once)
+        self.dispatcher = Dispatcher(self, ReadyQueue(queues, in_real_time=True), once=once)
         # Long-lived work has threads of its own, so it can never crowd out the rest.
         self.short_pool = self._pool("runner", threads, spare=(max_threads or threads) - threads)
         self.long_pool = self._pool("fiber", threads)

@@ -1,6 +1,7 @@
 """Under an old snapshot a worker skips dead rows. That may delay work, and do nothing worse."""
 
 import random
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -33,7 +34,7 @@ def skipping(monkeypatch):
 @pytest.fixture(params=[(), ("default", "other")], ids=["all queues", "named queues"])
 def worker(request, skipping):
     claimer = Claimer()
-    claimer.ready = ReadyQueue(request.param, is_workers=True)
+    claimer.ready = ReadyQueue(request.param, in_real_time=True)
     return claimer
 
 
@@ -81,9 +82,9 @@ def test_dead_rows_are_passed_once(worker, state):
         add_many(7, 40_000, **alarms.new(clock.now() - HOUR) | {"state": state})
         Alarm.objects.all().erase()
 
-        first, second = pages_for(serve_one), pages_for(serve_one)
+        first, _, later = [pages_for(serve_one) for _ in range(3)]
 
-    assert second < 250 < 800 < first
+    assert later < 250 < 800 < first
 
 
 def test_priorities_keep_their_order(worker):
@@ -110,6 +111,31 @@ def test_a_row_behind_the_bookmark_waits_for_a_full_read_and_its_lane_for_it(wor
     read_in_full(monkeypatch)
 
     assert [take(worker), take(worker)] == [[1], [2]]
+
+
+@pytest.mark.parametrize("most", [1, 5])
+def test_once_a_row_has_come_behind_the_bookmark_the_next_ones_do_not_wait(worker, most):
+    """As when a limit wakes its backlog job by job, for keys whose backlogs differ in age."""
+    assert take(worker) == []
+    add(1, hours_ago=9)
+    worker.ready._bookmarks[0, False].pace.hurry()
+    assert take(worker, most) == [1]
+
+    for number, hours_ago in enumerate([2, 8, 1, 7], start=2):
+        assert take(worker, most) == []
+        add(number, hours_ago=hours_ago)
+        assert take(worker, most) == [number]
+
+
+def test_the_bookmark_moves_on_when_no_more_rows_come_behind_it(worker, monkeypatch):
+    add(1, hours_ago=9)
+    assert (take(worker, 5), take(worker, 5)) == ([1], [])
+    later = time.monotonic() + 601
+    monkeypatch.setattr(dead_rows, "time", SimpleNamespace(monotonic=lambda: later))
+    assert take(worker) == []
+    add(2, hours_ago=8)
+
+    assert take(worker) == []
 
 
 def test_a_sleeper_behind_the_bookmark_is_found_by_a_full_read(worker, monkeypatch):
@@ -178,3 +204,15 @@ def test_the_share_of_full_reads_follows_the_time_that_they_lose(monkeypatch, fu
         now[0] += 0.1
 
     assert share[0] <= fulls / 1000 <= share[1]
+
+
+@pytest.mark.parametrize("apart", [0.1, 1])
+def test_a_distant_server_is_not_taken_for_dead_rows(monkeypatch, apart):
+    now, pace = [0], dead_rows.Pace()
+    monkeypatch.setattr(dead_rows, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    for _ in range(100):
+        with pace.reading():
+            now[0] += 0.05
+        now[0] += apart
+        assert not pace.is_slow

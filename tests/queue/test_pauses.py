@@ -87,7 +87,7 @@ async def test_async_code_pauses_and_resumes(transactional_db):
 
 @pytest.mark.parametrize("queues", [(), (QUEUE, "default")], ids=["all queues", "--queues"])
 def test_the_very_next_claim_heeds_a_pause_and_a_resumption(agents, queues):
-    ready = ReadyQueue(queues, is_workers=True)
+    ready = ReadyQueue(queues, in_real_time=True)
     assert claimed_by(ready) == []
     pause_queue(QUEUE)
     for number in range(5):
