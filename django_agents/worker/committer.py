@@ -1,8 +1,10 @@
 """The group commit. It flushes at once when idle, and batches what arrives meanwhile."""
 
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from django.db import Error
@@ -30,6 +32,8 @@ GATHER_SECONDS = 0.02
 
 
 class Owner(Protocol):
+    is_isolated: bool
+
     def on_settled(self, writes: Sequence[Write]) -> None: ...
 
     def on_capacity(self) -> None: ...
@@ -46,7 +50,10 @@ class CommitService(Service):
     def __init__(self, name: str, owner: Owner) -> None:
         super().__init__(name)
         self._owner = owner
-        self._lock = SpinLock()
+        # An isolated job's signal handler may raise anywhere, which only a plain lock survives.
+        self._lock: AbstractContextManager[object] = (
+            threading.Lock() if owner.is_isolated else SpinLock()
+        )
 
     def settle(self, writes: Sequence[Write]) -> None:
         for write in writes:

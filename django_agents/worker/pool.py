@@ -49,6 +49,12 @@ Chain = deque[Claim]
 STALE_SECONDS = 0.25
 QUICK_SECONDS = 1.0
 
+Code = tuple[str, str, str]
+
+
+def code_of(claim: Claim) -> Code:
+    return claim.alarm.type, claim.alarm.agent_label, claim.alarm.callback
+
 
 class Pool:
     """Up to `size` threads, started as they are needed, and `spare` more while work is quick.
@@ -72,6 +78,7 @@ class Pool:
         self.size = size
         self.spare = spare
         self._quick_ends: deque[float] = deque(maxlen=spare)
+        self._quick_code: set[Code] = set()  # By the last job that ran it.
         self.idle_seconds = idle_seconds  # After which a thread with nothing to do ends.
         self._run = run
         self.prefetch = Prefetch()
@@ -160,7 +167,7 @@ class Pool:
                 runner.claim, call = self._calls.popleft()
                 self._staff()
                 return call
-            if not runner.chain and self._waiting:
+            if not runner.chain and self._waiting and self._may_begin():
                 runner.chain = self._waiting.popleft()
                 self._staff()
             runner.is_idle = not runner.chain
@@ -179,8 +186,11 @@ class Pool:
             self._release(rest)
         finished = time.monotonic()
         self.prefetch.note(started, finished)
-        if finished - started < QUICK_SECONDS:
+        if self.spare and finished - started < QUICK_SECONDS:
             self._quick_ends.append(finished)
+            self._quick_code.add(code_of(claim))
+        elif self.spare:
+            self._quick_code.discard(code_of(claim))
         if finished - started > STALE_SECONDS:
             # The supervisor may not have had its turn: the whole process may have been frozen.
             self.return_stale()
@@ -197,13 +207,23 @@ class Pool:
         claims = [runner.claim for runner in self.runners]
         if sum([claim is not None and claim.taken_at < since for claim in claims]) >= self.size:
             return self.size
-        return self.size + sum([ended > since for ended in self._quick_ends.copy()])
+        earned = sum([ended > since for ended in self._quick_ends.copy()])
+        return self.size + min(earned, self.spare)
+
+    def _may_begin(self) -> bool:
+        """Code that is not known to be quick runs on `size` threads at most."""
+        if not self.spare or code_of(self._waiting[0][0]) in self._quick_code:
+            return True
+        claims = [runner.claim for runner in self.runners if runner.claim is not None]
+        return sum(code_of(claim) not in self._quick_code for claim in claims) < self.size
 
     def _staff(self) -> None:
         """Wake one thread, which wakes the next. Short work is gone before many have woken."""
         if not (self._waiting or self._calls) or self._waking is not None:
             return
         if self._awake >= self.size and self._awake >= self._allowed():
+            return
+        if not self._calls and not self._may_begin():
             return
         if self._idle:
             self._waking = self._idle.pop()  # The last to work, so that spare connections close.
@@ -215,8 +235,9 @@ class Pool:
             except RuntimeError as error:
                 if not self.runners:
                     raise
-                self.size, self.spare = len(self.runners), 0
-                logger.error("Going on with %d %s threads: %s", self.size, self.name, error)
+                count = len(self.runners)
+                self.size, self.spare = min(self.size, count), max(count - self.size, 0)
+                logger.error("Going on with %d %s threads: %s", count, self.name, error)
             else:
                 self._waking = runner
                 self.runners.append(runner)

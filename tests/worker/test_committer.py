@@ -1,3 +1,6 @@
+import sys
+from itertools import count
+
 from django_agents.models import Alarm
 from django_agents.queue.claim import Claim
 from django_agents.queue.writes import Write
@@ -10,6 +13,8 @@ class Replaceable(Write):
 
 
 class Owner:
+    is_isolated = True
+
     def on_settled(self, writes):
         pass
 
@@ -29,3 +34,26 @@ def test_a_write_that_replaces_another_does_not_overtake_those_between(monkeypat
     service.join()
 
     assert committed == [between, last]
+
+
+def test_a_signal_handler_of_an_isolated_job_cannot_leave_it_locked():
+    def is_interrupted(service, at):
+        def interrupt(frame, event, _):
+            if event in ("call", "c_return") and next(points) == at:  # Where handlers run.
+                raise TimeoutError
+
+        write, points = Write(Claim(Alarm(pk=1), None)), count()
+        sys.setprofile(interrupt)
+        try:
+            service.submit(write)
+        except TimeoutError:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    at = 0
+    while is_interrupted(service := committer.Committer(Owner()), at):
+        assert not service._lock.locked()
+        at += 1
+    assert at > 3

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from django.db import connection
 
+from django_agents.database import pool as connection_pools
 from django_agents.database.pool import ConnectionPool
 from django_agents.models import Alarm
 from django_agents.worker import pool as pools
@@ -33,8 +34,9 @@ def pool(db, monkeypatch):
         runner.join()
 
 
-def add(pool, count, job, age=0):
-    claim = {"job": job, "taken_at": time.monotonic() - age}
+def add(pool, count, job, age=0, callback="mail"):
+    alarm = Alarm(type="test", callback=callback)
+    claim = {"job": job, "taken_at": time.monotonic() - age, "alarm": alarm}
     pool.add([deque([SimpleNamespace(**claim)]) for _ in range(count)])
 
 
@@ -43,9 +45,9 @@ def finish(pool, count):
     wait_until(lambda: not pool._waiting and all(runner.is_idle for runner in pool.runners))
 
 
-def occupy(pool, count, age=0):
+def occupy(pool, count, **which):
     begun = Semaphore(0)
-    add(pool, count, lambda: begun.release() or pool.may_end.wait(), age)
+    add(pool, count, lambda: begun.release() or pool.may_end.wait(), **which)
     assert all(begun.acquire(timeout=PATIENCE) for _ in range(count))
 
 
@@ -57,6 +59,31 @@ def test_each_quick_job_earns_a_spare_thread(pool, finished, capacity):
     occupy(pool, capacity)
     add(pool, 1, pool.may_end.wait)
     assert len(pool.runners) == capacity
+
+
+def test_only_code_that_has_been_quick_gets_a_spare_thread(pool):
+    finish(pool, 3)
+    occupy(pool, 2, callback="report")
+    occupy(pool, 1)
+
+    add(pool, 1, lambda: True, callback="report")
+
+    assert (len(pool.runners), len(pool._waiting)) == (3, 1)
+    pool.may_end.set()
+    wait_until(lambda: not pool._waiting)
+
+
+def test_a_thread_that_cannot_start_leaves_the_spare_ones_spare(pool, monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    finish(pool, 3)
+    occupy(pool, 3)
+    monkeypatch.setattr(pools.Runner, "start", refuse)
+
+    add(pool, 1, lambda: True)
+
+    assert (pool.size, pool.spare, pool.capacity()) == (2, 1, -1)
 
 
 def test_spare_threads_lapse_when_no_quick_job_has_ended_for_a_while(pool, monkeypatch):
@@ -94,11 +121,11 @@ def test_only_a_default_worker_on_a_server_has_spare_threads_unasked(
 @pytest.mark.slow
 @pytest.mark.postgresql
 def test_spare_threads_leave_connections_for_the_threads_that_their_jobs_await(workers, gates):
-    Spare().queue_many("pass_by", [None] * 24)
+    Spare().queue_many("await_a_thread_in_a_transaction", [False] * 24)
     workers.start("--processes=1", modules=spare.MODULES)
-    wait_until(lambda: not Alarm.objects.filter(callback="pass_by").exists())
+    wait_until(lambda: not Alarm.objects.filter(agent_label="Spare").exists())
 
-    Spare().queue_many("await_a_thread_in_a_transaction", [None] * 32)
+    Spare().queue_many("await_a_thread_in_a_transaction", [True] * 32)
     gates.wait_for("begun", times=32)
     gates.open("begun")
     gates.wait_for("in a transaction", times=12)
@@ -107,12 +134,36 @@ def test_spare_threads_leave_connections_for_the_threads_that_their_jobs_await(w
     wait_until(lambda: Note.objects.count() == 32)
 
 
+@pytest.mark.slow
+@pytest.mark.postgresql
+def test_a_lock_whose_owner_waits_for_a_connection_is_no_deadlock(workers, gates):
+    Spare().queue("query_under_a_lock")
+    worker = workers.start("--processes=1", modules=spare.MODULES)
+    Spare().queue_many("wait_for_the_lock_in_a_transaction", [None] * 24)
+    wait_until(lambda: not Alarm.objects.filter(agent_label="Spare").exists())
+
+    Spare().queue("query_under_a_lock", "late")
+    gates.wait_for("late has the lock")
+    Spare().queue_many("wait_for_the_lock_in_a_transaction", ["late"] * 20)
+    gates.wait_for("late is in a transaction", times=12)
+    gates.open("late is in a transaction")
+    gates.open("late has the lock")
+
+    wait_until(lambda: Note.objects.about("late").count() == 21)
+    assert "each waiting job opens one more" in worker.output
+
+
 class Holder:
+    is_closed = False
+
     def __init__(self, *, is_capped):
         self.is_capped = is_capped
 
     def give_up(self):
         return self
+
+    def close(self):
+        self.is_closed = True
 
 
 def test_a_capped_thread_takes_the_connection_of_another_capped_one_and_leaves_the_rest():
@@ -126,3 +177,20 @@ def test_a_capped_thread_takes_the_connection_of_another_capped_one_and_leaves_t
     assert connections.acquire(second) is first
     assert connections.acquire(Holder(is_capped=False)) is None
     assert connections.acquire(Holder(is_capped=False)) is free
+
+
+def test_a_lifted_cap_spares_the_rest_and_then_holds_again(monkeypatch):
+    monkeypatch.setattr(connection_pools, "STALL_SECONDS", 0)
+    connections = ConnectionPool(2, cap=1, may_lift_cap=True)
+    capped = [Holder(is_capped=True) for _ in range(3)]
+
+    for holder in (*capped, Holder(is_capped=False)):
+        assert connections.acquire(holder) is None
+    connections.offer(capped[0])
+    assert not capped[0].is_closed
+
+    connections.take_back(capped[0])
+    connections._lifted_until = 0
+    for holder in capped:
+        connections.offer(holder)
+    assert [holder.is_closed for holder in capped] == [True, True, False]
