@@ -10,8 +10,10 @@ from pathlib import Path
 
 from django.core.management.color import no_style
 from django.db import connection, transaction
+from django.db.migrations.executor import MigrationExecutor
 
-PATH = Path(__file__).with_name("database.jsonl")
+FIRST_RELEASE = Path(__file__).with_name("database.jsonl")
+REPOSITORY = Path(__file__).parents[2]
 
 
 def tables(apps):
@@ -19,7 +21,7 @@ def tables(apps):
     return {model._meta.db_table: model for model in models if not model._meta.proxy}
 
 
-def write(apps, facts):
+def write(apps, facts, path):
     lines = [facts]
     with connection.cursor() as cursor:
         for table in sorted(tables(apps)):
@@ -27,14 +29,15 @@ def write(apps, facts):
             columns = [column[0] for column in cursor.description]
             lines += [[table, dict(zip(columns, row, strict=True))] for row in cursor.fetchall()]
     text = "".join(f"{json.dumps(line, default=datetime.isoformat)}\n" for line in lines)
-    for directory in (sys.prefix, PATH.parents[2], sys.base_prefix):  # In tracebacks.
+    for directory in (sys.prefix, REPOSITORY, sys.base_prefix):  # In tracebacks.
         text = text.replace(f"{directory}/", "")
-    PATH.write_text(text)
+    with path.open("x") as file:  # A stored database is never made again.
+        file.write(text)
 
 
-def load(apps):
+def load(apps, path=FIRST_RELEASE):
     """Returns the facts."""
-    facts, *rows = map(json.loads, PATH.read_text().splitlines())
+    facts, *rows = map(json.loads, path.read_text().splitlines())
     models = tables(apps)
     with transaction.atomic(), connection.cursor() as cursor:
         for table, row in rows:
@@ -47,6 +50,23 @@ def load(apps):
         for statement in connection.ops.sequence_reset_sql(no_style(), models.values()):
             cursor.execute(statement)
     return facts
+
+
+def load_and_migrate(migration, path):
+    """Load the rows into the tables as they were at `migration`, and upgrade. Returns the facts."""
+    target = [("django_agents", migration)]
+    executor = MigrationExecutor(connection)
+    executor.migrate(target)
+    try:
+        return load(executor.loader.project_state(target).apps, path)
+    finally:
+        executor = MigrationExecutor(connection)
+        executor.migrate(executor.loader.graph.leaf_nodes())
+
+
+def is_same(value, expected):
+    """Unlike `==`, this tells types, zones and the order of keys, and takes NaN for itself."""
+    return ascii(value) == ascii(expected)
 
 
 def _adapted(field, value):

@@ -7,20 +7,18 @@ from importlib import import_module
 from zoneinfo import ZoneInfo
 
 import pytest
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 
 from django_agents.models import Alarm, Approval, Schedule, WorkflowRun
 from django_agents.schedules import api as schedules
 from django_agents.schedules import decorators
 from tests.agent.probes import own_classes
 from tests.compatibility import dump
+from tests.compatibility.dump import is_same
 from tests.testapp.models import Note
 
 __all__ = ["own_classes"]
 
 PROGRAM = "tests.compatibility.program"
-FIRST = [("django_agents", "0001_initial")]
 
 
 @pytest.fixture
@@ -35,13 +33,7 @@ def program(own_classes, settings):
 
 @pytest.fixture
 def facts(transactional_db):
-    executor = MigrationExecutor(connection)
-    executor.migrate(FIRST)
-    try:
-        return dump.load(executor.loader.project_state(FIRST).apps)
-    finally:
-        executor = MigrationExecutor(connection)
-        executor.migrate(executor.loader.graph.leaf_nodes())
+    return dump.load_and_migrate("0001_initial", dump.FIRST_RELEASE)
 
 
 def test_stored_work_of_every_kind_finishes(program, facts, agents):
@@ -66,11 +58,6 @@ def test_stored_work_of_every_kind_finishes(program, facts, agents):
 def recurring_ids():
     found = Schedule.objects.filter(type__in=["cron", "interval"])
     return set(found.values_list("pk", flat=True))
-
-
-def is_same(value, expected):
-    """Unlike `==`, this tells types, zones and the order of keys, and takes NaN for itself."""
-    return ascii(value) == ascii(expected)
 
 
 def check_that_it_is_found(program, facts, people):
