@@ -86,7 +86,7 @@ class ConnectionPool:
         with self._lock:
             if holder not in self._holders:
                 return
-            if holder.is_capped and self._capped > self._cap and not self._is_lifted:
+            if holder.is_capped and not self._is_lifted and self._has_surplus:
                 self._holders.remove(holder)
                 holder.give_up().close()
             elif self._waiting and self._heir_of(holder):
@@ -131,6 +131,10 @@ class ConnectionPool:
     def _is_lifted(self) -> bool:
         return time.monotonic() < self._lifted_until
 
+    @property
+    def _has_surplus(self) -> bool:
+        return len(self._holders) > self.size or self._capped > self._cap
+
     def _has_room_for(self, holder: Holder) -> bool:
         if holder.is_capped and self._is_lifted:
             return True
@@ -141,7 +145,11 @@ class ConnectionPool:
         return not holder.is_capped or self._capped < self._cap
 
     def _heir_of(self, donor: Holder) -> Waiter | None:
-        able = (one for one in self._waiting if donor.is_capped or self._may_hold(one[0]))
+        if not donor.is_capped:
+            able = (one for one in self._waiting if self._may_hold(one[0]))
+        else:  # A place beyond the size stays with capped threads, which close it later.
+            is_surplus = len(self._holders) > self.size
+            able = (one for one in self._waiting if one[0].is_capped or not is_surplus)
         return next(able, None)
 
     def _pass_on(self, donor: Holder, connection: Open | None) -> None:

@@ -155,24 +155,29 @@ class Pool:
     def next_call(self, runner: "Runner") -> Callable[[], None] | None:
         """What `runner` is to do next, or None, in which case it counts as idle."""
         with self._lock:
-            runner.claim = None
+            runner.claim, runner.may_be_slow = None, False
             if runner.is_stopped:
                 return None
             if runner is self._waking:
                 self._waking = None
             elif runner.is_idle:
                 self._idle.remove(runner)
-            if self._calls:
-                runner.is_idle = False
+            if self._calls and self._may_begin(None):
+                runner.is_idle, runner.may_be_slow = False, True
                 runner.claim, call = self._calls.popleft()
                 self._staff()
                 return call
-            if not runner.chain and self._waiting and self._may_begin():
+            if is_new := not runner.chain and bool(self._waiting):
                 runner.chain = self._waiting.popleft()
-                self._staff()
+            if runner.chain and not self._may_begin(runner.chain[0]):
+                self._waiting.appendleft(runner.chain)
+                runner.chain = deque()
             runner.is_idle = not runner.chain
             if runner.chain:
                 runner.claim = runner.chain.popleft()
+                runner.may_be_slow = not self._is_quick(runner.claim)
+                if is_new:
+                    self._staff()
                 return partial(self._run_claim, runner, runner.claim)
             self._idle.append(runner)
         self._on_capacity()
@@ -180,17 +185,18 @@ class Pool:
 
     def _run_claim(self, runner: "Runner", claim: Claim) -> None:
         started = time.monotonic()
-        if not self._run(claim) and runner.chain:
+        has_ended = self._run(claim)
+        if not has_ended and runner.chain:
             with self._lock:
                 rest, runner.chain = runner.chain, deque()
             self._release(rest)
         finished = time.monotonic()
         self.prefetch.note(started, finished)
-        if self.spare and finished - started < QUICK_SECONDS:
+        if self.spare and finished - started >= QUICK_SECONDS:
+            self._quick_code.discard(code_of(claim))
+        elif self.spare and has_ended:
             self._quick_ends.append(finished)
             self._quick_code.add(code_of(claim))
-        elif self.spare:
-            self._quick_code.discard(code_of(claim))
         if finished - started > STALE_SECONDS:
             # The supervisor may not have had its turn: the whole process may have been frozen.
             self.return_stale()
@@ -210,12 +216,14 @@ class Pool:
         earned = sum([ended > since for ended in self._quick_ends.copy()])
         return self.size + min(earned, self.spare)
 
-    def _may_begin(self) -> bool:
-        """Code that is not known to be quick runs on `size` threads at most."""
-        if not self.spare or code_of(self._waiting[0][0]) in self._quick_code:
+    def _is_quick(self, claim: Claim | None) -> bool:
+        return claim is not None and bool(self._quick_code) and code_of(claim) in self._quick_code
+
+    def _may_begin(self, claim: Claim | None) -> bool:
+        """What is not known to be quick, as a call never is, runs on `size` threads at most."""
+        if not self.spare or self._is_quick(claim):
             return True
-        claims = [runner.claim for runner in self.runners if runner.claim is not None]
-        return sum(code_of(claim) not in self._quick_code for claim in claims) < self.size
+        return sum([runner.may_be_slow for runner in self.runners]) < self.size
 
     def _staff(self) -> None:
         """Wake one thread, which wakes the next. Short work is gone before many have woken."""
@@ -223,7 +231,7 @@ class Pool:
             return
         if self._awake >= self.size and self._awake >= self._allowed():
             return
-        if not self._calls and not self._may_begin():
+        if not self._may_begin(self._waiting[0][0] if self._waiting else None):
             return
         if self._idle:
             self._waking = self._idle.pop()  # The last to work, so that spare connections close.
@@ -252,7 +260,7 @@ class Runner(Service):
         self.is_capped = pool.spare > 0
         self.chain: Chain = deque()
         self.claim: Claim | None = None
-        self.is_idle = False
+        self.is_idle = self.may_be_slow = False
 
     def run(self) -> None:
         with loop.for_async_to_sync():

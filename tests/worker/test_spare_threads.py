@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from threading import Event, Semaphore
 from types import SimpleNamespace
 
@@ -34,10 +35,13 @@ def pool(db, monkeypatch):
         runner.join()
 
 
-def add(pool, count, job, age=0, callback="mail"):
+def claim_of(job, age=0, callback="mail"):
     alarm = Alarm(type="test", callback=callback)
-    claim = {"job": job, "taken_at": time.monotonic() - age, "alarm": alarm}
-    pool.add([deque([SimpleNamespace(**claim)]) for _ in range(count)])
+    return SimpleNamespace(job=job, taken_at=time.monotonic() - age, alarm=alarm)
+
+
+def add(pool, count, job, **which):
+    pool.add([deque([claim_of(job, **which)]) for _ in range(count)])
 
 
 def finish(pool, count):
@@ -71,6 +75,30 @@ def test_only_code_that_has_been_quick_gets_a_spare_thread(pool):
     assert (len(pool.runners), len(pool._waiting)) == (3, 1)
     pool.may_end.set()
     wait_until(lambda: not pool._waiting)
+
+
+def test_a_claim_that_was_given_back_is_no_quick_job(pool):
+    finish(pool, 3)
+    add(pool, 1, lambda: False, callback="report")
+    finish(pool, 1)
+    occupy(pool, 2, callback="report")
+
+    assert not pool._may_begin(claim_of(None, callback="report"))
+
+
+def test_slow_code_gets_no_spare_thread_in_a_chain_or_as_a_call(pool):
+    finish(pool, 3)
+    occupy(pool, 2, callback="report")
+    begun = []
+
+    pool.call_soon(None, lambda: begun.append("call"))
+    first = claim_of(lambda: begun.append("first") or True)
+    pool.add([deque([first, claim_of(lambda: begun.append("second"), callback="report")])])
+
+    wait_until(lambda: begun and pool._awake == 2)
+    assert begun == ["first"]
+    pool.may_end.set()
+    wait_until(lambda: len(begun) == 3)
 
 
 def test_a_thread_that_cannot_start_leaves_the_spare_ones_spare(pool, monkeypatch):
@@ -194,3 +222,20 @@ def test_a_lifted_cap_spares_the_rest_and_then_holds_again(monkeypatch):
     for holder in capped:
         connections.offer(holder)
     assert [holder.is_closed for holder in capped] == [True, True, False]
+
+
+def test_a_lifted_cap_gives_the_other_threads_nothing_more(monkeypatch):
+    monkeypatch.setattr(connection_pools, "STALL_SECONDS", 0)
+    connections = ConnectionPool(1, cap=1, may_lift_cap=True)
+    first, second = Holder(is_capped=False), Holder(is_capped=False)
+    capped = Holder(is_capped=True)
+    connections.acquire(first)
+    connections.acquire(capped)
+
+    with ThreadPoolExecutor(1) as threads:
+        answer = threads.submit(connections.acquire, second)
+        wait_until(lambda: connections._waiting)
+        connections.offer(capped)
+        connections.offer(first)
+
+        assert answer.result(PATIENCE) is first
