@@ -78,7 +78,7 @@ def draw(runs):
             shapes += panel(MARGIN + column * (PANEL_WIDTH + GUTTER), top, database, row)
         top += HEADING_HEIGHT + ROW_HEIGHT * max(len(row["results"]) for _, row in pair) + 20
     footer = (
-        f"One worker process, no-op bodies, durable commits, {runs[0]['cores']} cores; "
+        f"One worker process, durable commits, {runs[0]['cores']} cores; "
         f"medians of {runs[0]['repeats']}. Huey loses the running job in a crash."
     )
     height = top + MARGIN + 6
