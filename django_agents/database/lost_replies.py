@@ -138,6 +138,7 @@ class Activity:
     def __init__(self, current: BaseDatabaseWrapper, raw: Any) -> None:
         self._dialect, self._raw = dialect_of(current), raw
         self._server = ServerSession.of(*_ask(raw, self._dialect.session_sql)).server
+        self._started_at = self._server % 2**32  # MySQL has the server's id in the bits above.
         self._rows = _ask(raw, self._dialect.activity_sql)
 
     def may_be_running(self, watch: Watch, call: FrameType, seconds: float) -> bool:
@@ -146,6 +147,8 @@ class Activity:
         session = None if raw is None else _sessions.get(raw)
         if session is not None and session.server == self._server:
             return any(running_for is not None for running_for in self._of(session))
+        if session is not None and self._started_at >= session.seen_at:
+            return False  # The server has restarted since, and the proxy has not said so.
         # Any session may be running it. A pooler may even send a user's query to a replica.
         sql = call.f_locals.get("sql", OwnSql())
         is_ours = isinstance(sql, OwnSql) or "django_agents_" in str(sql)

@@ -2,17 +2,19 @@
 
 import socket
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 from django.db import connection
 
 from django_agents.database.clock import clock
 from django_agents.models import Worker
+from tests.chaos.proxy import Loss, Proxy
 from tests.faults.databases import execute, with_a_server
 from tests.faults.work import MODULES, FaultAgent, FaultHeld, wait_until_all_is_done
 from tests.support import wait_until
 from tests.support.servers.base import HOST
+from tests.support.waiting import PATIENCE
 from tests.testapp.models import Note
 
 pytestmark = pytest.mark.slow
@@ -120,3 +122,24 @@ def test_finished_work_waits_while_the_database_answers_reads_only(own_workers, 
     assert run.wait(0) == 1
     assert gates.arrivals("step") == gates.arrivals("callback") == [worker.pid]
     assert "could not be recorded" not in worker.output
+
+
+@with_a_server
+@pytest.mark.exhaustive
+def test_a_query_that_a_proxy_keeps_waiting_across_a_restart_is_given_up(server, own_workers):
+    with closing(Proxy(server.port)) as proxy:
+        proxy.trap = loss = Loss("INSERT INTO .testapp_note", reaches_server=False)
+        worker = own_workers.start(
+            modules=MODULES, database={"PORT": proxy.port}, settings={"WORKER_TIMEOUT": TIMEOUT}
+        )
+        FaultAgent("lost").queue("note", 1)
+        assert loss.has_cut.wait(PATIENCE)
+
+        worker.freeze()  # Or it might notice before the restart.
+        connection.close()
+        server.stop(True)
+        server.start()
+        worker.thaw()
+
+        wait_until_all_is_done()
+    assert Note.objects.numbers("lost") == [1]

@@ -12,7 +12,7 @@ from django_agents.database.dialects.base import IDLE_SECONDS, Dialect, Statemen
 class MySQL(Dialect):
     epoch_sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
     # Those bits hold the time of the start. Until the next, no number is used again.
-    session_sql = "SELECT UUID_SHORT() >> 24, CONNECTION_ID(), 0"
+    session_sql = "SELECT UUID_SHORT() >> 24, CONNECTION_ID(), UNIX_TIMESTAMP()"
     activity_sql = """
         SELECT id, 0, IF(command = 'Sleep', NULL, time) FROM information_schema.processlist
         WHERE LOCATE(CONCAT(user, '@'), USER()) = 1 AND id <> CONNECTION_ID()
