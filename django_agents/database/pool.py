@@ -72,6 +72,7 @@ class ConnectionPool:
                 self._pass_on(donor, donor.give_up())
         may_lift_cap = self._may_lift_cap and holder.is_capped
         patience = STALL_SECONDS if may_lift_cap else WARN_SECONDS
+        warn_at = time.monotonic() + WARN_SECONDS
         while True:
             with suppress(Empty):
                 if isinstance(answer := turn.get(timeout=patience), ClaimLost):
@@ -79,14 +80,14 @@ class ConnectionPool:
                 return answer
             if may_lift_cap:
                 self._lift_cap_if_stalled()
-            else:
+            if time.monotonic() >= warn_at:
                 self._warn()
 
     def offer(self, holder: Holder) -> None:
         with self._lock:
             if holder not in self._holders:
                 return
-            if holder.is_capped and not self._is_lifted and self._has_surplus:
+            if holder.is_capped and self._was_lifted and self._has_surplus:
                 self._holders.remove(holder)
                 holder.give_up().close()
             elif self._waiting and self._heir_of(holder):
@@ -130,6 +131,10 @@ class ConnectionPool:
     @property
     def _is_lifted(self) -> bool:
         return time.monotonic() < self._lifted_until
+
+    @property
+    def _was_lifted(self) -> bool:
+        return self._lifted_until > -math.inf and not self._is_lifted
 
     @property
     def _has_surplus(self) -> bool:
@@ -176,7 +181,7 @@ class ConnectionPool:
                 self._admit(waiter, None)
         logger.warning(
             "No database connection has come free for %g s, so each waiting job opens one more. "
-            "To prevent that, give --threads or --max-connections",
+            "To prevent that, give --max-connections",
             STALL_SECONDS,
         )
 

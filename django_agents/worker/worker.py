@@ -72,7 +72,8 @@ class Worker(CommittingHost):
         self.max_connections = max_connections or OWN_CONNECTIONS + 2 * max(threads, 4)
         shared = self.max_connections - OWN_CONNECTIONS
         cap = max(threads, shared - shared // 4)
-        lifecycle.limit(shared, cap, may_lift_cap=max_connections is None)
+        self._may_lift_cap = max_connections is None
+        lifecycle.limit(shared, cap, may_lift_cap=self._may_lift_cap)
 
         self._script_prefix = defaults.script_prefix()
         self._by_thread = threading.local()
@@ -126,7 +127,7 @@ class Worker(CommittingHost):
         row = self.heartbeat.row
         logger.info(
             "Worker %s started: %d threads%s, %d async jobs, %s, on %s. It takes at most %d "
-            "connections, and each isolated process %d",
+            "connections%s, and each isolated process %d",
             row,
             row.threads,
             f" and {spare} more for quick jobs" if (spare := self.short_pool.spare) else "",
@@ -134,6 +135,7 @@ class Worker(CommittingHost):
             f"queues {', '.join(row.queues)}" if row.queues else "all queues",
             connection().display_name,
             self.max_connections,
+            " unless its jobs stall for want of one" if spare and self._may_lift_cap else "",
             isolated.CONNECTIONS + 2,
         )
 

@@ -239,3 +239,21 @@ def test_a_lifted_cap_gives_the_other_threads_nothing_more(monkeypatch):
         connections.offer(first)
 
         assert answer.result(PATIENCE) is first
+
+
+def test_a_long_wait_is_logged_while_others_still_get_connections(monkeypatch, caplog):
+    monkeypatch.setattr(connection_pools, "STALL_SECONDS", 0.01)
+    monkeypatch.setattr(connection_pools, "WARN_SECONDS", 0.03)
+    connections = ConnectionPool(1, cap=1, may_lift_cap=True)
+    connections._passed_at = time.monotonic() + LONG
+    first = Holder(is_capped=True)
+    connections.acquire(first)
+
+    with ThreadPoolExecutor(1) as threads:
+        answer = threads.submit(connections.acquire, Holder(is_capped=True))
+        try:
+            wait_until(lambda: "Work has waited" in caplog.text)
+        finally:
+            connections.offer(first)
+
+        assert answer.result(PATIENCE) is first
