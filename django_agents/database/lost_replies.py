@@ -138,7 +138,7 @@ class Activity:
     def __init__(self, current: BaseDatabaseWrapper, raw: Any) -> None:
         self._dialect, self._raw = dialect_of(current), raw
         self._server = ServerSession.of(*_ask(raw, self._dialect.session_sql)).server
-        self._started_at = self._server % 2**32  # MySQL has the server's id in the bits above.
+        self._started_at = self._dialect.start_time(self._server)
         self._rows = _ask(raw, self._dialect.activity_sql)
 
     def may_be_running(self, watch: Watch, call: FrameType, seconds: float) -> bool:

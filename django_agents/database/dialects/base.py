@@ -20,7 +20,7 @@ Statement = tuple[str, list[Any]]
 
 class Dialect:
     epoch_sql: str
-    # When the server started, the session's number, and the time.
+    # A number for this run of the server, the session's number, and the time.
     session_sql: str
     # For the user's other sessions: the number, when it began, and how long its statement has run.
     activity_sql: str
@@ -66,6 +66,10 @@ class Dialect:
 
     def begin_writing(self) -> None:
         """Called first in every transaction that will write."""
+
+    def start_time(self, server: float) -> float:
+        """When the server started, from the first column of `session_sql`."""
+        return server
 
     def limit_waiting(self) -> None:
         """Called first in a worker's transactions, which must give way and not queue up."""

@@ -27,6 +27,9 @@ class MySQL(Dialect):
         *(1158, 1159, 1160, 1161, 1317, 1927, 4031),  # The connection broke, or was killed.
     )
 
+    def start_time(self, server: float) -> float:
+        return server % 2**32  # The bits above hold the server's id.
+
     def limit_waiting(self) -> None:
         # These last for the session, and a worker's threads keep their connections to themselves.
         raw = self.connection.connection
