@@ -8,7 +8,7 @@ from django.db import connections
 
 from django_agents.execution import defaults, kernel, loop
 from django_agents.execution.executors import InlineExecutor
-from django_agents.queue import expiry, rescue
+from django_agents.queue import expiry
 from django_agents.queue.claim import Claim, Host
 from django_agents.queue.commit import commit_batch
 from django_agents.queue.ready import ReadyQueue, new_id
@@ -45,10 +45,6 @@ class InlineWorker(Host):
     def conclude(self, outcome: Outcome) -> None:
         if outcome.claim.conclude():
             self._outcomes[outcome.claim] = outcome
-
-    def rescue_the_dead(self) -> None:
-        for worker_id in rescue.silent_among(rescue.holders()):
-            rescue.rescue(worker_id, lambda: True)
 
     def expire_overdue(self) -> bool:
         """Say if there was any."""
