@@ -1,18 +1,15 @@
 """What the first release stored, work in flight included, opens whole and finishes."""
 
-import sys
 from datetime import datetime, time, timedelta
 from decimal import Decimal
-from importlib import import_module
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from django_agents.models import Alarm, Approval, Schedule, WorkflowRun
 from django_agents.schedules import api as schedules
-from django_agents.schedules import decorators
 from tests.agent.probes import own_classes
-from tests.compatibility import dump
+from tests.compatibility import dump, programs
 from tests.compatibility.dump import is_same
 from tests.testapp.models import Note
 
@@ -22,13 +19,9 @@ PROGRAM = "tests.compatibility.program"
 
 
 @pytest.fixture
-def program(own_classes, settings):
-    program = import_module(PROGRAM)
-    for name, value in program.SETTINGS.items():
-        setattr(settings, name, value)
-    yield program
-    decorators.on_functions.discard(f"{PROGRAM}.nightly")
-    del sys.modules[PROGRAM]
+def program(own_classes):
+    with programs.imported(PROGRAM) as program:
+        yield program
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """The conversations that 0.2 stored are shown as they were, and their open answers finish."""
 
-import sys
 from datetime import datetime, timedelta
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from tests.agent.probes import own_classes
-from tests.compatibility import dump
+from tests.compatibility import dump, programs
 
 __all__ = ["own_classes"]
 
@@ -22,8 +20,8 @@ PATH = Path(__file__).with_name("chat.jsonl")
 def program(own_classes, monkeypatch):
     monkeypatch.setenv("PYDANTIC_AI_NO_BANNER", "1")
     pytest.importorskip("pydantic_ai")
-    yield import_module(PROGRAM)
-    del sys.modules[PROGRAM]
+    with programs.imported(PROGRAM) as program:
+        yield program
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 """What 0.2 stored and the first release did not, work in flight included, opens and finishes."""
 
 import json
-import sys
 from collections import Counter
 from datetime import datetime, timedelta
 from decimal import Decimal
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -30,7 +28,7 @@ from django_agents.operations import receipts
 from django_agents.operations.bulk import Tally
 from django_agents.queue.models import State
 from tests.agent.probes import own_classes
-from tests.compatibility import dump
+from tests.compatibility import dump, programs
 from tests.compatibility.dump import is_same
 from tests.compatibility.v0_2.tenancy import inside
 from tests.testapp.models import Note
@@ -45,12 +43,9 @@ HOUR = timedelta(hours=1)
 
 
 @pytest.fixture
-def program(own_classes, settings):
-    program = import_module(PROGRAM)
-    for name, value in program.SETTINGS.items():
-        setattr(settings, name, value)
-    yield program
-    del sys.modules[PROGRAM]
+def program(own_classes):
+    with programs.imported(PROGRAM) as program:
+        yield program
 
 
 @pytest.fixture
