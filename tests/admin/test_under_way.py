@@ -73,16 +73,11 @@ def test_steps_side_by_side_are_each_named_and_leave_nothing_behind(workers, gat
     workers.start_all(2, modules=MODULES)
     plain, awaiting = slow_work.SlowSideBySide.start(), slow_work.SlowAsync.start()
     retried = slow_work.SlowSecondAttempt.start()
-    expected = [
-        "both: gather · Unfinished",
-        "| [left]",
-        "| charge: do · Under way",
-        "| [right]",
-        "| send: map · Under way",
-        "| send [0]: map · Under way",
-        "| send [1]: map · Under way",
-    ]
-    assert comes_to_show(plain, *expected) == expected
+    left = ["| [left]", "| charge: do · Under way"]
+    right = ["| [right]", *(f"| send{item}: map · Under way" for item in ("", " [0]", " [1]"))]
+    group, *branches = comes_to_show(plain, *left, *right)
+    assert group == "both: gather · Unfinished"
+    assert branches in (left + right, right + left)  # Whichever began a step first.
     comes_to_show(awaiting, "ask: do · Under way", "charge: do · Under way")
     assert len(comes_to_show(retried, "call: do · Under way · Attempt 2")) == 1
     opened_at = timezone.now()

@@ -70,8 +70,12 @@ def test_work_claimed_ahead_goes_back_when_the_threads_turn_out_slow(workers, ga
     workers.start("--threads", "1", modules=MODULES)
     gates.wait_for("slow")
 
-    wait_until(lambda: Schedule.objects.filter(state=State.CLAIMED).count() == 1)
-    assert Schedule.objects.filter(state=State.READY).count() == 20
+    def is_the_rest_ready():
+        # In one read, since the worker may claim ahead once more before it finds the thread slow.
+        rows = set(Schedule.objects.values_list("callback", "state"))
+        return rows == {("held", State.CLAIMED), ("note", State.READY)}
+
+    wait_until(is_the_rest_ready)
 
 
 def test_sigterm_lets_running_work_finish_and_starts_no_more(workers, gates):
