@@ -155,7 +155,10 @@ def test_the_sign_off_goes_through_a_round_of_changes(sign_off, agents):
     legal, finance = (run.pending_approvals.for_user(user).get() for user in (lawyer, clerk))
     legal.decide("changes", by=lawyer, reason="Clause 4")
     agents.drain()
-    assert (reloaded(finance).status, run.pending_approval.details) == ("cancelled", "Clause 4")
+    assert (reloaded(finance).status, run.pending_approval.details) == (
+        "cancelled",
+        "Legal: Clause 4",
+    )
     run.pending_approval.approve(by=author, metadata={"draft": "Second draft"})
     agents.drain()
     for user in (lawyer, clerk):
