@@ -9,7 +9,7 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_agents.database.kept import Kept, Pooled
-from django_agents.database.pool import ConnectionPool
+from django_agents.database.pool import ConnectionPool, Untimed
 
 _pools: dict[str, ConnectionPool] = {}
 _inherited: list[Any] = []
@@ -32,10 +32,12 @@ def leave_pools() -> None:
             del current.settings_dict["OPTIONS"]["pool"]
 
 
-def limit(size: int, cap: int | None = None, *, may_lift_cap: bool = False) -> None:
+def limit(
+    size: int, cap: int | None = None, *, may_lift_cap: bool = False, untimed: Untimed
+) -> None:
     """From now on, users' code gets this many connections to each database."""
     for name in connections:
-        _pools[name] = ConnectionPool(size, cap or size, may_lift_cap=may_lift_cap)
+        _pools[name] = ConnectionPool(size, cap or size, may_lift_cap=may_lift_cap, untimed=untimed)
 
 
 def cover_all_threads() -> None:

@@ -8,7 +8,8 @@ import math
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
@@ -41,15 +42,21 @@ class Holder(Protocol):
     def give_up(self) -> Open: ...
 
 
-Waiter = tuple[Holder, SimpleQueue[Open | ClaimLost | None]]
+Answer = Open | ClaimLost | None
+Waiter = tuple[Holder, SimpleQueue[Answer]]
+Untimed = Callable[[], AbstractContextManager[object]]
 
 
 class ConnectionPool:
-    def __init__(self, size: int, cap: int, *, may_lift_cap: bool = False) -> None:
+    def __init__(
+        self, size: int, cap: int, *, may_lift_cap: bool = False, untimed: Untimed = nullcontext
+    ) -> None:
         """Capped threads hold `cap` at most, so that some are left for threads that they await.
 
         Those that hold one may all wait for a lock whose owner waits here. So with `may_lift_cap`,
         once no connection has changed hands for long, every capped thread gets one for a while.
+
+        `untimed` stops the timeout of the work that waits.
         """
         self.size = size
         self._cap = cap
@@ -58,7 +65,9 @@ class ConnectionPool:
         self._waiting: deque[Waiter] = deque()
         self._lock = threading.Lock()
         self._may_lift_cap = may_lift_cap
-        self._warned_at = self._passed_at = self._lifted_until = -math.inf
+        self._untimed = untimed
+        self._warned_at = self._lifted_until = -math.inf
+        self._passed_at = {False: -math.inf, True: -math.inf}  # By whether the heir was capped.
 
     def acquire(self, holder: Holder) -> Open | None:
         """Wait for a place. It comes with the connection of the thread that had it, if any."""
@@ -66,22 +75,14 @@ class ConnectionPool:
             if holder in self._holders or self._has_room_for(holder):
                 self._holders.add(holder)
                 return None
-            turn: SimpleQueue[Open | ClaimLost | None] = SimpleQueue()
+            turn: SimpleQueue[Answer] = SimpleQueue()
             self._waiting.append((holder, turn))
             if donor := next((one for one in self._offered if self._heir_of(one)), None):
                 self._pass_on(donor, donor.give_up())
-        may_lift_cap = self._may_lift_cap and holder.is_capped
-        patience = STALL_SECONDS if may_lift_cap else WARN_SECONDS
-        warn_at = time.monotonic() + WARN_SECONDS
-        while True:
-            with suppress(Empty):
-                if isinstance(answer := turn.get(timeout=patience), ClaimLost):
-                    raise answer
-                return answer
-            if may_lift_cap:
-                self._lift_cap_if_stalled()
-            if time.monotonic() >= warn_at:
-                self._warn()
+        answer = self._wait(holder, turn) if turn.empty() else turn.get()
+        if isinstance(answer, ClaimLost):
+            raise answer
+        return answer
 
     def offer(self, holder: Holder) -> None:
         with self._lock:
@@ -168,13 +169,29 @@ class ConnectionPool:
         self._waiting.remove(waiter)
         holder, turn = waiter
         self._holders.add(holder)
-        if holder.is_capped:
-            self._passed_at = time.monotonic()
+        self._passed_at[holder.is_capped] = time.monotonic()
         turn.put(connection)
 
-    def _lift_cap_if_stalled(self) -> None:
+    def _wait(self, holder: Holder, turn: SimpleQueue[Answer]) -> Answer:
+        warn_at = time.monotonic() + WARN_SECONDS
+        with ExitStack() as untimed:
+            untimed.enter_context(self._untimed())
+            while True:
+                with suppress(Empty):
+                    return turn.get(timeout=STALL_SECONDS)
+                if self._may_lift_cap and holder.is_capped:
+                    self._lift_cap_if_stalled(holder)
+                elif self._is_stalled(holder):
+                    untimed.close()  # It may be a deadlock, which only a timeout would end.
+                if time.monotonic() >= warn_at:
+                    self._warn()
+
+    def _is_stalled(self, holder: Holder) -> bool:
+        return time.monotonic() - self._passed_at[holder.is_capped] >= STALL_SECONDS
+
+    def _lift_cap_if_stalled(self, holder: Holder) -> None:
         with self._lock:
-            if time.monotonic() - self._passed_at < STALL_SECONDS:
+            if not self._is_stalled(holder):
                 return
             self._lifted_until = time.monotonic() + LIFTED_SECONDS
             for waiter in [one for one in self._waiting if one[0].is_capped]:

@@ -5,7 +5,7 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
@@ -333,6 +333,14 @@ def keep_alive() -> KeepAlive:
     if execution is None or execution.deadline is None:
         return KeepAlive()
     return execution.deadline.hold()
+
+
+def untimed() -> AbstractContextManager[None]:
+    """For a wait that the worker imposes, which must not use up the running code's time limit."""
+    execution = _execution.get()
+    if execution is None or execution.deadline is None:
+        return nullcontext()
+    return execution.deadline.stopped()
 
 
 def call_hook(function: Callable[..., Any], /, *args: Any) -> Any:

@@ -3,7 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from django_agents.core.errors import WorkTimeoutError
@@ -35,6 +36,8 @@ class Deadline:
     may_retry = True
     on_change: Callable[[], None] | None = None
     _lock = threading.Lock()
+    _stops = 0
+    _stopped_at = -math.inf
 
     def __init__(
         self,
@@ -52,7 +55,8 @@ class Deadline:
 
     @property
     def expires_at(self) -> float:
-        return math.inf if self._pauses or self._is_held() else self._at
+        is_stopped = self._stops and self._stopped_at < self._at
+        return math.inf if is_stopped or self._pauses or self._is_held() else self._at
 
     def _is_held(self) -> bool:
         return bool(self._holds) or (self._within is not None and self._within._is_held())
@@ -69,8 +73,8 @@ class Deadline:
         return self.seconds
 
     def start_over(self) -> None:
-        seconds = self.allowance()
-        self._at = math.inf if seconds is None else time.monotonic() + seconds
+        seconds, now = self.allowance(), time.monotonic()
+        self._at, self._stopped_at = math.inf if seconds is None else now + seconds, now
         self._changed()
 
     def pause(self) -> None:
@@ -82,6 +86,23 @@ class Deadline:
         self.start_over()
         self._pauses.pop()
         self._changed()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """The time inside does not count. Unlike after a pause, the time before it still does."""
+        with self._lock:
+            if not self._stops:
+                self._stopped_at = time.monotonic()
+            self._stops += 1
+            self._changed()
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._stops == 1:
+                    self._at += time.monotonic() - self._stopped_at
+                self._stops -= 1
+                self._changed()
 
     def hold(self) -> KeepAlive:
         hold = KeepAlive(self._release)

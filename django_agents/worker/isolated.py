@@ -19,6 +19,7 @@ from django_agents.core.untraced import untraced
 from django_agents.database import lifecycle, lost_replies, watchdog
 from django_agents.database.transactions import PATIENCE_SECONDS, is_transient, worker_transaction
 from django_agents.execution import defaults, kernel, loop, thread_state
+from django_agents.execution.context import untimed
 from django_agents.execution.executors.main_thread import MainThreadExecutor
 from django_agents.execution.handler import handlers
 from django_agents.execution.scoreboard import Scoreboard
@@ -43,7 +44,7 @@ class IsolatedWorker(CommittingHost):
 
     def __init__(self, scoreboard: Scoreboard, limits: Limits) -> None:
         super().__init__()
-        lifecycle.limit(CONNECTIONS)
+        lifecycle.limit(CONNECTIONS, untimed=untimed)
         lost_replies.listeners.append(scoreboard.post_session)
         self._connections = lifecycle.ThreadConnections(runs_users_code=True)
         self.executor = MainThreadExecutor(scoreboard, pools_for_sync_calls(threads=1)[1])

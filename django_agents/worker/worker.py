@@ -13,6 +13,7 @@ from django_agents.database import lifecycle
 from django_agents.database.dialects import dialect_of
 from django_agents.database.routing import connection
 from django_agents.execution import defaults, kernel
+from django_agents.execution.context import untimed
 from django_agents.execution.executors.coroutines import Coroutines
 from django_agents.execution.executors.threads import ThreadExecutor
 from django_agents.execution.handler import handlers
@@ -73,11 +74,11 @@ class Worker(CommittingHost):
         shared = self.max_connections - OWN_CONNECTIONS
         cap = max(threads, shared - shared // 4)
         self._may_lift_cap = max_connections is None
-        lifecycle.limit(shared, cap, may_lift_cap=self._may_lift_cap)
+        lifecycle.limit(shared, cap, may_lift_cap=self._may_lift_cap, untimed=untimed)
 
         self._script_prefix = defaults.script_prefix()
         self._by_thread = threading.local()
-        self.heartbeat = Heartbeat(self.id, threads, queues)
+        self.heartbeat = Heartbeat(self.id, max_threads or threads, queues)
         self.dispatcher = Dispatcher(self, ReadyQueue(queues, in_real_time=True), once=once)
         # Long-lived work has threads of its own, so it can never crowd out the rest.
         self.short_pool = self._pool("runner", threads, spare=(max_threads or threads) - threads)
@@ -129,7 +130,7 @@ class Worker(CommittingHost):
             "Worker %s started: %d threads%s, %d async jobs, %s, on %s. It takes at most %d "
             "connections%s, and each isolated process %d",
             row,
-            row.threads,
+            self.short_pool.size,
             f" and {spare} more for quick jobs" if (spare := self.short_pool.spare) else "",
             self.coroutines.size,
             f"queues {', '.join(row.queues)}" if row.queues else "all queues",

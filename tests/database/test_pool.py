@@ -10,7 +10,7 @@ from django_agents.queue import store
 from django_agents.queue.ready import Capacity, ReadyQueue
 from tests.support.waiting import wait_until
 from tests.testapp.models import Note
-from tests.worker import hostile
+from tests.worker import hostile, spare
 from tests.worker.hostile import Shared
 from tests.worker.test_connections import other_connections
 
@@ -64,9 +64,10 @@ def test_a_large_payload_is_not_read_until_its_work_begins(db):
 
 @pytest.mark.slow
 @pytest.mark.postgresql
-def test_work_that_times_out_while_it_waits_for_a_connection_never_gets_one(workers, gates):
+def test_work_times_out_if_no_connection_comes_free_and_then_never_gets_one(workers, gates):
     Shared().queue_many("hold_a_connection", ["held"] * 2)
-    worker = workers.start("--max-connections=7", modules=hostile.MODULES)
+    modules = [*hostile.MODULES, *spare.MODULES]  # In which a stall takes two seconds.
+    worker = workers.start("--max-connections=7", modules=modules)
     gates.wait_for("held", times=2)
 
     Shared().queue("note", 1, timeout=0.2)
@@ -76,3 +77,22 @@ def test_work_that_times_out_while_it_waits_for_a_connection_never_gets_one(work
 
     wait_until(lambda: Note.objects.numbers("done"))
     assert Note.objects.numbers("done") == [2]
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+@pytest.mark.parametrize("callback", ["write_in_time", "await_a_write_in_time"])
+def test_a_wait_for_a_connection_does_not_use_up_the_timeout(workers, gates, callback):
+    Shared().queue_many("hold_a_connection", ["held"] * 2)
+    worker = workers.start("--max-connections=7", modules=hostile.MODULES)
+    gates.wait_for("held", times=2)
+
+    gates.open("about to write")
+    Shared().queue(callback, timeout=1)
+    gates.wait_for("about to write")
+    Shared().queue("hang", timeout=1.5)
+    worker.wait_for_output("Shared/default.hang failed for good")
+    gates.open("held")
+
+    wait_until(lambda: Note.objects.about("in time").exists())
+    assert worker.output.count("failed for good") == 1

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import connection, transaction
 
 from django_agents import Agent, Retry, StepError, Workflow, current
@@ -97,6 +97,13 @@ class Shared(Agent):
     def hold_a_connection(self, name):
         with transaction.atomic():
             stop_at_gate(name)
+
+    def write_in_time(self):
+        stop_at_gate("about to write")
+        Note.objects.write("in time")
+
+    async def await_a_write_in_time(self):
+        await sync_to_async(self.write_in_time)()
 
     def hang(self):
         threading.Event().wait()

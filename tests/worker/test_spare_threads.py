@@ -11,7 +11,7 @@ from django.db import connection
 
 from django_agents.database import pool as connection_pools
 from django_agents.database.pool import ConnectionPool
-from django_agents.models import Alarm
+from django_agents.models import Alarm, Worker
 from django_agents.worker import pool as pools
 from tests.support.waiting import PATIENCE, wait_until
 from tests.testapp.models import Note
@@ -144,6 +144,7 @@ def test_only_a_default_worker_on_a_server_has_spare_threads_unasked(
 
     assert (f"and {expected} more for quick jobs" in output) == ("for quick jobs" in output)
     assert ("for quick jobs" in output) == bool(expected)
+    assert f"started: {Worker.objects.get().threads - expected} threads" in output
 
 
 @pytest.mark.slow
@@ -245,7 +246,7 @@ def test_a_long_wait_is_logged_while_others_still_get_connections(monkeypatch, c
     monkeypatch.setattr(connection_pools, "STALL_SECONDS", 0.01)
     monkeypatch.setattr(connection_pools, "WARN_SECONDS", 0.03)
     connections = ConnectionPool(1, cap=1, may_lift_cap=True)
-    connections._passed_at = time.monotonic() + LONG
+    connections._passed_at[True] = time.monotonic() + LONG
     first = Holder(is_capped=True)
     connections.acquire(first)
 
