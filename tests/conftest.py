@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import math
 from functools import partial
 from pathlib import Path
@@ -42,6 +43,10 @@ def pytest_collection_modifyitems(config, items):
         (selected if applies else deselected).append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = selected
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all the modules and tests.
 
 
 def needs_database(item):

@@ -5,12 +5,14 @@ import logging
 import re
 import sys
 from contextlib import contextmanager
+from datetime import timedelta
 from types import ModuleType
 
 import pytest
 from django import conf
 from django.apps import apps
 from django.db import connection
+from django.utils import timezone
 
 from django_agents import (
     Retry,
@@ -53,6 +55,11 @@ VALUE = Order(7, [Line("tea")], note=Secret(WORD))
 def lacking(request, agents):
     """Inside it, work that needs `VALUE` is put off, again and again."""
 
+    def jump():
+        agents.drain()
+        agents.travel_to(timezone.now() + timedelta(seconds=400))
+        agents.drain()
+
     @contextmanager
     def lack():
         with pytest.MonkeyPatch.context() as patch:
@@ -61,12 +68,12 @@ def lacking(request, agents):
             else:
                 patch.setattr(conf.settings, "SECRET_KEY", "another")
             yield
-            for _ in range(3):
-                agents.advance(400)
+            for _ in range(8):
+                jump()
             [alarm] = Alarm.objects.exclude(put_off_because="")
             assert {"class": "shapes.Line", "key": "No key"}[request.param] in alarm.put_off_because
             assert alarm.failures == 0
-        agents.advance(400)
+        jump()
 
     return lack
 
