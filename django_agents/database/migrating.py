@@ -19,6 +19,7 @@ from django_agents.database.readable import Readable
 
 LOCK_TIMEOUT_MS = 400
 PAUSE_SECONDS = 1.0
+GAP_SEARCH_SECONDS = 10.0
 
 
 def briefly_locking(editor: Any, model: Any, change: Callable[[], object]) -> None:
@@ -27,15 +28,19 @@ def briefly_locking(editor: Any, model: Any, change: Callable[[], object]) -> No
     if editor.collect_sql or connection.in_atomic_block:  # The locks are the caller's to end.
         change()
         return
+    table = editor.quote_name(model._meta.db_table)
+    # On MariaDB, DDL that waits is a deadlock for a transaction that has read the table and goes
+    # on to write it, and that one loses. So first look for a moment in which nobody has it.
+    if connection.vendor == "mysql" and connection.mysql_is_mariadb:
+        give_up_at = time.monotonic() + GAP_SEARCH_SECONDS
+        while time.monotonic() < give_up_at:
+            if _try(connection, table, change, may_wait=False):
+                return
+            time.sleep(0.01)
     for tries in itertools.count():
         began = time.monotonic()
-        try:
-            with _impatient(connection, editor.quote_name(model._meta.db_table)):
-                change()
+        if _try(connection, table, change, may_wait=True):
             break
-        except Error as error:
-            if not dialect_of(connection).is_contention(error):
-                raise
         if tries % 30 == 2:
             logger.warning("Waiting for another transaction to leave %s", model._meta.db_table)
         time.sleep(PAUSE_SECONDS)
@@ -44,14 +49,25 @@ def briefly_locking(editor: Any, model: Any, change: Callable[[], object]) -> No
         time.sleep(min(took, PAUSE_SECONDS))
 
 
+def _try(connection: Any, table: str, change: Callable[[], object], *, may_wait: bool) -> bool:
+    try:
+        with _impatient(connection, table, may_wait=may_wait):
+            change()
+    except Error as error:
+        if not dialect_of(connection).is_contention(error):
+            raise
+        return False
+    return True
+
+
 @contextmanager
-def _impatient(connection: Any, table: str) -> Iterator[None]:
+def _impatient(connection: Any, table: str, *, may_wait: bool) -> Iterator[None]:
     with connection.cursor() as cursor:
         if connection.vendor == "mysql":  # It has no transactions around DDL.
             cursor.execute("SELECT @@lock_wait_timeout, @@innodb_lock_wait_timeout")
             before = cursor.fetchone()
             setting = "SET lock_wait_timeout = %s, innodb_lock_wait_timeout = %s"
-            cursor.execute(setting, [1, 1])
+            cursor.execute(setting, [int(may_wait), 1])
             try:
                 yield
             finally:

@@ -114,6 +114,7 @@ def test_going_back_gives_the_first_schema_and_no_id_is_used_twice(latest):
 @pytest.mark.exhaustive
 def test_writes_pass_a_migration_that_waits_for_a_long_transaction(latest, caplog, monkeypatch):
     monkeypatch.setattr(migrating, "PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(migrating, "GAP_SEARCH_SECONDS", 0.5)
 
     def migrate_aside():
         with closing(connection):
@@ -130,6 +131,34 @@ def test_writes_pass_a_migration_that_waits_for_a_long_transaction(latest, caplo
 
         wait_until(write_until_it_says_why_it_waits)
         assert not migration.done()
+
+    migration.result()
+    assert schema() == latest
+
+
+@pytest.mark.mysql
+@pytest.mark.exhaustive
+def test_a_transaction_that_has_read_a_table_can_write_it_during_the_migration(latest, monkeypatch):
+    monkeypatch.setattr(migrating, "GAP_SEARCH_SECONDS", 600)
+    tries = []
+
+    def count_tries(execute, sql, *rest):
+        if "ALTER TABLE `django_agents_fiber`" in sql:
+            tries.append(sql)
+        return execute(sql, *rest)
+
+    def migrate_aside():
+        with closing(connections["default"]), connection.execute_wrapper(count_tries):
+            migrate()
+
+    with ThreadPoolExecutor() as threads, transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM django_agents_fiber")
+        migration = threads.submit(migrate_aside)
+        queued = "SELECT 1 FROM information_schema.processlist WHERE db = DATABASE() AND state = %s"
+        wait_until(
+            lambda: len(tries) > 20 or cursor.execute(queued, ["Waiting for table metadata lock"])
+        )
+        cursor.execute("DELETE FROM django_agents_fiber")
 
     migration.result()
     assert schema() == latest
