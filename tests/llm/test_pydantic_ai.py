@@ -29,6 +29,7 @@ from django_agents import Retry, current, current_step
 from django_agents.contrib.pydantic_ai import DjangoDurability
 from tests.llm.libraries import chunks, pydantic_model, steps
 from tests.support.model_server import HANG_UP, calls, says, words
+from tests.support.waiting import PATIENCE
 from tests.testapp.models import Note
 from tests.workflows.scripting import note, notes, reloaded
 
@@ -292,7 +293,9 @@ def test_an_mcp_server_in_another_process_is_called_in_steps(model, start, agent
     model.will(calls(("double", {"number": 1}), ("double", {"number": 2})), says("Done"))
     agents.crash_after("support: model")
 
-    run = start(answering(support(toolsets=[MCPToolset(transport, id="sums")])))
+    run = start(
+        answering(support(toolsets=[MCPToolset(transport, id="sums", init_timeout=PATIENCE)]))
+    )
 
     assert (run.wait(), model.heard("tool")) == ("Done", ["2", "4"])
     assert steps(run)[:3] == ["support: list tools of sums", "support: model", "support: double"]
