@@ -72,12 +72,13 @@ class Watch(DatabaseErrorWrapper):
         self._get_params = current.get_connection_params
         self._open = current.get_new_connection
         self._set_up = current.init_connection_state
-        vars(current).update(
-            wrap_database_errors=self,
-            get_connection_params=self._params_with_timeout,
-            get_new_connection=self._open_watched,
-            init_connection_state=self._identify_and_set_up,
-        )
+        self.hooks = {
+            "wrap_database_errors": self,
+            "get_connection_params": self._params_with_timeout,
+            "get_new_connection": self._open_watched,
+            "init_connection_state": self._identify_and_set_up,
+        }
+        vars(current).update(self.hooks)
 
     def __enter__(self) -> None:
         self.calls.append(sys._getframe(1))
@@ -238,6 +239,25 @@ class Inspector:
             for session in list(self._abandoned):
                 activity.end(session)
                 del self._abandoned[session]
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """For the thread that starts a worker. It is the caller's, so it is left as it was found."""
+    current = connection()
+    if dialect_of(current).has_one_writer:
+        yield
+        return
+    before, watch = vars(current).copy(), Watch(current)
+    if current.connection is not None:
+        watchdog.note_connected(current, conf.worker_timeout.total_seconds())
+        watch.start()
+    try:
+        yield
+    finally:
+        for name in watch.hooks:
+            del vars(current)[name]
+        vars(current).update({name: before[name] for name in watch.hooks if name in before})
 
 
 def end_sessions(sessions: Iterable[ServerSession]) -> None:

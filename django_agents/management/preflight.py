@@ -24,24 +24,32 @@ def require_real_threads() -> None:
 
 def require_fit_server() -> None:
     """Django runs the checks that need a connection only for `migrate`, and servers change."""
-    for found in checks.run_checks(tags=[checks.Tags.database], databases=[alias()]):
+    with _reaching_the_database():
+        findings = checks.run_checks(tags=[checks.Tags.database], databases=[alias()])
+    for found in findings:
         if found.is_serious() and not found.is_silenced():
             raise CommandError(str(found))
 
 
 def require_tables() -> None:
     current = connection()
-    try:
+    with _reaching_the_database():
         executor = MigrationExecutor(current)
         plan = executor.migration_plan(executor.loader.graph.leaf_nodes("django_agents"))
-    except Error as error:
-        raise CommandError(f'The database "{current.alias}" cannot be reached: {error}') from error
     if any(migration.app_label == "django_agents" for migration, _ in plan):
         option = "" if current.alias == DEFAULT_DB_ALIAS else f" --database {current.alias}"
         raise CommandError(
             "The tables of django_agents are missing or out of date. "
             f"Run `manage.py migrate{option}` first."
         )
+
+
+@contextmanager
+def _reaching_the_database() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise CommandError(f'The database "{alias()}" cannot be reached: {error}') from error
 
 
 @contextmanager

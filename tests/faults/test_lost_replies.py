@@ -118,6 +118,18 @@ def test_a_new_connection_that_is_never_greeted_is_given_up(workers, proxy):
     assert Note.objects.numbers("count") == [1]
 
 
+@exhaustive
+@pytest.mark.parametrize("pattern", ["django_migrations", "READ COMMITTED|postmaster_start"])
+def test_a_worker_whose_statement_is_lost_at_start_up_exits_and_says_why(workers, proxy, pattern):
+    proxy.trap = loss = Loss(pattern, reaches_server=False)
+
+    worker = workers.start(wait=False, database={"PORT": proxy.port})
+
+    assert worker.wait() == 1
+    assert loss.client_has_left.wait(PATIENCE)
+    assert "cannot be reached" in worker.output
+
+
 def dawdle_in_every_way(workers, gates):
     ways = ["a slow query", "a slow query in a transaction", "a lock"]
     ways += ["an idle transaction", "a loop over a cursor", "a busy driver"]

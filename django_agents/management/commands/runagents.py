@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
@@ -14,7 +15,7 @@ from django_agents.core.durations import to_timedelta
 from django_agents.core.names import check_name
 from django_agents.core.options import check_count
 from django_agents.core.sizes import to_bytes
-from django_agents.database import lifecycle
+from django_agents.database import lifecycle, lost_replies
 from django_agents.database.routing import connection
 from django_agents.execution import thread_state
 from django_agents.execution.executors.threads import stuck_count
@@ -145,6 +146,11 @@ class Command(BaseCommand):
             _tidy(options)
         preflight.require_real_threads()
         lifecycle.leave_pools()
+        # An isolated process works on this thread, and watches it by itself.
+        with nullcontext() if options["child_isolated"] else lost_replies.watching():
+            self._run(options)
+
+    def _run(self, options: dict[str, Any]) -> None:
         if not options["child_isolated"] and not options["child_working"]:
             preflight.require_tables()
             preflight.require_fit_server()
