@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from django_agents import Retry
 from django_agents.models import AgentInstance, Fiber, WorkflowRun
 from tests.admin.pages import buttons, settled, url, words
@@ -7,6 +9,7 @@ from tests.admin.scenery import populate
 from tests.admin.work import AdminEcho, AdminShop
 
 
+@pytest.mark.slow
 def test_an_agents_page_has_its_state_and_only_its_own_work(agents, operator, manager):
     own, other = populate(agents, manager), populate(agents, manager, "paris")
     response = operator.get(url(own.instance))

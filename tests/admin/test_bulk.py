@@ -84,6 +84,7 @@ def test_it_shows_the_count_and_the_errors_and_ends_in_one_summary(agents, opera
     assert "operator Retried" in words(operator.get(url(runs[0], "history")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("control", ["retry", "restart"])
 @pytest.mark.parametrize("workflow", [OutageReview, OutageParent])
 def test_a_rejection_is_reopened_only_if_that_is_asked_for(

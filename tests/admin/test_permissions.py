@@ -81,6 +81,7 @@ def test_staff_with_no_permission_see_nothing(staff, scene):
     assert "django_agents" not in clerk.get("/admin/").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_view_permission_opens_that_model_alone(staff, scene, model):
     viewer = staff("viewer", f"view_{model}").client
@@ -109,6 +110,7 @@ def test_pages_leave_out_rows_of_models_that_the_viewer_may_not_see(staff, scene
         assert not any(word in shown for word in ("AdminLabel", "send_report", "crawl", "Refund"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("who", ["nobody", "viewer", "approver"])
 def test_without_the_permission_nothing_can_be_changed(staff, manager, scene, who):
     user = manager if who == "approver" else staff(who, *VIEW_ALL * (who == "viewer"))

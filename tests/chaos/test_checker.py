@@ -257,6 +257,7 @@ BAD_ROWS = {
 }
 
 
+@pytest.mark.slow
 def test_each_rule_finds_each_of_its_bad_rows_and_nothing_in_good_books(and_some_deals):
     assert checker.violations(checker.Books()) == []
     unseen = []

@@ -35,6 +35,7 @@ def test_the_demo_serves_the_shop_until_ctrl_c_stops_all_of_it(processes, tmp_pa
         os.killpg(demo.process.pid, 0)
 
 
+@pytest.mark.slow
 def test_a_port_that_is_taken_is_named_with_the_cure(processes, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as squatter:
         port = squatter.getsockname()[1]

@@ -85,6 +85,7 @@ def test_three_isolated_deaths_fail_work_and_two_do_not(agents):
     assert "crashed 3 times" in Schedule.objects.get().record["last"]["error"]
 
 
+@pytest.mark.slow
 def test_a_killed_workers_callback_resumes_on_another_without_using_an_attempt(workers, gates):
     agent = EngineAgent("killed")
     agent.queue(agent.held, "gate")

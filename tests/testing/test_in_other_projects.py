@@ -59,6 +59,7 @@ def run_in_project(processes, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_fixture_alone_gets_a_test_database(run_in_project, tmp_path):
     assert "1 passed" in run_in_project(SHOP, "pytest", settings="settings")
     assert not (tmp_path / "real.sqlite3").exists()

@@ -115,6 +115,7 @@ def live_through(agents, cls, program, name, lifetimes):
         ),
     ],
 )
+@pytest.mark.slow
 def test_crashes_change_neither_the_result_nor_the_atomic_effects(workflow, agents, seed):
     agents.declared_schedules = False
     dice = random.Random(seed)
